@@ -1,0 +1,37 @@
+# Each command sets up what it needs. Further commands live in make/*.mk.
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+NEED := scripts/need-packages
+BUILD_PACKAGES := g++ cmake ninja-build pkg-config libgtest-dev libgmock-dev libbenchmark-dev \
+	librapidcheck-dev
+
+.DEFAULT_GOAL := demo
+.NOTPARALLEL:
+.PHONY: demo test test-cpp test-asan test-tsan build-packages clean
+
+# Needs a compiler, CMake and make; no root and no network.
+demo:
+	cmake --preset release
+	cmake --build --preset release --parallel $(JOBS) --target snugfit_demo
+	build/release/bin/snugfit_demo
+
+test: test-cpp
+
+build-packages:
+	@$(NEED) $(BUILD_PACKAGES)
+
+define run_preset
+	cmake --preset $(1)
+	cmake --build --preset $(1) --parallel $(JOBS)
+	ctest --preset $(1) --parallel $(JOBS)
+endef
+
+test-cpp: build-packages
+	$(call run_preset,dev)
+
+test-asan test-tsan: test-%: build-packages
+	$(call run_preset,$*)
+
+clean:
+	rm -rf build
+
+include $(sort $(wildcard make/*.mk))

@@ -1,0 +1,10 @@
+# Adds each folder that matches a pattern and has a CMakeLists.txt.
+function(snugfit_add_folders)
+  foreach(pattern IN LISTS ARGN)
+    file(GLOB lists CONFIGURE_DEPENDS "${pattern}/CMakeLists.txt")
+    foreach(list IN LISTS lists)
+      cmake_path(GET list PARENT_PATH folder)
+      add_subdirectory("${folder}")
+    endforeach()
+  endforeach()
+endfunction()

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "snugfit/bytes.hpp"
+#include "snugfit/device.hpp"
+#include "snugfit/result.hpp"
+#include "snugfit/snapshot.hpp"
+#include "snugfit/stream.hpp"
+#include "snugfit/tag.hpp"
+
+namespace snugfit {
+
+struct AllocationOptions {
+  /// Any power of two. kMinAlignment is given even if less is asked.
+  std::size_t alignment = kMinAlignment;
+  /// The block is ready for work queued on this stream. With none, it is ready for anyone.
+  StreamRef stream{};
+  /// Defaults to the enclosing TagScope's.
+  Tag tag{};
+  /// From BfcAllocator::create_group. Other allocators refuse one.
+  Group group{};
+  /// Wait, up to the allocator's retry time, for other threads to free memory.
+  bool retry_on_failure = false;
+  /// At the limit, block until queued work has finished with freed memory.
+  bool allow_host_wait = true;
+  /// A plain driver allocation that is never remapped, as legacy IPC and RDMA need.
+  bool shareable = false;
+};
+
+struct TrimOptions {
+  /// Block for queued work that still uses freed memory, rather than leave that memory held.
+  bool wait = false;
+};
+
+/// The contract of every allocator. All of it is thread-safe, and a caller's mistake gives an
+/// error and changes nothing. Destroying an allocator gives back all its memory, live blocks too.
+class Allocator {
+ public:
+  Allocator(const Allocator&) = delete;
+  Allocator& operator=(const Allocator&) = delete;
+  virtual ~Allocator() = default;
+
+  /// Uninitialised memory. Zero bytes succeeds with null.
+  Result<void*> allocate(std::size_t bytes, const AllocationOptions& options = {}) noexcept {
+    return do_allocate(bytes, options);
+  }
+
+  /// Frees a block once the work queued so far has finished with it: the work of `stream`, of the
+  /// Stream it was allocated on, and of those named to record_use. A bare handle is never used
+  /// after the call that names it, so name it again here. Null does nothing.
+  Status deallocate(void* pointer, const StreamRef& stream = {}) noexcept {
+    return do_deallocate(pointer, stream);
+  }
+
+  /// Declares that another stream uses a live block. For a Stream this covers all work queued
+  /// before the free; for a bare handle, the work queued before this call.
+  virtual Status record_use(void* pointer, const StreamRef& stream) noexcept = 0;
+
+  /// Gives idle memory back to the device, and returns how many bytes that was.
+  Result<std::size_t> trim(const TrimOptions& options = {}) noexcept { return do_trim(options); }
+
+  virtual const std::string& name() const noexcept = 0;
+  virtual const std::shared_ptr<Device>& device() const noexcept = 0;
+  MemoryType memory_type() const noexcept { return device()->info().memory_type; }
+
+  /// Describes the live block that starts at `pointer`.
+  virtual Result<BlockInfo> block_info(const void* pointer) const noexcept = 0;
+  virtual Stats stats() const noexcept = 0;
+  /// Lowers the peaks to the present figures, and zeroes the largest allocation.
+  virtual void reset_peaks() noexcept = 0;
+  virtual Result<Snapshot> snapshot() const noexcept = 0;
+  /// Audits all the books; kCorruption names the first broken invariant.
+  virtual Status check_invariants() const noexcept = 0;
+
+ protected:
+  Allocator() = default;
+
+  virtual Result<void*> do_allocate(std::size_t bytes,
+                                    const AllocationOptions& options) noexcept = 0;
+  virtual Status do_deallocate(void* pointer, const StreamRef& stream) noexcept = 0;
+  virtual Result<std::size_t> do_trim(const TrimOptions& options) noexcept = 0;
+};
+
+}  // namespace snugfit

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "snugfit/allocator.hpp"
+#include "snugfit/budget.hpp"
+
+namespace snugfit {
+
+enum class PoolMode {
+  kAuto,     ///< Pages where the device maps them; otherwise regions.
+  kPages,    ///< One reservation, backed on demand; idle pages move to where they are needed.
+  kRegions,  ///< Classic plain regions, which can fragment.
+};
+
+/// Gives idle memory back from a background thread. Off unless a field is set.
+struct ReleasePolicy {
+  /// Keep no more idle bytes than this.
+  std::optional<std::size_t> idle_threshold_bytes{};
+  /// Release only memory that went unused this long. With a threshold alone the time starts at
+  /// 100 ms, and doubles whenever released memory is soon needed again.
+  std::optional<std::chrono::milliseconds> idle_time{};
+};
+
+struct PoolOptions {
+  Limit limit{};
+  PoolMode mode = PoolMode::kAuto;
+  /// Take the whole limit when the pool is made.
+  bool preallocate = false;
+  /// Bounds on a physical handle, rounded up to whole pages. 0 lets the pool choose.
+  std::size_t smallest_handle_bytes = 0;
+  std::size_t largest_handle_bytes = 0;
+  ReleasePolicy release{};
+  /// How long a request with retry_on_failure waits.
+  std::chrono::milliseconds retry_time{10'000};
+  std::string name = "pool";
+};
+
+enum class SleepMode { kKeepContents, kDiscardContents };
+
+/// The pool: best fit with coalescing. With pages, a request succeeds whenever the physical
+/// handles that live blocks touch, plus the request, fit under the limit.
+class BfcAllocator : public Allocator {
+ public:
+  static Result<std::shared_ptr<BfcAllocator>> create(std::shared_ptr<Device> device,
+                                                      const PoolOptions& options = {}) noexcept;
+
+  /// kPages or kRegions.
+  virtual PoolMode mode() const noexcept = 0;
+  /// Why kAuto chose regions; empty otherwise.
+  virtual const std::string& fallback_reason() const noexcept = 0;
+  virtual const std::shared_ptr<Budget>& budget() const noexcept = 0;
+
+  /// Makes a set of blocks that shares no physical memory with any other.
+  virtual Result<Group> create_group() noexcept = 0;
+  /// Ends a group or a graph; its live blocks stay valid. For a graph, `last_use` is the stream
+  /// of its last replay, or none if that has finished.
+  virtual Status release_group(Group group, const StreamRef& last_use = {}) noexcept = 0;
+
+  /// Waits for the Streams that the group's blocks were allocated on or declared for, then gives
+  /// its memory back and keeps its addresses. Its blocks may be freed meanwhile, but not touched.
+  /// Sleeping twice does nothing. Needs pages.
+  virtual Status sleep(Group group, SleepMode mode = SleepMode::kKeepContents) noexcept = 0;
+  /// Backs the same addresses again, or fails and leaves the group asleep.
+  virtual Status wake(Group group) noexcept = 0;
+
+  /// Call just before the driver's own begin-capture. The stream's allocations go to `graph`,
+  /// whose memory, free or not, then stays in place until release_group. Call it again for each
+  /// stream that joins the capture. Graphs may share a group if their replays never overlap.
+  virtual Status begin_capture(Group graph, const StreamRef& stream) noexcept = 0;
+  /// Call just after the driver's own end-capture.
+  virtual Status end_capture(Group graph) noexcept = 0;
+
+ protected:
+  BfcAllocator() = default;
+};
+
+}  // namespace snugfit

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "snugfit/bytes.hpp"
+#include "snugfit/result.hpp"
+#include "snugfit/subscription.hpp"
+
+namespace snugfit {
+
+enum class MemoryType { kDevice = 1, kPageableHost = 2, kPinnedHost = 3, kUnified = 4 };
+
+/// A lower-case name such as "pinned_host".
+const char* to_string(MemoryType type) noexcept;
+
+/// The driver's own handles: a CUstream, a cl_command_queue. Null may be a valid stream.
+using NativeStream = void*;
+using NativeEvent = void*;
+
+struct DeviceInfo {
+  std::string name;         ///< "host", "cuda:0".
+  std::string description;  ///< The hardware, and any fall-back taken when it was opened.
+  std::string backend;      ///< Devices with equal backends accept each other's events.
+  int ordinal = 0;
+  MemoryType memory_type = MemoryType::kDevice;
+  std::size_t total_bytes = 0;  ///< 0 if unknown.
+  std::size_t page_bytes = 0;   ///< The mapping granularity; 0 if it cannot map pages.
+  std::size_t plain_alignment = kMinAlignment;  ///< What allocate() guarantees.
+  bool host_accessible = false;                 ///< The host may dereference its addresses.
+  bool has_copies = false;                      ///< copy() and fill() move real bytes.
+  bool has_streams = false;
+  bool survives_fork = false;   ///< A forked child may keep using it.
+  bool cheap_handles = false;   ///< Many small physical handles cost no more than a large one.
+  bool prefers_direct = false;  ///< The driver pools memory itself.
+};
+
+/// Physical memory without an address. It is mapped whole or not at all.
+struct PhysicalHandle {
+  std::uint64_t value = 0;
+  std::size_t bytes = 0;
+};
+
+enum class CopyKind { kHostToDevice, kDeviceToHost, kDeviceToDevice };
+
+/// Told of each plain region and each mapping, once usable and again before it goes. The calls may
+/// come under an allocator's lock: they must not throw or use an allocator of this device.
+struct RegionObserver {
+  std::function<void(void* address, std::size_t bytes)> acquired;
+  std::function<void(void* address, std::size_t bytes)> releasing;
+};
+
+/// Asked to free `bytes` before a request fails. It runs under no lock and may free blocks or trim.
+using PressureCallback = std::function<void(std::size_t bytes)>;
+
+/// A source of memory, and of the streams that work on it.
+///
+/// Implementations are thread-safe, report lack of memory as kOutOfMemory, throw nothing but
+/// std::bad_alloc, and leave everything as it was when a call fails. Only plain memory is
+/// required; the rest returns kUnsupported unless overridden.
+class Device {
+ public:
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device();
+
+  const DeviceInfo& info() const noexcept { return info_; }
+  /// The driver's estimate of what could still be allocated.
+  virtual Result<std::size_t> free_bytes();
+
+  // Plain memory. Neither freeing nor unmapping waits for queued work.
+  Result<void*> allocate(std::size_t bytes) noexcept;
+  Status deallocate(void* address, std::size_t bytes) noexcept;
+
+  // Page mapping. Addresses and sizes are multiples of info().page_bytes.
+  virtual Result<void*> reserve(std::size_t bytes);
+  virtual Status unreserve(void* address, std::size_t bytes);
+  virtual Result<PhysicalHandle> create_handle(std::size_t bytes);
+  virtual Status release_handle(PhysicalHandle handle);
+  /// Maps the handles end to end and makes them accessible: all of them, or none.
+  Status map(void* address, std::span<const PhysicalHandle> handles) noexcept;
+  /// Removes one handle's mapping. Its contents are unspecified afterwards.
+  Status unmap(void* address, PhysicalHandle handle) noexcept;
+
+  // Streams. A call that a capture forbids returns kCapturing and leaves the capture valid.
+  virtual Result<NativeStream> create_stream();
+  /// Work already queued still runs.
+  virtual Status destroy_stream(NativeStream stream);
+  virtual Result<bool> stream_idle(NativeStream stream);
+  virtual Status synchronize_stream(NativeStream stream);
+  /// Whether the handle names a different stream in each thread.
+  virtual bool is_per_thread_stream(NativeStream stream) const noexcept;
+
+  // Events. Each is recorded once, outlives its stream, and may be released while pending.
+  virtual Result<NativeEvent> record_event(NativeStream stream);
+  virtual Result<bool> event_done(NativeEvent event);
+  /// Makes the stream's later work wait for the event, without blocking the host.
+  virtual Status wait_event(NativeStream stream, NativeEvent event);
+  virtual Status synchronize_event(NativeEvent event);
+  virtual void release_event(NativeEvent event) noexcept;
+
+  // Queued on the stream; without one, finished on return and ordered with no stream.
+  virtual Status copy(void* to, const void* from, std::size_t bytes, CopyKind kind,
+                      std::optional<NativeStream> stream);
+  virtual Status fill(void* to, std::uint8_t value, std::size_t bytes,
+                      std::optional<NativeStream> stream);
+
+  /// Announced graph captures in progress. While there is one, allocators give no memory back.
+  /// Devices whose captures affect each other share one counter.
+  virtual std::atomic<int>& active_captures() noexcept;
+
+  Subscription observe(RegionObserver observer);
+  Subscription on_pressure(PressureCallback callback);
+  /// Runs the pressure callbacks, oldest first, until `satisfied` returns true after one.
+  bool relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied);
+
+ protected:
+  explicit Device(DeviceInfo info);
+
+  /// Never asked for zero bytes.
+  virtual Result<void*> do_allocate(std::size_t bytes) = 0;
+  virtual Status do_deallocate(void* address, std::size_t bytes) = 0;
+  virtual Status do_map(void* address, PhysicalHandle handle);
+  /// Called once over a run of new mappings.
+  virtual Status do_grant_access(void* address, std::size_t bytes);
+  virtual Status do_unmap(void* address, PhysicalHandle handle);
+
+ private:
+  struct Callbacks;
+
+  Error unsupported(const char* ability) const;
+
+  DeviceInfo info_;
+  std::shared_ptr<Callbacks> callbacks_;
+  std::atomic<int> active_captures_{0};
+};
+
+}  // namespace snugfit

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "snugfit/out_of_memory.hpp"
+#include "snugfit/tag.hpp"
+
+namespace snugfit {
+
+/// Blocks that sleep together or belong to one graph. The default is no group.
+enum class Group : std::uint64_t {};
+
+struct Stats {
+  std::uint64_t allocation_count = 0;  ///< Successful, non-empty, since the allocator was made.
+  std::size_t live_blocks = 0;
+  std::size_t live_bytes = 0;  ///< As requested.
+  /// Exact until threads contend on different streams; from then on an upper bound.
+  std::size_t peak_live_bytes = 0;
+  std::size_t held_bytes = 0;  ///< Taken from the device.
+  std::size_t peak_held_bytes = 0;
+  std::size_t largest_allocation = 0;
+  std::size_t largest_free_block = 0;  ///< Among the held bytes.
+  std::size_t limit_bytes = 0;
+  /// Calls that allocate, free, reserve, create, map, grant, unmap or release, failed ones too.
+  std::uint64_t driver_calls = 0;
+  std::uint64_t host_waits = 0;     ///< Times a request blocked for queued work.
+  std::uint64_t failure_count = 0;  ///< Requests refused as out of memory.
+};
+
+enum class BlockState {
+  kLive = 1,
+  kFree = 2,
+  kPending = 3,  ///< Freed, but queued work or a graph may still use it.
+};
+
+struct BlockInfo {
+  void* address = nullptr;
+  std::size_t granted_bytes = 0;
+  BlockState state = BlockState::kLive;
+  Group group{};
+  // The rest is zero unless the block is live.
+  std::size_t requested_bytes = 0;
+  std::uint64_t id = 0;  ///< Never 0, and never repeated by one allocator.
+  Tag tag{};
+};
+
+/// A plain allocation or a mapped physical handle.
+struct RegionInfo {
+  void* address = nullptr;
+  std::size_t bytes = 0;
+  Group group{};
+};
+
+struct Snapshot {
+  Stats stats;
+  std::vector<BlockInfo> blocks;    ///< By address.
+  std::vector<RegionInfo> regions;  ///< By address.
+  std::vector<Holder> holders;      ///< Live bytes by tag, largest first.
+};
+
+}  // namespace snugfit

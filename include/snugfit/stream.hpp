@@ -1,0 +1,75 @@
+#pragma once
+
+#include <memory>
+
+#include "snugfit/device.hpp"
+#include "snugfit/result.hpp"
+
+namespace snugfit {
+
+namespace detail {
+class Timeline;
+}
+
+/// Names the stream of one call: none (the default), a Stream, or a bare native handle.
+class StreamRef {
+ public:
+  constexpr StreamRef() noexcept = default;
+
+  /// A handle of the allocator's device that need only be valid during the call. It may be
+  /// destroyed and its value reused afterwards, so each free on it records an event.
+  static constexpr StreamRef bare(NativeStream native) noexcept {
+    return StreamRef(nullptr, native, true);
+  }
+
+  constexpr bool is_none() const noexcept { return timeline_ == nullptr && !bare_; }
+  constexpr bool is_bare() const noexcept { return bare_; }
+  constexpr NativeStream native() const noexcept { return native_; }
+  /// For the library's own use.
+  constexpr detail::Timeline* timeline() const noexcept { return timeline_; }
+
+  friend constexpr bool operator==(const StreamRef&, const StreamRef&) noexcept = default;
+
+ private:
+  friend class Stream;
+  constexpr StreamRef(detail::Timeline* timeline, NativeStream native, bool bare) noexcept
+      : timeline_(timeline), native_(native), bare_(bare) {}
+
+  detail::Timeline* timeline_ = nullptr;
+  NativeStream native_ = nullptr;
+  bool bare_ = false;
+};
+
+/// A queue of device work. While the object lives it vouches that its native stream does, which
+/// lets a free on it cost no driver call. Blocks and allocators may outlive it.
+class Stream {
+ public:
+  static Result<Stream> create(std::shared_ptr<Device> device) noexcept;
+  /// Wraps the caller's stream, which must outlive the result. A per-thread handle cannot be
+  /// vouched for, and behaves as a bare one.
+  static Result<Stream> borrow(std::shared_ptr<Device> device, NativeStream native) noexcept;
+
+  Stream(Stream&& other) noexcept;
+  Stream& operator=(Stream&& other) noexcept;
+  /// Does not wait: queued work still runs.
+  ~Stream();
+
+  const std::shared_ptr<Device>& device() const noexcept { return device_; }
+  NativeStream native() const noexcept { return ref_.native(); }
+  operator StreamRef() const noexcept { return ref_; }
+
+  Status synchronize() const noexcept;
+  /// Makes later work here wait for what `other` has queued so far, without blocking the host.
+  Status wait_for(const Stream& other) const noexcept;
+
+ private:
+  Stream(std::shared_ptr<Device> device, NativeStream native);
+  void swap(Stream& other) noexcept;
+
+  std::shared_ptr<Device> device_;
+  std::shared_ptr<detail::Timeline> timeline_;
+  StreamRef ref_;
+  bool owned_ = false;
+};
+
+}  // namespace snugfit

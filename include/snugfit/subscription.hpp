@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <utility>
+
+namespace snugfit {
+
+/// Keeps a callback registered. Once it is destroyed or cancelled the callback is neither running
+/// nor called again, so do neither from inside the callback. It may outlive what it came from.
+class [[nodiscard]] Subscription {
+ public:
+  Subscription() noexcept = default;
+  explicit Subscription(std::function<void()> cancel) noexcept : cancel_(std::move(cancel)) {}
+  Subscription(Subscription&& other) noexcept { cancel_.swap(other.cancel_); }
+  Subscription& operator=(Subscription other) noexcept {
+    cancel_.swap(other.cancel_);
+    return *this;
+  }
+  ~Subscription() { cancel(); }
+
+  void cancel() noexcept {
+    if (cancel_) std::exchange(cancel_, nullptr)();
+  }
+
+ private:
+  std::function<void()> cancel_;
+};
+
+}  // namespace snugfit

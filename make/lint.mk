@@ -1,0 +1,16 @@
+.PHONY: lint lint-cpp lint-python format
+
+CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp' '*.h' '*.c' '*.cu' '*.cuh')
+LINT_VENV := build/lint-venv
+
+lint: lint-cpp lint-python
+
+lint-cpp: build-packages
+	@$(NEED) clang-format clang-tidy python3
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	cmake --preset dev
+	run-clang-tidy -quiet -j $(JOBS) -p build/dev -extra-arg=-Wno-unknown-warning-option
+
+format:
+	@$(NEED) clang-format
+	@clang-format -i $(CXX_FILES)

@@ -1,0 +1,35 @@
+find_package(Threads REQUIRED)
+
+add_library(snugfit)
+add_library(snugfit::snugfit ALIAS snugfit)
+target_compile_features(snugfit PUBLIC cxx_std_20)
+target_include_directories(snugfit PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+                                          "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_link_libraries(snugfit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(snugfit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+if(BUILD_SHARED_LIBS)
+  set(exports "${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+  # Never unloaded: its fork handlers and thread-local state last as long as the process.
+  target_link_options(snugfit PRIVATE "LINKER:--version-script=${exports}"
+                      "LINKER:-Bsymbolic-functions" "LINKER:-z,nodelete")
+  set_target_properties(snugfit PROPERTIES LINK_DEPENDS "${exports}")
+endif()
+
+# One target a layer, bottom first. A layer with outside needs states them in its layer.cmake files.
+foreach(layer core placement device allocator runtime trace config capi)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS "${layer}/*.cpp")
+  if(NOT sources)
+    continue()
+  endif()
+  set(target snugfit_${layer})
+  add_library(${target} OBJECT ${sources})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_compile_options(${target} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  target_include_directories(${target} PRIVATE . "${PROJECT_SOURCE_DIR}/include")
+  target_sources(snugfit PRIVATE $<TARGET_OBJECTS:${target}>)
+  file(GLOB_RECURSE needs CONFIGURE_DEPENDS "${layer}/layer.cmake")
+  foreach(file IN LISTS needs)
+    include("${file}")
+  endforeach()
+endforeach()

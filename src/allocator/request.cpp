@@ -1,0 +1,149 @@
+#include "allocator/request.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/address.hpp"
+#include "core/fork.hpp"
+#include "core/status.hpp"
+#include "core/text.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+std::size_t default_limit(Device& device) {
+  const DeviceInfo& info = device.info();
+  const std::size_t total = info.total_bytes != 0 ? info.total_bytes : kMaxRequestBytes;
+  if (info.memory_type != MemoryType::kDevice) return total;
+  const Result<std::size_t> reported = device.free_bytes();
+  if (!reported && info.total_bytes == 0) return total;
+  const std::size_t free = reported ? *reported : total;
+  // Never more than half, or a small or crowded device would be left with no pool at all.
+  return free - std::min(std::max(512 * kMiB, info.total_bytes / 50), free / 2);
+}
+
+/// Allocators without a limit share one budget, or together they would use up the reserve.
+std::shared_ptr<Budget> default_budget(const std::shared_ptr<Device>& device) {
+  struct Entry {
+    std::weak_ptr<Device> device;
+    std::weak_ptr<Budget> budget;
+  };
+  static auto* const mutex = new ForkSafeMutex(LockRank::kAllocator);
+  static auto* const entries = new std::vector<Entry>;
+  const std::lock_guard lock(*mutex);
+  std::erase_if(*entries, [](const Entry& entry) { return entry.budget.expired(); });
+  for (const Entry& entry : *entries) {
+    if (entry.device.owner_before(device) || device.owner_before(entry.device)) continue;
+    if (auto budget = entry.budget.lock()) return budget;
+  }
+  auto budget = std::make_shared<Budget>(default_limit(*device));
+  entries->push_back({device, budget});
+  return budget;
+}
+
+std::string quoted_name(const Allocator& allocator) {
+  return "'" + printable(allocator.name()) + "'";
+}
+
+}  // namespace
+
+Status check_request(std::size_t bytes, std::size_t alignment) {
+  if (!std::has_single_bit(alignment)) {
+    return Error(ErrorCode::kBadAlignment,
+                 "alignment " + std::to_string(alignment) + " is not a power of two");
+  }
+  if (alignment > kMaxRequestBytes) {
+    return Error(ErrorCode::kBadAlignment,
+                 "alignment " + std::to_string(alignment) + " is larger than any address space");
+  }
+  if (bytes > kMaxRequestBytes) {
+    return Error(ErrorCode::kSizeOverflow,
+                 "a request for " + std::to_string(bytes) +
+                     " bytes is larger than any address space; was a negative size converted?");
+  }
+  return {};
+}
+
+Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
+                                              const std::shared_ptr<Device>& device) {
+  if (!device) return Error(ErrorCode::kInvalidArgument, "an allocator needs a device, not null");
+  if (int{limit.bytes != 0} + int{limit.fraction != 0} + int{limit.budget != nullptr} > 1) {
+    return Error(ErrorCode::kInvalidArgument,
+                 "give the limit in one way only: as bytes, as a fraction or as a budget");
+  }
+  if (limit.budget) return limit.budget;
+  if (limit.bytes != 0) return std::make_shared<Budget>(limit.bytes);
+  if (limit.fraction == 0) return default_budget(device);
+  if (!(limit.fraction > 0 && limit.fraction <= 1)) {
+    return Error(ErrorCode::kInvalidArgument, "a limit's fraction must be above 0 and at most 1");
+  }
+  const std::size_t total = device->info().total_bytes;
+  if (total == 0) {
+    return Error(ErrorCode::kUnsupported, "device " + device->info().name +
+                                              " does not know its size; give the limit in bytes");
+  }
+  return std::make_shared<Budget>(
+      static_cast<std::size_t>(static_cast<long double>(total) * limit.fraction));
+}
+
+Error double_free_error(const Allocator& allocator, const void* pointer) {
+  return Error(ErrorCode::kDoubleFree, format_address(pointer) + " is free memory of " +
+                                           quoted_name(allocator) + ": it was already freed");
+}
+
+Error foreign_pointer_error(const Allocator& allocator, const void* pointer) {
+  return Error(ErrorCode::kForeignPointer,
+               format_address(pointer) + " does not belong to " + quoted_name(allocator));
+}
+
+Error interior_pointer_error(const Allocator& allocator, const void* pointer,
+                             const BlockInfo& block) {
+  return Error(ErrorCode::kInteriorPointer,
+               format_address(pointer) + " is " +
+                   std::to_string(to_address(pointer) - to_address(block.address)) +
+                   " bytes into block " + std::to_string(block.id) + " of " +
+                   quoted_name(allocator) + ", which starts at " + format_address(block.address));
+}
+
+Error forked_error(const Device& device) {
+  return Error(ErrorCode::kForked, "device " + device.info().name +
+                                       " cannot be used after fork; start the child with spawn");
+}
+
+void HolderTally::add(Tag tag, std::size_t bytes) {
+  Holder& holder = by_tag_[tag.id()];
+  holder.tag = tag;
+  holder.bytes += bytes;
+  ++holder.blocks;
+}
+
+std::vector<Holder> HolderTally::largest_first() const {
+  std::vector<Holder> holders;
+  holders.reserve(by_tag_.size());
+  for (const auto& entry : by_tag_) holders.push_back(entry.second);
+  std::sort(holders.begin(), holders.end(), [](const Holder& left, const Holder& right) {
+    return left.bytes != right.bytes ? left.bytes > right.bytes : left.tag.id() < right.tag.id();
+  });
+  return holders;
+}
+
+OutOfMemoryReport start_report(const Allocator& allocator, const Stats& stats, const Budget& budget,
+                               std::size_t requested_bytes) {
+  Device& device = *allocator.device();
+  OutOfMemoryReport report;
+  report.allocator = allocator.name();
+  report.device = device.info().name;
+  report.requested_bytes = requested_bytes;
+  report.live_bytes = stats.live_bytes;
+  report.held_bytes = stats.held_bytes;
+  report.limit_bytes = stats.limit_bytes;
+  report.largest_free_block = stats.largest_free_block;
+  report.shared_bytes = std::max(budget.used_bytes(), stats.held_bytes) - stats.held_bytes;
+  report.device_total_bytes = device.info().total_bytes;
+  if (const auto free = catching([&] { return device.free_bytes(); })) {
+    report.device_free_bytes = *free;
+  }
+  return report;
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "snugfit/allocator.hpp"
+#include "snugfit/budget.hpp"
+
+// The checks, errors and figures that every allocator shares.
+namespace snugfit::detail {
+
+/// Refuses an alignment that is no power of two and a size that nothing could hold.
+Status check_request(std::size_t bytes, std::size_t alignment);
+
+/// The budget that `limit` means on `device`.
+Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
+                                              const std::shared_ptr<Device>& device);
+
+Error double_free_error(const Allocator& allocator, const void* pointer);
+Error foreign_pointer_error(const Allocator& allocator, const void* pointer);
+Error interior_pointer_error(const Allocator& allocator, const void* pointer,
+                             const BlockInfo& block);
+Error forked_error(const Device& device);
+
+/// Sums live blocks by tag.
+class HolderTally {
+ public:
+  void add(Tag tag, std::size_t bytes);
+  std::vector<Holder> largest_first() const;
+
+ private:
+  std::unordered_map<std::uint32_t, Holder> by_tag_;
+};
+
+/// A report with everything but the cause, the holders and what only a pool knows.
+OutOfMemoryReport start_report(const Allocator& allocator, const Stats& stats, const Budget& budget,
+                               std::size_t requested_bytes);
+
+}  // namespace snugfit::detail

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace snugfit::detail {
+
+/// "0x7f00c0000000".
+std::string format_address(const void* address);
+
+/// Users' text made safe for one line of a terminal: control characters and broken UTF-8 become
+/// \xNN, and what is past `max_bytes` becomes "...".
+std::string printable(std::string_view text, std::size_t max_bytes = 60);
+
+}  // namespace snugfit::detail

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "core/fork.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+
+/// Callbacks that run under no lock, and whose removal waits for calls in progress. Visiting
+/// allocates nothing.
+template <typename Callback>
+class CallbackList {
+ public:
+  std::uint64_t add(Callback callback) {
+    auto entry = std::make_shared<Entry>(std::move(callback));
+    const std::lock_guard lock(mutex_);
+    entry->id = ++last_id_;
+    entries_.push_back(entry);
+    return entry->id;
+  }
+
+  void remove(std::uint64_t id) noexcept {
+    std::shared_ptr<Entry> entry;
+    {
+      const std::lock_guard lock(mutex_);
+      const auto found = first_after(id - 1);
+      entry = std::move(*found);
+      entries_.erase(found);
+    }
+    // A call that was running when the process forked has no thread here to finish it.
+    while (entry->running > 0 && entry->generation == fork_generation()) std::this_thread::yield();
+  }
+
+  /// Calls `visitor` on each callback, oldest first, until it returns true.
+  template <typename Visitor>
+  bool visit(Visitor&& visitor) {
+    for (std::uint64_t id = 0;;) {
+      const std::shared_ptr<Entry> entry = enter_after(id);
+      if (!entry) return false;
+      const ScopeExit leave([&] { --entry->running; });
+      if (visitor(entry->callback)) return true;
+      id = entry->id;
+    }
+  }
+
+ private:
+  struct Entry {
+    explicit Entry(Callback given) : callback(std::move(given)) {}
+    Callback callback;
+    std::uint64_t id = 0;
+    std::uint64_t generation = 0;
+    std::atomic<int> running{0};
+  };
+
+  auto first_after(std::uint64_t id) {
+    return std::partition_point(entries_.begin(), entries_.end(),
+                                [id](const auto& entry) { return entry->id <= id; });
+  }
+
+  std::shared_ptr<Entry> enter_after(std::uint64_t id) {
+    const std::lock_guard lock(mutex_);
+    const auto next = first_after(id);
+    if (next == entries_.end()) return nullptr;
+    Entry& entry = **next;
+    if (std::exchange(entry.generation, fork_generation()) != fork_generation()) entry.running = 0;
+    ++entry.running;
+    return *next;
+  }
+
+  ForkSafeMutex mutex_{LockRank::kLeaf};
+  std::vector<std::shared_ptr<Entry>> entries_;
+  std::uint64_t last_id_ = 0;
+};
+
+}  // namespace snugfit::detail

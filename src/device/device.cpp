@@ -1,0 +1,165 @@
+#include "snugfit/device.hpp"
+
+#include "core/address.hpp"
+#include "core/status.hpp"
+#include "device/callback_list.hpp"
+
+namespace snugfit {
+
+using detail::catching;
+using detail::to_address;
+using detail::to_pointer;
+
+struct Device::Callbacks {
+  using Event = std::function<void(void*, std::size_t)> RegionObserver::*;
+
+  void tell(Event event, void* address, std::size_t bytes) noexcept {
+    observers.visit([&](const RegionObserver& observer) {
+      if (observer.*event) (observer.*event)(address, bytes);
+      return false;
+    });
+  }
+
+  /// Observers hear first; if the memory then stays after all, they hear that too.
+  template <typename Release>
+  Status give_up(void* address, std::size_t bytes, Release release) noexcept {
+    tell(&RegionObserver::releasing, address, bytes);
+    Status status = catching(release);
+    if (!status) tell(&RegionObserver::acquired, address, bytes);
+    return status;
+  }
+
+  detail::CallbackList<RegionObserver> observers;
+  detail::CallbackList<PressureCallback> pressure;
+};
+
+const char* to_string(MemoryType type) noexcept {
+  switch (type) {
+    case MemoryType::kDevice:
+      return "device";
+    case MemoryType::kPageableHost:
+      return "pageable_host";
+    case MemoryType::kPinnedHost:
+      return "pinned_host";
+    case MemoryType::kUnified:
+      return "unified";
+  }
+  return "unknown";
+}
+
+Device::Device(DeviceInfo info)
+    : info_(std::move(info)), callbacks_(std::make_shared<Callbacks>()) {}
+
+Device::~Device() = default;
+
+Result<void*> Device::allocate(std::size_t bytes) noexcept {
+  if (bytes == 0) return nullptr;
+  if (bytes > kMaxRequestBytes) {
+    return Error(ErrorCode::kSizeOverflow, "the size is larger than any address space");
+  }
+  Result<void*> address = catching([&] { return do_allocate(bytes); });
+  if (address) callbacks_->tell(&RegionObserver::acquired, *address, bytes);
+  return address;
+}
+
+Status Device::deallocate(void* address, std::size_t bytes) noexcept {
+  if (address == nullptr) return {};
+  return callbacks_->give_up(address, bytes, [&] { return do_deallocate(address, bytes); });
+}
+
+Status Device::map(void* address, std::span<const PhysicalHandle> handles) noexcept {
+  std::size_t mapped = 0;
+  detail::Address end = to_address(address);
+  Status status = catching([&]() -> Status {
+    for (; mapped < handles.size(); end += handles[mapped++].bytes) {
+      SNUGFIT_TRY(do_map(to_pointer(end), handles[mapped]));
+    }
+    return mapped > 0 ? do_grant_access(address, end - to_address(address)) : Status();
+  });
+  detail::Address at = to_address(address);
+  for (const PhysicalHandle& handle : handles.first(mapped)) {
+    if (status) {
+      callbacks_->tell(&RegionObserver::acquired, to_pointer(at), handle.bytes);
+    } else {
+      (void)catching([&] { return do_unmap(to_pointer(at), handle); });
+    }
+    at += handle.bytes;
+  }
+  return status;
+}
+
+Status Device::unmap(void* address, PhysicalHandle handle) noexcept {
+  return callbacks_->give_up(address, handle.bytes, [&] { return do_unmap(address, handle); });
+}
+
+namespace {
+
+template <typename Callback>
+Subscription subscribe(const std::shared_ptr<detail::CallbackList<Callback>>& list,
+                       Callback callback) {
+  const std::uint64_t id = list->add(std::move(callback));
+  detail::ScopeExit undo([&] { list->remove(id); });
+  Subscription subscription([list, id] { list->remove(id); });
+  undo.dismiss();
+  return subscription;
+}
+
+}  // namespace
+
+Subscription Device::observe(RegionObserver observer) {
+  return subscribe<RegionObserver>({callbacks_, &callbacks_->observers}, std::move(observer));
+}
+
+Subscription Device::on_pressure(PressureCallback callback) {
+  return subscribe<PressureCallback>({callbacks_, &callbacks_->pressure}, std::move(callback));
+}
+
+bool Device::relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied) {
+  // A callback that allocates must not start another round.
+  static thread_local bool relieving = false;
+  if (std::exchange(relieving, true)) return false;
+  const detail::ScopeExit done([] { relieving = false; });
+  return callbacks_->pressure.visit([&](const PressureCallback& callback) {
+    try {
+      if (callback) callback(bytes);
+    } catch (const std::exception&) {
+      // Another library's failure to free is no reason to spare the remaining callbacks.
+    }
+    return satisfied();
+  });
+}
+
+std::atomic<int>& Device::active_captures() noexcept { return active_captures_; }
+
+Error Device::unsupported(const char* ability) const {
+  return Error(ErrorCode::kUnsupported, "device " + info_.name + " does not support " + ability);
+}
+
+Result<std::size_t> Device::free_bytes() { return unsupported("reporting its free memory"); }
+Result<void*> Device::reserve(std::size_t) { return unsupported("page mapping"); }
+Status Device::unreserve(void*, std::size_t) { return unsupported("page mapping"); }
+Result<PhysicalHandle> Device::create_handle(std::size_t) { return unsupported("page mapping"); }
+Status Device::release_handle(PhysicalHandle) { return unsupported("page mapping"); }
+Status Device::do_map(void*, PhysicalHandle) { return unsupported("page mapping"); }
+Status Device::do_grant_access(void*, std::size_t) { return {}; }
+Status Device::do_unmap(void*, PhysicalHandle) { return unsupported("page mapping"); }
+Result<NativeStream> Device::create_stream() { return unsupported("streams"); }
+Status Device::destroy_stream(NativeStream) { return unsupported("streams"); }
+Result<bool> Device::stream_idle(NativeStream) { return unsupported("streams"); }
+Status Device::synchronize_stream(NativeStream) { return unsupported("streams"); }
+bool Device::is_per_thread_stream(NativeStream) const noexcept { return false; }
+Result<NativeEvent> Device::record_event(NativeStream) { return unsupported("streams"); }
+Result<bool> Device::event_done(NativeEvent) { return unsupported("streams"); }
+Status Device::wait_event(NativeStream, NativeEvent) { return unsupported("streams"); }
+Status Device::synchronize_event(NativeEvent) { return unsupported("streams"); }
+void Device::release_event(NativeEvent) noexcept {}
+
+Status Device::copy(void*, const void*, std::size_t, CopyKind, std::optional<NativeStream>) {
+  return unsupported("copies");
+}
+
+Status Device::fill(void*, std::uint8_t, std::size_t, std::optional<NativeStream>) {
+  return unsupported("fills");
+}
+
+}  // namespace snugfit

@@ -1,0 +1,92 @@
+#include "snugfit/stream.hpp"
+
+#include "core/status.hpp"
+#include "device/timeline.hpp"
+
+namespace snugfit {
+namespace {
+
+using detail::catching;
+using detail::Timeline;
+
+Status check_has_streams(const std::shared_ptr<Device>& device) {
+  if (!device) return Error(ErrorCode::kInvalidArgument, "a stream needs a device, not null");
+  if (device->info().has_streams) return {};
+  return Error(ErrorCode::kUnsupported, "device " + device->info().name + " has no streams");
+}
+
+Error moved_from() { return Error(ErrorCode::kFailedPrecondition, "the stream was moved from"); }
+
+}  // namespace
+
+Stream::Stream(std::shared_ptr<Device> device, NativeStream native)
+    : device_(std::move(device)), ref_(StreamRef::bare(native)) {
+  if (device_->is_per_thread_stream(native)) return;
+  timeline_ = std::make_shared<Timeline>(device_, native, Timeline::Kind::kLazy);
+  ref_ = StreamRef(timeline_.get(), native, false);
+}
+
+Result<Stream> Stream::create(std::shared_ptr<Device> device) noexcept {
+  return catching([&]() -> Result<Stream> {
+    SNUGFIT_TRY(check_has_streams(device));
+    const Result<NativeStream> native = device->create_stream();
+    if (!native) return native.error();
+    Result<Stream> stream = borrow(device, *native);
+    if (stream) {
+      stream->owned_ = true;
+    } else {
+      (void)device->destroy_stream(*native);
+    }
+    return stream;
+  });
+}
+
+Result<Stream> Stream::borrow(std::shared_ptr<Device> device, NativeStream native) noexcept {
+  return catching([&]() -> Result<Stream> {
+    SNUGFIT_TRY(check_has_streams(device));
+    return Stream(std::move(device), native);
+  });
+}
+
+void Stream::swap(Stream& other) noexcept {
+  std::swap(device_, other.device_);
+  std::swap(timeline_, other.timeline_);
+  std::swap(ref_, other.ref_);
+  std::swap(owned_, other.owned_);
+}
+
+Stream::Stream(Stream&& other) noexcept { swap(other); }
+
+Stream& Stream::operator=(Stream&& other) noexcept {
+  Stream taken(std::move(other));
+  swap(taken);
+  return *this;
+}
+
+Stream::~Stream() {
+  // If no allocator holds the timeline, no free waits on it.
+  if (timeline_.use_count() > 1) timeline_->retire();
+  if (owned_) (void)catching([&] { return device_->destroy_stream(native()); });
+}
+
+Status Stream::synchronize() const noexcept {
+  if (!device_) return moved_from();
+  return catching([&] { return device_->synchronize_stream(native()); });
+}
+
+Status Stream::wait_for(const Stream& other) const noexcept {
+  if (!device_ || !other.device_) return moved_from();
+  return catching([&]() -> Status {
+    if (device_->info().backend != other.device_->info().backend) {
+      return Error(ErrorCode::kUnsupported, "a stream of " + device_->info().name +
+                                                " cannot wait for one of " +
+                                                other.device_->info().name);
+    }
+    const Result<NativeEvent> event = other.device_->record_event(other.native());
+    if (!event) return event.error();
+    const detail::ScopeExit release([&] { other.device_->release_event(*event); });
+    return device_->wait_event(native(), *event);
+  });
+}
+
+}  // namespace snugfit

@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+
+# Test code is left unoptimised, which makes it several times quicker to compile.
+add_library(snugfit_test_settings INTERFACE)
+target_compile_options(snugfit_test_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-O0>")
+target_include_directories(snugfit_test_settings INTERFACE . "${PROJECT_SOURCE_DIR}/src")
+target_compile_definitions(snugfit_test_settings
+                           INTERFACE SNUGFIT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(snugfit_test_settings INTERFACE snugfit::snugfit GTest::gtest)
+
+# snugfit_add_test(NAME source... [LIBRARIES library...]) makes one GoogleTest program.
+function(snugfit_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
+  add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+  target_link_libraries(${name} PRIVATE snugfit_test_settings GTest::gtest_main ${arg_LIBRARIES})
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900)
+endfunction()
+
+snugfit_add_folders(*)
