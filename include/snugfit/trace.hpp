@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "snugfit/out_of_memory.hpp"
+#include "snugfit/result.hpp"
+
+namespace snugfit {
+
+// What one Trace holds at most. Anything more is refused.
+inline constexpr std::size_t kMaxTraceRows = 200'000'000;
+inline constexpr std::size_t kMaxTraceStreams = 4096;  ///< On each device.
+inline constexpr std::size_t kMaxTraceDevices = 256;
+inline constexpr std::size_t kMaxTraceTagBytes = 4096;
+inline constexpr std::size_t kMaxTraceTexts = 1'000'000;  ///< Different tags and notes.
+inline constexpr std::size_t kMaxTraceTextBytes = std::size_t{256} << 20;  ///< Their total.
+
+/// The numbers are stable.
+enum class TraceOp : std::uint8_t {
+  // Events: what the program asked for.
+  kAlloc = 1,
+  kFree = 2,    ///< On any stream, not only the one it was allocated on.
+  kUse = 3,     ///< Another stream uses a live block.
+  kFailed = 4,  ///< A request that the original allocator refused.
+  // Readings: what the original run reported at this point.
+  kHeld = 5,       ///< Bytes that its allocator held.
+  kAvailable = 6,  ///< Bytes more that its allocator could have taken from the device.
+  kCapacity = 7,   ///< The size of its device.
+  kNote = 8,       ///< The tag is "key=value".
+};
+
+/// The name in a file's `op` column.
+const char* to_string(TraceOp op) noexcept;
+
+/// One row of a trace file.
+struct TraceRow {
+  TraceOp op = TraceOp::kAlloc;
+  /// Any number, such as an address, that no other live block of the device has.
+  std::uint64_t id = 0;
+  std::size_t bytes = 0;      ///< A free or a use repeats the block's size, or gives 0.
+  std::uint64_t stream = 0;   ///< Any number, such as a handle.
+  std::size_t alignment = 0;  ///< A power of two, or 0 for the default.
+  std::string_view tag{};
+  std::uint32_t device = 0;  ///< Below kMaxTraceDevices.
+};
+
+/// What an alloc or a failed request asked for.
+struct TraceBlock {
+  std::size_t bytes = 0;
+  std::uint32_t tag = 0;  ///< For Trace::tag_name; 0 is none.
+  std::uint8_t alignment_log2 = 0;
+  std::uint8_t device = 0;
+
+  std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2; }
+};
+
+struct TraceEvent {
+  std::uint32_t block = 0;   ///< An index into Trace::blocks.
+  std::uint16_t stream = 0;  ///< Each device's are numbered from 0, in order of appearance.
+  TraceOp op = TraceOp::kAlloc;
+};
+
+struct TraceReading {
+  std::size_t bytes = 0;
+  std::uint32_t events_before = 0;
+  TraceOp op = TraceOp::kHeld;
+  std::uint8_t device = 0;
+};
+
+/// A program's requests in order, at 8 bytes an event and 16 a block. It is always consistent:
+/// every free and use names a live block. Const calls are thread-safe.
+class Trace {
+ public:
+  Trace() noexcept;
+  Trace(Trace&& other) noexcept;
+  Trace& operator=(Trace&& other) noexcept;
+  ~Trace();
+
+  /// Takes constant time on average. A row that breaks a rule or a limit is kMalformedInput, and
+  /// adds no event.
+  Status append(const TraceRow& row) noexcept;
+  bool is_live(std::uint64_t id, std::uint32_t device = 0) const noexcept;
+  Status add_warning(std::string_view text) noexcept;
+
+  std::span<const TraceEvent> events() const noexcept;
+  std::span<const TraceBlock> blocks() const noexcept;
+  std::span<const TraceReading> readings() const noexcept;
+  const std::map<std::string, std::string>& notes() const noexcept;
+  /// What a reader could read past but the user should know, such as a cut-off file.
+  std::span<const std::string> warnings() const noexcept;
+  std::string_view tag_name(std::uint32_t tag) const noexcept;
+  /// The devices that have events, ascending.
+  std::span<const std::uint32_t> devices() const noexcept;
+  /// The most that any one device has.
+  std::size_t stream_count() const noexcept;
+
+  /// Over all devices, and without the failed requests.
+  std::size_t peak_live_bytes() const noexcept;
+  /// The number of events after which that peak is first reached.
+  std::size_t events_to_peak() const noexcept;
+  /// The largest kHeld reading, or 0.
+  std::size_t original_peak_held_bytes() const noexcept;
+
+  /// The blocks live after the first `event_count` events, by tag, largest first.
+  Result<std::vector<Holder>> holders_after(std::size_t event_count) const noexcept;
+  /// One device's events and readings, with all notes and warnings. A replay needs one device.
+  Result<Trace> select_device(std::uint32_t device) const noexcept;
+
+ private:
+  struct Data;
+
+  const Data& data() const noexcept;
+
+  std::unique_ptr<Data> data_;
+};
+
+}  // namespace snugfit

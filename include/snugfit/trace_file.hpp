@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "snugfit/result.hpp"
+#include "snugfit/trace.hpp"
+
+namespace snugfit {
+
+/// The version that is written, and the newest that is read.
+inline constexpr int kTraceFormatVersion = 1;
+inline constexpr std::size_t kMaxTraceRowBytes = 65536;
+/// The header must be among this many rows that are not blank.
+inline constexpr std::size_t kMaxTraceTitleRows = 100;
+
+/// Reads a trace file that arrives in pieces of any size. A fault is kMalformedInput and names its
+/// line; a newer format version is kUnsupported. A file that was cut off is read up to its last
+/// whole row, with a warning.
+class TraceReader {
+ public:
+  TraceReader() noexcept;
+  TraceReader(TraceReader&& other) noexcept;
+  TraceReader& operator=(TraceReader&& other) noexcept;
+  ~TraceReader();
+
+  /// After a failure, feed and finish give the same error again.
+  Status feed(std::string_view bytes) noexcept;
+  /// Ends the file; the reader is then as new.
+  Result<Trace> finish() noexcept;
+
+ private:
+  struct State;
+
+  std::unique_ptr<State> state_;
+  Status status_;
+};
+
+/// Reads a whole file's contents.
+Result<Trace> parse_trace(std::string_view bytes) noexcept;
+Result<Trace> read_trace(const std::string& path) noexcept;
+
+/// Hands the file's text to `write` in pieces, and stops at its first failure. Blocks and streams
+/// are numbered from 0.
+Status format_trace(const Trace& trace,
+                    const std::function<Status(std::string_view)>& write) noexcept;
+Status write_trace(const Trace& trace, const std::string& path) noexcept;
+
+}  // namespace snugfit
