@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "snugfit/bfc_allocator.hpp"
+#include "snugfit/direct_allocator.hpp"
+#include "snugfit/guard_allocator.hpp"
+#include "snugfit/recording_allocator.hpp"
+
+namespace snugfit {
+
+/// Opens "host", "simulated", "cuda:0", "cuda:0:pinned", "cuda:0:unified", "opencl:0" or a
+/// plug-in's path. The ordinal defaults to 0. While a device is open its name gives the same
+/// object, so that its allocators make room for each other; only "simulated" is new each time.
+Result<std::shared_ptr<Device>> open_device(std::string_view name) noexcept;
+
+struct DeviceStatus {
+  std::string name;         ///< As open_device takes it.
+  Result<DeviceInfo> info;  ///< Or why it cannot be opened.
+};
+
+/// Every device found, and for each back end that has none, the reason. It starts the drivers.
+Result<std::vector<DeviceStatus>> list_devices() noexcept;
+
+enum class AllocatorKind {
+  kAuto,  ///< The pool, unless the device prefers the direct allocator.
+  kPool,
+  kDirect,
+};
+
+/// What an option string says. docs/options.md lists the keys.
+struct Config {
+  /// For open_device. Empty means "host".
+  std::string device{};
+  AllocatorKind allocator = AllocatorKind::kAuto;
+  /// The direct allocator takes its limit, retry time and name from here too.
+  PoolOptions pool{};
+  bool guard = false;
+  GuardOptions guard_options{};
+  /// The file to record to; empty for none.
+  std::string trace{};
+};
+
+/// Applies options such as "limit=80%,allocator=direct,guard=on,trace=run.csv" to `base`.
+Result<Config> parse_config(std::string_view options, const Config& base = {}) noexcept;
+
+/// Applies SNUGFIT_CONF, which overrides `base` in everything but a device that `base` names.
+Result<Config> apply_environment(const Config& base = {}) noexcept;
+
+/// Allocate from `top`. The others are its layers, outermost first, and null where absent.
+struct AllocatorStack {
+  std::shared_ptr<Allocator> top;
+  std::shared_ptr<RecordingAllocator> recorder;
+  std::shared_ptr<GuardAllocator> guard;
+  std::shared_ptr<BfcAllocator> pool;
+  std::shared_ptr<DirectAllocator> direct;
+};
+
+/// Builds exactly what `config` says, on `device` if one is given. It reads no environment.
+Result<AllocatorStack> make_allocator(const Config& config,
+                                      std::shared_ptr<Device> device = nullptr) noexcept;
+
+/// parse_config, apply_environment and make_allocator in one call.
+Result<AllocatorStack> open_allocator(std::string_view options = "",
+                                      std::shared_ptr<Device> device = nullptr) noexcept;
+
+}  // namespace snugfit
