@@ -1,0 +1,174 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "device/cuda/memory_device.hpp"
+
+namespace snugfit {
+namespace detail::cuda {
+namespace {
+
+constexpr int kFirstVersionWithMapping = 10020;
+
+Result<bool> supports(const Driver& cu, CUdevice gpu, CUdevice_attribute attribute) {
+  int value = 0;
+  SNUGFIT_TRY(SNUGFIT_CU(cu, cuDeviceGetAttribute, &value, attribute, gpu));
+  return value != 0;
+}
+
+/// Sets the page size, or adds to the description why there is none.
+Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& info) {
+  if (version < kFirstVersionWithMapping || !cu.has_mapping_calls) {
+    info.description += "; no page mapping, for which the driver is too old (it needs CUDA 10.2)";
+    return {};
+  }
+  const auto maps = supports(cu, gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+  if (!maps) return maps.error();
+  if (!*maps) {
+    info.description += "; no page mapping, which the driver does not offer on this GPU";
+    return {};
+  }
+  const CUmemAllocationProp properties = handle_properties(gpu);
+  return SNUGFIT_CU(cu, cuMemGetAllocationGranularity, &info.page_bytes, &properties,
+                    CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+}
+
+Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOptions& options) {
+  std::array<char, 256> model{};
+  int version = 0;
+  DeviceInfo info;
+  SNUGFIT_TRY(SNUGFIT_CU(cu, cuDeviceGetName, model.data(), model.size() - 1, gpu));
+  SNUGFIT_TRY(SNUGFIT_CU(cu, cuDriverGetVersion, &version));
+  SNUGFIT_TRY(SNUGFIT_CU(cu, cuDeviceTotalMem, &info.total_bytes, gpu));
+  info.description = std::string(model.data()) + ", CUDA " + format_version(version) + " driver";
+  info.backend = "cuda";
+  info.ordinal = options.ordinal;
+  info.memory_type = options.memory_type;
+  info.host_accessible = options.memory_type != MemoryType::kDevice;
+  info.has_copies = true;
+  info.has_streams = true;
+
+  if (options.memory_type == MemoryType::kDevice) {
+    info.name = "cuda:";
+    SNUGFIT_TRY(describe_pages(cu, gpu, version, info));
+  } else if (options.memory_type == MemoryType::kPinnedHost) {
+    info.name = "cuda-pinned:";
+    info.total_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  } else {
+    info.name = "cuda-unified:";
+    const Result<bool> managed = supports(cu, gpu, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY);
+    if (!managed) return managed.error();
+    if (!*managed) {
+      return Error(ErrorCode::kUnsupported, info.description + " has no unified memory");
+    }
+  }
+  info.name += std::to_string(options.ordinal);
+  return info;
+}
+
+Result<std::shared_ptr<MemoryDevice>> make_device(const Driver& driver,
+                                                  const CudaDeviceOptions& options) {
+  CUdevice gpu = 0;
+  SNUGFIT_TRY(SNUGFIT_CU(driver, cuDeviceGet, &gpu, options.ordinal));
+  Result<Context> context = Context::open(driver, gpu, static_cast<CUcontext>(options.context));
+  if (!context) return context.error();
+  Result<DeviceInfo> info =
+      context->run([&](const Driver& cu) { return describe(cu, gpu, options); });
+  if (!info) return info.error();
+  return std::make_shared<MemoryDevice>(std::move(*info), std::move(*context));
+}
+
+/// The living devices: equal options share one, and each is made known to its peers.
+class OpenDevices {
+ public:
+  static OpenDevices& instance() {
+    static auto* const devices = new OpenDevices;  // Outlives static pools.
+    return *devices;
+  }
+
+  Result<std::shared_ptr<CudaDevice>> open(const Driver& driver, const CudaDeviceOptions& options) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(entries_, [](const Entry& entry) { return entry.device.expired(); });
+    for (const Entry& entry : entries_) {
+      if (!entry.matches(options)) continue;
+      if (std::shared_ptr<CudaDevice> device = entry.device.lock()) return device;
+    }
+    const Result<std::shared_ptr<MemoryDevice>> device = make_device(driver, options);
+    if (!device) return device.error();
+    for (const Entry& entry : entries_) {
+      const std::shared_ptr<MemoryDevice> other = entry.device.lock();
+      if (!other) continue;
+      SNUGFIT_TRY(other->grant_peer((*device)->gpu()));
+      SNUGFIT_TRY((*device)->grant_peer(other->gpu()));
+    }
+    entries_.push_back({options, *device});
+    return *device;
+  }
+
+ private:
+  struct Entry {
+    bool matches(const CudaDeviceOptions& other) const {
+      return options.ordinal == other.ordinal && options.memory_type == other.memory_type &&
+             options.context == other.context;
+    }
+
+    CudaDeviceOptions options;
+    std::weak_ptr<MemoryDevice> device;
+  };
+
+  std::vector<Entry> entries_;
+  // Between the registries, which open devices under their lock, and the devices' own locks.
+  ForkSafeMutex mutex_{LockRank::kAllocator};
+};
+
+Result<int> count_gpus(const Driver& driver) {
+  int gpus = 0;
+  SNUGFIT_TRY(SNUGFIT_CU(driver, cuDeviceGetCount, &gpus));
+  if (gpus == 0) return Error(ErrorCode::kNotFound, "no CUDA GPU: the NVIDIA driver sees none");
+  return gpus;
+}
+
+Result<std::shared_ptr<CudaDevice>> open_device(const Driver& driver,
+                                                const CudaDeviceOptions& options) {
+  const Result<int> gpus = count_gpus(driver);
+  if (!gpus) return gpus.error();
+  if (options.ordinal < 0 || options.ordinal >= *gpus) {
+    return Error(ErrorCode::kNotFound, "there is no CUDA device " +
+                                           std::to_string(options.ordinal) + ": the driver sees " +
+                                           std::to_string(*gpus) + ", numbered from 0");
+  }
+  if (options.memory_type != MemoryType::kDevice && options.memory_type != MemoryType::kUnified &&
+      options.memory_type != MemoryType::kPinnedHost) {
+    return Error(ErrorCode::kInvalidArgument,
+                 std::string("a CUDA device has device, pinned_host or unified memory, not ") +
+                     to_string(options.memory_type));
+  }
+  return OpenDevices::instance().open(driver, options);
+}
+
+template <typename Body>
+auto with_driver(Body body) noexcept {
+  return catching([&]() -> decltype(body(std::declval<const Driver&>())) {
+    const DriverPass pass;
+    SNUGFIT_TRY(pass.granted());
+    const Result<const Driver*> driver = Driver::load();
+    if (!driver) return driver.error();
+    return body(**driver);
+  });
+}
+
+}  // namespace
+}  // namespace detail::cuda
+
+Result<int> CudaDevice::count() noexcept {
+  return detail::cuda::with_driver(detail::cuda::count_gpus);
+}
+
+Result<std::shared_ptr<CudaDevice>> CudaDevice::open(const CudaDeviceOptions& options) noexcept {
+  return detail::cuda::with_driver(
+      [&](const auto& driver) { return detail::cuda::open_device(driver, options); });
+}
+
+}  // namespace snugfit

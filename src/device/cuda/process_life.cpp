@@ -1,0 +1,83 @@
+#include "device/cuda/process_life.hpp"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <limits>
+#include <thread>
+
+#include "core/fork.hpp"
+
+namespace snugfit::detail::cuda {
+namespace {
+
+constexpr std::uint64_t kNotStarted = std::numeric_limits<std::uint64_t>::max();
+
+// Enough for any call but a wait for a long kernel, which must not hold up the exit.
+constexpr std::chrono::seconds kExitPatience{1};
+
+constinit std::atomic<std::uint64_t> started_in_generation{kNotStarted};
+constinit std::atomic<bool> exiting{false};
+constinit std::atomic<int> passes{0};
+
+bool forked() noexcept {
+  const std::uint64_t started = started_in_generation;
+  return started != kNotStarted && started != fork_generation();
+}
+
+void begin_exit() noexcept {
+  if (exiting.exchange(true) || forked()) return;
+  const auto deadline = std::chrono::steady_clock::now() + kExitPatience;
+  while (passes > 0 && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
+// An atexit handler runs only after the destructors of younger statics, such as a pool's. The
+// main thread's thread-local objects die before any of those.
+bool watch_main_thread() noexcept {
+  struct Watch {
+    ~Watch() { begin_exit(); }
+  };
+  if (syscall(SYS_gettid) != getpid()) return false;
+  static thread_local const Watch watch;
+  return true;
+}
+
+[[maybe_unused]] const bool watched_since_loading = watch_main_thread();
+
+}  // namespace
+
+DriverPass::DriverPass() noexcept {
+  ++passes;
+  verdict_ = forked() ? Verdict::kForked : exiting ? Verdict::kExiting : Verdict::kGranted;
+  if (verdict_ != Verdict::kGranted) --passes;
+}
+
+DriverPass::~DriverPass() {
+  if (verdict_ == Verdict::kGranted) --passes;
+}
+
+Status DriverPass::granted() const noexcept {
+  if (verdict_ == Verdict::kGranted) return {};
+  if (verdict_ == Verdict::kExiting) {
+    return Error(ErrorCode::kFailedPrecondition, "CUDA cannot be used once the process is exiting");
+  }
+  return Error(ErrorCode::kForked,
+               "CUDA cannot be used after fork: start workers with spawn or exec, or fork before "
+               "the first use of the GPU");
+}
+
+void DriverPass::driver_started() noexcept {
+  watch_main_thread();
+  std::uint64_t expected = kNotStarted;
+  // For an exit from another thread. Registered after the driver's own handler, it runs before it.
+  if (started_in_generation.compare_exchange_strong(expected, fork_generation())) {
+    std::atexit(begin_exit);
+  }
+}
+
+}  // namespace snugfit::detail::cuda

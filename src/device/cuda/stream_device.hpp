@@ -1,0 +1,60 @@
+#pragma once
+
+#include <vector>
+
+#include "core/fork.hpp"
+#include "device/cuda/context.hpp"
+#include "snugfit/cuda_device.hpp"
+
+namespace snugfit::detail::cuda {
+
+/// The streams, events and copies of a context, which every kind of memory shares.
+class StreamDevice : public CudaDevice {
+ public:
+  ~StreamDevice() override;
+
+  void* context() const noexcept override { return context_.native(); }
+
+  Result<NativeStream> create_stream() override;
+  Status destroy_stream(NativeStream stream) override;
+  Result<bool> stream_idle(NativeStream stream) override;
+  Status synchronize_stream(NativeStream stream) override;
+  bool is_per_thread_stream(NativeStream stream) const noexcept override;
+
+  Result<NativeEvent> record_event(NativeStream stream) override;
+  Result<bool> event_done(NativeEvent event) override;
+  Status wait_event(NativeStream stream, NativeEvent event) override;
+  Status synchronize_event(NativeEvent event) override;
+  void release_event(NativeEvent event) noexcept override;
+
+  Status copy(void* to, const void* from, std::size_t bytes, CopyKind kind,
+              std::optional<NativeStream> stream) override;
+  Status fill(void* to, std::uint8_t value, std::size_t bytes,
+              std::optional<NativeStream> stream) override;
+
+  std::atomic<int>& active_captures() noexcept override;
+
+ protected:
+  StreamDevice(DeviceInfo info, Context context);
+
+  const Context context_;
+
+ private:
+  template <typename Body>
+  auto outside_capture(NativeStream stream, Body body);
+  template <typename Enqueue>
+  Status transfer(std::size_t bytes, std::optional<NativeStream> stream, Enqueue enqueue);
+  Result<CUevent> take_event(const Driver& cu);
+  Result<CUstream> private_stream(const Driver& cu);
+
+  std::vector<CUevent> idle_events_;  // With room for every event, so a release cannot fail.
+  std::size_t event_count_ = 0;
+  CUstream private_stream_ = nullptr;
+  ForkSafeMutex mutex_{LockRank::kDevice};
+};
+
+inline CUdeviceptr to_device_pointer(const void* address) noexcept {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
+
+}  // namespace snugfit::detail::cuda
