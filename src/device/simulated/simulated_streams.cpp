@@ -1,0 +1,249 @@
+#include "device/simulated/simulated_streams.hpp"
+
+#include "core/text.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+using Frontier = WorkGraph::Frontier;
+
+struct Shared {
+  WorkGraph graph;
+  std::unordered_map<NativeEvent, Frontier> events;
+  Address last_event = 0;
+  ForkSafeMutex mutex{LockRank::kDevice};
+};
+
+Shared& shared() {
+  static auto* const state = new Shared;  // Outlives static devices.
+  return *state;
+}
+
+WorkGraph& graph() { return shared().graph; }
+
+Result<const Frontier*> find_event(NativeEvent event) {
+  const auto found = shared().events.find(event);
+  if (found != shared().events.end()) return &found->second;
+  return Error(ErrorCode::kInvalidArgument, format_address(event) + " is not a live event");
+}
+
+template <typename T>
+Status status_of(const Result<T>& result) {
+  return result ? Status() : result.error();
+}
+
+}  // namespace
+
+std::unique_lock<std::mutex> SimulatedStreams::lock() noexcept {
+  return std::unique_lock<std::mutex>(shared().mutex);
+}
+
+SimulatedStreams::SimulatedStreams(const DeviceInfo& info)
+    : SimulatedDevice(info), ledger_(info.total_bytes, info.page_bytes), touches_(graph()) {
+  const auto locked = lock();
+  streams_.emplace(nullptr, StreamState{graph().new_lane()});
+}
+
+SimulatedStreams::~SimulatedStreams() { complete_all(); }
+
+Status SimulatedStreams::check_alive(NativeStream stream) const {
+  if (streams_.contains(stream)) return {};
+  return Error(ErrorCode::kInvalidArgument, format_address(stream) + " is not a live stream");
+}
+
+Result<Frontier*> SimulatedStreams::outside_capture(NativeStream stream) {
+  SNUGFIT_TRY(check_alive(stream));
+  StreamState& state = streams_.at(stream);
+  if (!state.capturing) return &state.frontier;
+  return Error(ErrorCode::kCapturing, "stream " + format_address(stream) + " is capturing a graph");
+}
+
+Result<NativeStream> SimulatedStreams::create_stream() {
+  return call(Calls::kCreateStream, [&]() -> Result<NativeStream> {
+    // Room for every stream to die, so that destroy_stream needs no memory.
+    const std::size_t most = streams_.size() + orphans_.size();
+    if (orphans_.capacity() < most) orphans_.reserve(2 * most);
+    if (dead_handles_.capacity() < most) dead_handles_.reserve(2 * most);
+    const NativeStream stream =
+        dead_handles_.empty() ? to_pointer(streams_.size() * kMinAlignment) : dead_handles_.back();
+    streams_.emplace(stream, StreamState{graph().new_lane()});
+    if (!dead_handles_.empty()) dead_handles_.pop_back();
+    return stream;
+  });
+}
+
+Status SimulatedStreams::destroy_stream(NativeStream stream) {
+  return call(Calls::kDestroyStream, [&]() -> Status {
+    SNUGFIT_TRY(check_alive(stream));
+    if (stream == nullptr) {
+      return Error(ErrorCode::kInvalidArgument, "the default stream cannot be destroyed");
+    }
+    const Ticket last = streams_.extract(stream).mapped().frontier.last;
+    if (!graph().finished(last)) orphans_.push_back(last);
+    dead_handles_.push_back(stream);
+    return {};
+  });
+}
+
+Result<bool> SimulatedStreams::stream_idle(NativeStream stream) {
+  return call(Calls::kQueryStream, [&]() -> Result<bool> {
+    const auto frontier = outside_capture(stream);
+    if (!frontier) return frontier.error();
+    return graph().finished(**frontier);
+  });
+}
+
+Status SimulatedStreams::synchronize_stream(NativeStream stream) {
+  return call(Calls::kSynchronizeStream, [&] {
+    const auto frontier = outside_capture(stream);
+    if (frontier) graph().complete(**frontier);
+    return status_of(frontier);
+  });
+}
+
+Result<NativeEvent> SimulatedStreams::record_event(NativeStream stream) {
+  return call(Calls::kRecordEvent, [&]() -> Result<NativeEvent> {
+    const auto frontier = outside_capture(stream);
+    if (!frontier) return frontier.error();
+    const NativeEvent event = to_pointer(++shared().last_event);
+    shared().events.emplace(event, **frontier);
+    ++event_count_;
+    return event;
+  });
+}
+
+Result<bool> SimulatedStreams::event_done(NativeEvent event) {
+  return call(Calls::kQueryEvent, [&]() -> Result<bool> {
+    const auto point = find_event(event);
+    if (!point) return point.error();
+    return graph().finished(**point);
+  });
+}
+
+Status SimulatedStreams::wait_event(NativeStream stream, NativeEvent event) {
+  return call(Calls::kWaitEvent, [&]() -> Status {
+    const auto point = find_event(event);
+    if (!point) return point.error();
+    const auto frontier = outside_capture(stream);
+    if (frontier) graph().wait(**frontier, **point);
+    return status_of(frontier);
+  });
+}
+
+Status SimulatedStreams::synchronize_event(NativeEvent event) {
+  return call(Calls::kSynchronizeEvent, [&] {
+    const auto point = find_event(event);
+    if (point) graph().complete(**point);
+    return status_of(point);
+  });
+}
+
+void SimulatedStreams::release_event(NativeEvent event) noexcept {
+  (void)catching([&]() -> Status {
+    const auto locked = lock();
+    if (const auto point = find_event(event); !point) log_.add_violation(point.error().message());
+    event_count_ -= shared().events.erase(event);
+    return {};
+  });
+}
+
+Result<Ticket> SimulatedStreams::run(std::optional<NativeStream> stream,
+                                     std::initializer_list<Touch> touches) {
+  Frontier no_stream;
+  Frontier* frontier = &no_stream;
+  if (stream) {
+    SNUGFIT_TRY(check_alive(*stream));
+    StreamState& state = streams_.at(*stream);
+    if (state.capturing) return Ticket{};
+    frontier = &state.frontier;
+  }
+  for (const Touch& touch : touches) {
+    if (touch.bytes == 0) continue;
+    const Address address = to_address(touch.address);
+    if (!ledger_.is_backed(address, touch.bytes)) {
+      return Error(ErrorCode::kInvalidArgument,
+                   "work touches " + format_range(address, touch.bytes) + ", which is not backed");
+    }
+    if (touches_.conflicts(touch, *frontier)) {
+      log_.add_violation("unordered work touches " + format_range(address, touch.bytes));
+    }
+  }
+  if (!stream) return Ticket{};
+  const Ticket ticket = graph().queue(*frontier);
+  for (const Touch& touch : touches) {
+    if (touch.bytes != 0) touches_.add(touch, *frontier);
+  }
+  return ticket;
+}
+
+void SimulatedStreams::check_no_work_on(const void* address, std::size_t bytes) {
+  if (!touches_.conflicts({address, bytes})) return;
+  log_.add_violation(format_range(to_address(address), bytes) +
+                     " was given back under unfinished work");
+}
+
+Status SimulatedStreams::copy(void* to, const void* from, std::size_t bytes, CopyKind kind,
+                              std::optional<NativeStream> stream) {
+  const Touch source{from, kind == CopyKind::kHostToDevice ? 0 : bytes, true};
+  const Touch target{to, kind == CopyKind::kDeviceToHost ? 0 : bytes};
+  return call(Calls::kCopy, [&] { return status_of(run(stream, {source, target})); });
+}
+
+Status SimulatedStreams::fill(void* to, std::uint8_t, std::size_t bytes,
+                              std::optional<NativeStream> stream) {
+  return call(Calls::kFill, [&] { return status_of(run(stream, {Touch{to, bytes}})); });
+}
+
+Result<Ticket> SimulatedStreams::queue_work(NativeStream stream, const Touch& touch) noexcept {
+  return catching([&] {
+    const auto locked = lock();
+    Result<Ticket> ticket = run(stream, {touch});
+    if (!ticket) log_.add_violation(ticket.error().message());
+    return ticket;
+  });
+}
+
+void SimulatedStreams::complete(Ticket work) noexcept {
+  const auto locked = lock();
+  graph().complete(work);
+}
+
+Status SimulatedStreams::complete_stream(NativeStream stream) noexcept {
+  return catching([&]() -> Status {
+    const auto locked = lock();
+    SNUGFIT_TRY(check_alive(stream));
+    graph().complete(streams_.at(stream).frontier);
+    return {};
+  });
+}
+
+void SimulatedStreams::complete_all() noexcept {
+  const auto locked = lock();
+  for (const auto& entry : streams_) graph().complete(entry.second.frontier);
+  for (const Ticket last : orphans_) graph().complete(last);
+  orphans_.clear();
+}
+
+bool SimulatedStreams::finished(Ticket work) const noexcept {
+  const auto locked = lock();
+  return graph().finished(work);
+}
+
+Result<bool> SimulatedStreams::ordered_before(Ticket work, NativeStream stream) const noexcept {
+  return catching([&]() -> Result<bool> {
+    const auto locked = lock();
+    SNUGFIT_TRY(check_alive(stream));
+    return graph().ordered_before(work, streams_.at(stream).frontier);
+  });
+}
+
+Status SimulatedStreams::set_capturing(NativeStream stream, bool capturing) noexcept {
+  return catching([&]() -> Status {
+    const auto locked = lock();
+    SNUGFIT_TRY(check_alive(stream));
+    streams_.at(stream).capturing = capturing;
+    return {};
+  });
+}
+
+}  // namespace snugfit::detail
