@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include "property/choices.hpp"
+#include "snugfit/allocator.hpp"
+
+// Link the library snugfit_property, which needs no test framework.
+namespace snugfit::test {
+
+struct ProgramOptions {
+  std::size_t operations = 1000;
+  /// The scale of the requests. 0 is a quarter of the allocator's limit, so that it is often met.
+  std::size_t largest_block = 0;
+  /// How many live at once, where the device has streams.
+  std::size_t streams = 3;
+  /// Also names the streams by their bare handles.
+  bool bare_handles = true;
+  /// Makes driver calls fail now and then. Only a simulated device can.
+  bool device_failures = true;
+  /// Operations between two audits of the snapshot and the invariants.
+  std::size_t audit_interval = 16;
+};
+
+struct ProgramOutcome {
+  /// The first broken property and the operations that led to it; empty if all held.
+  std::string failure;
+  std::uint64_t allocations = 0;
+  std::uint64_t refusals = 0;  ///< Requests that rightly ran out of memory.
+  std::uint64_t sleeps = 0;
+  std::uint64_t injected_failures = 0;
+};
+
+/// Drives an allocator with random requests, frees, streams, trims, groups and misuse, and holds it
+/// to a shadow model: no overlap, alignment, contents (where the device copies), stream order,
+/// statistics, snapshots, and, for a pool of pages, the exact promise.
+///
+/// The allocator must be unused and have a limit of its own that its device can supply. It is left
+/// empty and trimmed. Sleep is tried only on a BfcAllocator with pages.
+ProgramOutcome run_random_program(Allocator& allocator, Choices& choices,
+                                  const ProgramOptions& options = {});
+
+inline ProgramOutcome run_random_program(Allocator& allocator, std::uint64_t seed,
+                                         const ProgramOptions& options = {}) {
+  SeededChoices choices(seed);
+  return run_random_program(allocator, choices, options);
+}
+
+}  // namespace snugfit::test
