@@ -1,0 +1,90 @@
+/* What a shared library implements to become a snugfit device. It need not link to snugfit.
+ *
+ * Every function may be called from several threads at once, returns SNUGFIT_OUT_OF_MEMORY for
+ * lack of memory, and changes nothing when it fails. `device` is what open() gave, or null. */
+#ifndef SNUGFIT_PLUGIN_H_
+#define SNUGFIT_PLUGIN_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "codes.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A new minor version only appends optional fields and flags, which older loaders ignore. */
+#define SNUGFIT_PLUGIN_MAJOR 1
+#define SNUGFIT_PLUGIN_MINOR 0
+
+enum {
+  SNUGFIT_PLUGIN_HOST_ACCESSIBLE = 1, /* The host may dereference its addresses. */
+  SNUGFIT_PLUGIN_PREFERS_DIRECT = 2,  /* It pools memory itself, so put no pool on top. */
+  SNUGFIT_PLUGIN_SURVIVES_FORK = 4    /* A forked child may keep calling it. */
+};
+
+typedef struct snugfit_plugin {
+  /* Required. SNUGFIT_PLUGIN_HEADER fills in the first three. */
+  uint32_t struct_size;
+  uint16_t major_version;
+  uint16_t minor_version;
+  const char* name; /* 1 to 32 letters, digits, '_' or '-'. */
+  snugfit_memory_type memory_type;
+  uint32_t flags;
+  /* `bytes` is never 0, and `alignment` is a power of two. */
+  snugfit_status (*allocate)(void* device, size_t bytes, size_t alignment, void** address);
+  /* `bytes` is what allocate() was asked for. No queued work still uses the memory. */
+  snugfit_status (*deallocate)(void* device, void* address, size_t bytes);
+
+  /* Each of these is optional. Without open() there is one device, number 0. */
+  snugfit_status (*open)(int32_t ordinal, void** device); /* SNUGFIT_NOT_FOUND past the last. */
+  void (*close)(void* device);
+  const char* (*last_error)(void); /* Why this thread's last call failed, or null. */
+  snugfit_status (*memory_usage)(void* device, size_t* free_bytes, size_t* total_bytes);
+
+  /* Each group below is optional: give all of its functions, or none. */
+
+  /* Copies. Queued on `*stream`; if `stream` is null, finished on return. */
+  snugfit_status (*copy)(void* device, void* to, const void* from, size_t bytes,
+                         snugfit_copy_kind kind, void* const* stream);
+  snugfit_status (*fill)(void* device, void* to, uint8_t value, size_t bytes, void* const* stream);
+
+  /* Pinned host memory, under the rules of allocate() and deallocate(). */
+  snugfit_status (*allocate_pinned)(void* device, size_t bytes, size_t alignment, void** address);
+  snugfit_status (*deallocate_pinned)(void* device, void* address, size_t bytes);
+
+  /* Page mapping. Addresses and sizes are multiples of page_bytes(), which is a power of two from
+   * 4 KiB to 1 GiB, or 0 if this device cannot map. A handle is mapped whole, at one address. */
+  size_t (*page_bytes)(void* device);
+  snugfit_status (*reserve)(void* device, size_t bytes, void** address);
+  snugfit_status (*unreserve)(void* device, void* address, size_t bytes);
+  snugfit_status (*create_handle)(void* device, size_t bytes, uint64_t* handle);
+  snugfit_status (*release_handle)(void* device, uint64_t handle, size_t bytes);
+  snugfit_status (*map)(void* device, void* address, uint64_t handle, size_t bytes);
+  snugfit_status (*unmap)(void* device, void* address, uint64_t handle, size_t bytes);
+
+  /* Streams, each of which runs its work in order. Only synchronize_event() may block. */
+  snugfit_status (*create_stream)(void* device, void** stream);
+  snugfit_status (*destroy_stream)(void* device, void* stream); /* Queued work still runs. */
+  snugfit_status (*stream_idle)(void* device, void* stream, int32_t* idle);
+  /* Makes a new event, which outlives its stream and may be released while pending. */
+  snugfit_status (*record_event)(void* device, void* stream, void** event);
+  snugfit_status (*event_done)(void* device, void* event, int32_t* done);
+  snugfit_status (*wait_event)(void* device, void* stream, void* event);
+  snugfit_status (*synchronize_event)(void* device, void* event);
+  void (*release_event)(void* device, void* event);
+} snugfit_plugin;
+
+#define SNUGFIT_PLUGIN_HEADER                                                   \
+  .struct_size = sizeof(snugfit_plugin), .major_version = SNUGFIT_PLUGIN_MAJOR, \
+  .minor_version = SNUGFIT_PLUGIN_MINOR
+
+/* The one function that a plug-in exports. The table must last as long as the process. */
+__attribute__((visibility("default"))) const snugfit_plugin* snugfit_get_plugin(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,47 @@
+#include "device/driver_life.hpp"
+
+#include <cstdlib>
+
+#include "core/fork.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+std::atomic<bool> exiting{false};
+
+}  // namespace
+
+DriverLife::DriverLife(const void* driver, bool survives_fork) noexcept
+    : driver_(driver), survives_fork_(survives_fork), generation_(fork_generation()) {}
+
+DriverLife& DriverLife::of(const void* driver, bool survives_fork) {
+  static auto* const mutex = new ForkSafeMutex(LockRank::kLeaf);
+  static DriverLife* newest = nullptr;
+  const std::lock_guard lock(*mutex);
+  for (DriverLife* life = newest; life != nullptr; life = life->next_) {
+    if (life->driver_ == driver && life->survives_fork_ == survives_fork) return *life;
+  }
+  auto* life = new DriverLife(driver, survives_fork);
+  life->next_ = std::exchange(newest, life);
+  return *life;
+}
+
+void DriverLife::watch_for_exit() noexcept {
+  if (!watching_.exchange(true)) std::atexit([] { exiting = true; });
+}
+
+bool DriverLife::callable() const noexcept {
+  return !exiting && (survives_fork_ || generation_ == fork_generation());
+}
+
+Status DriverLife::check(const std::string& device_name) const {
+  if (callable()) return {};
+  if (exiting) {
+    return Error(ErrorCode::kFailedPrecondition,
+                 "device " + device_name + " cannot be used while the process exits");
+  }
+  return Error(ErrorCode::kForked,
+               "device " + device_name + " cannot be used after fork; start the child with spawn");
+}
+
+}  // namespace snugfit::detail
