@@ -1,0 +1,295 @@
+/* snugfit's stable C API. The C++ headers beside this one say more about each call.
+ *
+ * A call that fails returns why, and keeps a message for snugfit_last_error(). Calls are
+ * thread-safe. Handles may be destroyed in any order, but not while another thread uses them.
+ * Set each struct's `struct_size`, as SNUGFIT_INIT does: later releases append fields, and zero is
+ * every option's default. */
+#ifndef SNUGFIT_SNUGFIT_H_
+#define SNUGFIT_SNUGFIT_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "codes.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* snugfit_stats stats = SNUGFIT_INIT(snugfit_stats); */
+#ifdef __cplusplus
+#define SNUGFIT_INIT(type)            \
+  [] {                                \
+    type value{};                     \
+    value.struct_size = sizeof value; \
+    return value;                     \
+  }()
+#else
+#define SNUGFIT_INIT(type) \
+  { .struct_size = sizeof(type) }
+#endif
+
+typedef struct snugfit_device snugfit_device;
+typedef struct snugfit_stream snugfit_stream;
+typedef struct snugfit_allocator snugfit_allocator;
+typedef struct snugfit_trace snugfit_trace;
+struct snugfit_plugin;
+
+/* Of the library that is loaded, such as "0.1.0". */
+const char* snugfit_version(void);
+
+/* ---- Errors ---- */
+
+/* A lower-case name such as "out_of_memory". */
+const char* snugfit_status_name(snugfit_status status);
+/* The message of this thread's last failure, valid until its next one. Empty if there was none. */
+const char* snugfit_last_error(void);
+
+enum {
+  SNUGFIT_CAUSE_TOO_MUCH_LIVE_DATA = 1,
+  SNUGFIT_CAUSE_FRAGMENTATION = 2,
+  SNUGFIT_CAUSE_PARTLY_USED_PAGES = 3,
+  SNUGFIT_CAUSE_OUTSIDE_MEMORY = 4,
+  SNUGFIT_CAUSE_PENDING_FREES = 5,
+  SNUGFIT_CAUSE_GRAPH_MEMORY = 6,
+  SNUGFIT_CAUSE_ADDRESS_SPACE = 7
+};
+
+typedef struct snugfit_out_of_memory {
+  size_t struct_size;
+  int64_t cause; /* A SNUGFIT_CAUSE_*. */
+  size_t requested_bytes;
+  size_t live_bytes;
+  size_t held_bytes;
+  size_t limit_bytes;
+  size_t largest_free_block;
+  size_t pending_bytes; /* Freed, but still in use by queued work. */
+  size_t graph_bytes;   /* Not live, but kept for graphs. */
+} snugfit_out_of_memory;
+
+/* The figures behind this thread's last failure; SNUGFIT_NOT_FOUND unless that was an allocator
+ * running out of memory. This call never changes the last error. */
+snugfit_status snugfit_last_out_of_memory(snugfit_out_of_memory* report);
+
+/* ---- Devices ---- */
+
+/* "host", "simulated", "cuda:0", "opencl:0" or a plug-in's path. */
+snugfit_status snugfit_device_open(const char* name, snugfit_device** device);
+/* A plug-in that is linked into the program. The table must outlive the device. */
+snugfit_status snugfit_device_open_plugin(const struct snugfit_plugin* table, int32_t ordinal,
+                                          snugfit_device** device);
+/* One of the devices of the caller's cl_context, which is retained. */
+snugfit_status snugfit_device_open_opencl(void* context, int32_t ordinal, snugfit_device** device);
+/* The device itself lasts as long as its allocators and streams. Null does nothing. */
+void snugfit_device_destroy(snugfit_device* device);
+
+enum {
+  SNUGFIT_DEVICE_HOST_ACCESSIBLE = 1,
+  SNUGFIT_DEVICE_HAS_COPIES = 2,
+  SNUGFIT_DEVICE_HAS_STREAMS = 4,
+  SNUGFIT_DEVICE_PREFERS_DIRECT = 8
+};
+
+/* The pointers are valid as long as the device. */
+typedef struct snugfit_device_info {
+  size_t struct_size;
+  const char* name;
+  const char* description;
+  snugfit_memory_type memory_type;
+  uint32_t flags;       /* SNUGFIT_DEVICE_* bits. */
+  size_t total_bytes;   /* 0 if unknown. */
+  size_t page_bytes;    /* 0 if it cannot map pages. */
+  void* native_context; /* A cl_context or CUcontext; otherwise null. */
+  void* native_device;  /* A cl_device_id; otherwise null. */
+} snugfit_device_info;
+
+snugfit_status snugfit_device_get_info(const snugfit_device* device, snugfit_device_info* info);
+snugfit_status snugfit_device_get_free_bytes(const snugfit_device* device, size_t* bytes);
+/* Queued on `stream`; with null, finished on return and ordered with no stream. */
+snugfit_status snugfit_device_copy(const snugfit_device* device, void* to, const void* from,
+                                   size_t bytes, snugfit_copy_kind kind,
+                                   const snugfit_stream* stream);
+snugfit_status snugfit_device_fill(const snugfit_device* device, void* to, uint8_t value,
+                                   size_t bytes, const snugfit_stream* stream);
+
+/* ---- Streams ---- */
+
+snugfit_status snugfit_stream_create(const snugfit_device* device, snugfit_stream** stream);
+/* Wraps the caller's CUstream or cl_command_queue, which must outlive the result. */
+snugfit_status snugfit_stream_borrow(const snugfit_device* device, void* native,
+                                     snugfit_stream** stream);
+/* Queued work still runs. Null does nothing. */
+void snugfit_stream_destroy(snugfit_stream* stream);
+snugfit_status snugfit_stream_get_native(const snugfit_stream* stream, void** native);
+snugfit_status snugfit_stream_synchronize(const snugfit_stream* stream);
+/* Makes later work on `stream` wait for what `other` has queued, without blocking the host. */
+snugfit_status snugfit_stream_wait_for(const snugfit_stream* stream, const snugfit_stream* other);
+
+/* ---- Allocators ---- */
+
+/* From options such as "device=cuda:0,limit=80%,trace=run.csv", which SNUGFIT_CONF overrides.
+ * Null options are the defaults; with a null `device` the options name it. */
+snugfit_status snugfit_allocator_create(const char* options, const snugfit_device* device,
+                                        snugfit_allocator** allocator);
+/* Gives back all its memory, live blocks too. Null does nothing. */
+void snugfit_allocator_destroy(snugfit_allocator* allocator);
+/* A new handle, which the caller destroys. */
+snugfit_status snugfit_allocator_get_device(const snugfit_allocator* allocator,
+                                            snugfit_device** device);
+
+typedef uint32_t snugfit_tag;   /* Labels blocks in failure reports. 0 is none. */
+typedef uint64_t snugfit_group; /* Blocks that sleep together, or one graph's. 0 is none. */
+
+/* Equal names give equal tags, which last as long as the process. */
+snugfit_status snugfit_tag_create(const char* name, snugfit_tag* tag);
+const char* snugfit_tag_name(snugfit_tag tag);
+
+enum {
+  SNUGFIT_ALLOCATE_RETRY = 1,           /* Wait a while for other threads to free memory. */
+  SNUGFIT_ALLOCATE_NO_HOST_WAIT = 2,    /* Fail rather than block for queued work. */
+  SNUGFIT_ALLOCATE_SHAREABLE = 4,       /* A plain driver allocation, for legacy IPC and RDMA. */
+  SNUGFIT_ALLOCATE_ON_NATIVE_STREAM = 8 /* Use `native_stream`, even if it is null. */
+};
+
+typedef struct snugfit_allocation_options {
+  size_t struct_size;
+  size_t alignment;             /* A power of two. Every block gets at least 256. */
+  const snugfit_stream* stream; /* The block is ready for its work; with null, for anyone's. */
+  void* native_stream;          /* A bare handle, which need only be valid during the call. */
+  snugfit_group group;
+  snugfit_tag tag;
+  uint32_t flags; /* SNUGFIT_ALLOCATE_* bits. */
+} snugfit_allocation_options;
+
+/* `options` may be null. Zero bytes succeeds with null. */
+snugfit_status snugfit_allocate(snugfit_allocator* allocator, size_t bytes,
+                                const snugfit_allocation_options* options, void** pointer);
+/* The block is reused only after the work queued so far on `stream`, which may be null, on the
+ * stream it was allocated on, and on those named to snugfit_record_use. */
+snugfit_status snugfit_free(snugfit_allocator* allocator, void* pointer,
+                            const snugfit_stream* stream);
+/* Declares that another stream uses a live block. */
+snugfit_status snugfit_record_use(snugfit_allocator* allocator, void* pointer,
+                                  const snugfit_stream* stream);
+/* The same with a bare handle. It is not remembered, so name it again when freeing. */
+snugfit_status snugfit_free_native(snugfit_allocator* allocator, void* pointer,
+                                   void* native_stream);
+snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* pointer,
+                                         void* native_stream);
+
+enum { SNUGFIT_TRIM_WAIT = 1 }; /* Block for queued work that still uses freed memory. */
+
+/* Gives idle memory back to the device. `released_bytes` may be null. */
+snugfit_status snugfit_trim(snugfit_allocator* allocator, uint32_t flags, size_t* released_bytes);
+
+/* ---- Statistics ---- */
+
+typedef struct snugfit_stats {
+  size_t struct_size;
+  uint64_t allocation_count;
+  size_t live_blocks;
+  size_t live_bytes; /* As requested. */
+  size_t peak_live_bytes;
+  size_t held_bytes; /* Taken from the device. */
+  size_t peak_held_bytes;
+  size_t largest_allocation;
+  size_t largest_free_block;
+  size_t limit_bytes;
+  uint64_t driver_calls;
+  uint64_t host_waits;
+  uint64_t failure_count;
+} snugfit_stats;
+
+typedef struct snugfit_block_info {
+  size_t struct_size;
+  size_t requested_bytes;
+  size_t granted_bytes;
+  uint64_t id;
+  snugfit_group group;
+  const char* tag_name; /* Empty for none. */
+} snugfit_block_info;
+
+snugfit_status snugfit_get_stats(const snugfit_allocator* allocator, snugfit_stats* stats);
+snugfit_status snugfit_reset_peaks(snugfit_allocator* allocator);
+/* Describes the live block that starts at `pointer`. */
+snugfit_status snugfit_get_block_info(const snugfit_allocator* allocator, const void* pointer,
+                                      snugfit_block_info* info);
+/* Audits the books, and with guard=on every block. Damage is SNUGFIT_CORRUPTION. */
+snugfit_status snugfit_check(snugfit_allocator* allocator);
+
+/* ---- Groups, sleep and graph capture. The direct allocator has none. ---- */
+
+snugfit_status snugfit_group_create(snugfit_allocator* allocator, snugfit_group* group);
+/* Its live blocks stay valid. `last_use` is the stream of a graph's last replay, or null. */
+snugfit_status snugfit_group_release(snugfit_allocator* allocator, snugfit_group group,
+                                     const snugfit_stream* last_use);
+
+enum { SNUGFIT_SLEEP_DISCARD_CONTENTS = 1 };
+
+/* Gives the group's memory back and keeps its addresses. Needs page mapping. */
+snugfit_status snugfit_group_sleep(snugfit_allocator* allocator, snugfit_group group,
+                                   uint32_t flags);
+snugfit_status snugfit_group_wake(snugfit_allocator* allocator, snugfit_group group);
+/* Call just before the driver's own begin-capture, and just after its end-capture. */
+snugfit_status snugfit_capture_begin(snugfit_allocator* allocator, snugfit_group graph,
+                                     const snugfit_stream* stream);
+snugfit_status snugfit_capture_end(snugfit_allocator* allocator, snugfit_group graph);
+
+/* ---- Traces. An allocator records one if its options have trace=FILE. ---- */
+
+/* Writes out the rows so far, and reports any trouble that ended the recording. */
+snugfit_status snugfit_flush_recording(snugfit_allocator* allocator);
+
+snugfit_status snugfit_trace_read(const char* path, snugfit_trace** trace);
+/* Null does nothing. */
+void snugfit_trace_destroy(snugfit_trace* trace);
+/* A new trace of one device's events, since a replay takes only one. */
+snugfit_status snugfit_trace_select_device(const snugfit_trace* trace, uint32_t device,
+                                           snugfit_trace** selected);
+
+typedef struct snugfit_trace_info {
+  size_t struct_size;
+  uint64_t events;
+  size_t devices;
+  size_t streams;
+  size_t peak_live_bytes;
+  const char* warning; /* The first, such as a cut-off file, or null. Valid as long as the trace. */
+} snugfit_trace_info;
+
+snugfit_status snugfit_trace_get_info(const snugfit_trace* trace, snugfit_trace_info* info);
+
+enum {
+  SNUGFIT_REPLAY_VERIFY = 1,         /* Check that live blocks are aligned and never overlap. */
+  SNUGFIT_REPLAY_VERIFY_CONTENTS = 2 /* Fill each block, and read it back before its free. */
+};
+
+typedef struct snugfit_replay_options {
+  size_t struct_size;
+  double scale;    /* Multiplies every size; 0 means 1. */
+  uint32_t passes; /* 0 means 1. */
+  uint32_t flags;  /* SNUGFIT_REPLAY_* bits. */
+} snugfit_replay_options;
+
+typedef struct snugfit_replay_result {
+  size_t struct_size;
+  uint64_t events; /* Carried out. */
+  size_t peak_live_bytes;
+  size_t peak_held_bytes;
+  uint64_t driver_calls;
+  uint64_t host_waits;
+  double seconds;
+} snugfit_replay_result;
+
+/* Runs the trace and frees all that it allocated. On SNUGFIT_OUT_OF_MEMORY, `result` says how far
+ * it came. `options` and `result` may be null. */
+snugfit_status snugfit_trace_replay(const snugfit_trace* trace, snugfit_allocator* allocator,
+                                    const snugfit_replay_options* options,
+                                    snugfit_replay_result* result);
+/* The smallest simulated device on which the default pool runs the trace. */
+snugfit_status snugfit_trace_find_capacity(const snugfit_trace* trace, size_t* bytes);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
