@@ -1,0 +1,213 @@
+#include "allocator/block_ledger.hpp"
+
+#include <algorithm>
+
+#include "allocator/request.hpp"
+#include "core/current_tag.hpp"
+#include "core/status.hpp"
+#include "core/text.hpp"
+
+namespace snugfit::detail {
+
+BlockLedger::Blocks& BlockLedger::list_for(BlockState state) noexcept {
+  if (state == BlockState::kLive) return live_;
+  return state == BlockState::kPending ? pending_ : idle_;
+}
+
+void BlockLedger::count_in(const Block& block) noexcept {
+  stats_.held_bytes += block.base_bytes;
+  stats_.peak_held_bytes = std::max(stats_.peak_held_bytes, stats_.held_bytes);
+  if (block.info.state == BlockState::kLive) {
+    ++stats_.live_blocks;
+    stats_.live_bytes += block.info.requested_bytes;
+    stats_.peak_live_bytes = std::max(stats_.peak_live_bytes, stats_.live_bytes);
+  } else {
+    (block.info.state == BlockState::kPending ? pending_bytes_ : idle_bytes_) += block.base_bytes;
+  }
+}
+
+void BlockLedger::count_out(Entry block) noexcept {
+  stats_.held_bytes -= block->base_bytes;
+  if (block->info.state == BlockState::kLive) {
+    --stats_.live_blocks;
+    stats_.live_bytes -= block->info.requested_bytes;
+  } else if (block->info.state == BlockState::kPending) {
+    pending_bytes_ -= block->base_bytes;
+    if (turn_ == block) ++turn_;
+  } else {
+    idle_bytes_ -= block->base_bytes;
+  }
+}
+
+void BlockLedger::move(Entry block, BlockState state) noexcept {
+  count_out(block);
+  list_for(state).splice(list_for(state).end(), list_for(block->info.state), block);
+  block->info.state = state;
+  count_in(*block);
+}
+
+void BlockLedger::add(Block block, const AllocationOptions& options) {
+  block.info.id = stats_.allocation_count + 1;
+  block.info.tag = effective_tag(options.tag);
+  block.info.group = options.group;
+  if (Timeline* const timeline = options.stream.timeline()) {
+    block.uses.push_back({options.stream, {timeline->shared_from_this()}});
+  }
+  Blocks added;
+  added.push_back(std::move(block));
+  const Entry entry = added.begin();
+  index_.emplace(to_address(entry->info.address), entry);
+  live_.splice(live_.end(), added);
+  count_in(*entry);
+  ++stats_.allocation_count;
+  stats_.largest_allocation = std::max(stats_.largest_allocation, entry->info.requested_bytes);
+}
+
+Result<BlockLedger::Entry> BlockLedger::find_live(const void* pointer) const {
+  if (auto after = index_.upper_bound(to_address(pointer)); after != index_.begin()) {
+    const Entry block = (--after)->second;
+    if (to_address(pointer) - after->first < block->info.granted_bytes) {
+      if (block->info.state != BlockState::kLive) return double_free_error(owner_, pointer);
+      if (block->info.address == pointer) return block;
+      return interior_pointer_error(owner_, pointer, block->info);
+    }
+  }
+  const bool was_ours = pointer != nullptr &&
+                        std::count(recently_removed_.begin(), recently_removed_.end(), pointer) > 0;
+  return was_ours ? double_free_error(owner_, pointer) : foreign_pointer_error(owner_, pointer);
+}
+
+Status BlockLedger::add_use(Entry block, const StreamRef& stream) {
+  if (stream.is_none()) return {};
+  std::vector<Use>& uses = block->uses;
+  // A long-lived block would otherwise remember every stream that it ever met.
+  std::erase_if(uses, [&](const Use& use) {
+    if (use.stream == stream) return false;
+    Timeline& timeline = *use.work.timeline;
+    return (timeline.is_bare() || timeline.is_retired()) && timeline.poll(timeline.now());
+  });
+  const auto known =
+      std::find_if(uses.begin(), uses.end(), [&](const Use& use) { return use.stream == stream; });
+  if (known != uses.end()) return stream.is_bare() ? known->work.timeline->mark() : Status();
+  if (!stream.is_bare()) {
+    uses.push_back({stream, {stream.timeline()->shared_from_this()}});
+    return {};
+  }
+  const Result<PendingWork> work = PendingWork::on(owner_.device(), stream);
+  if (!work) return work.error();
+  uses.push_back({stream, *work});
+  return {};
+}
+
+void BlockLedger::mark_freed(Entry block) noexcept {
+  for (Use& use : block->uses) use.work.stamp = use.work.timeline->now();
+  move(block, BlockState::kPending);
+}
+
+bool BlockLedger::try_settle(Entry block) noexcept {
+  // Every stream is asked, because asking also fences it before more work is queued.
+  std::erase_if(block->uses, [](const Use& use) { return use.work.poll(); });
+  if (!block->uses.empty()) return false;
+  move(block, BlockState::kFree);
+  return true;
+}
+
+Status BlockLedger::wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept {
+  if (pending_.empty()) return {};
+  Status waited;
+  if (!pending_.front().uses.empty()) {
+    const PendingWork work = pending_.front().uses.front().work;
+    lock.unlock();
+    waited = work.wait();
+    lock.lock();
+  }
+  turn_ = pending_.begin();
+  return waited;
+}
+
+BlockLedger::Removed BlockLedger::remove(Entry block) noexcept {
+  count_out(block);
+  recently_removed_[removals_++ % recently_removed_.size()] = block->info.address;
+  Removed removed{{}, index_.extract(to_address(block->info.address))};
+  removed.block.splice(removed.block.end(), list_for(block->info.state), block);
+  return removed;
+}
+
+void BlockLedger::restore(Removed removed) noexcept {
+  count_in(removed.block.front());
+  Blocks& list = list_for(removed.block.front().info.state);
+  list.splice(list.end(), removed.block);
+  index_.insert(std::move(removed.index));
+}
+
+void BlockLedger::abandon() noexcept {
+  struct Kept {
+    Blocks blocks;
+    Kept* next = nullptr;
+  };
+  static std::atomic<Kept*> newest{nullptr};  // Reachable, or leak checkers would complain.
+  auto* const kept = new (std::nothrow) Kept;
+  if (kept == nullptr) return;
+  for (Blocks* list : {&live_, &pending_, &idle_}) kept->blocks.splice(kept->blocks.end(), *list);
+  kept->next = newest.exchange(kept);
+}
+
+void BlockLedger::reset_peaks() noexcept {
+  stats_.peak_live_bytes = stats_.live_bytes;
+  stats_.peak_held_bytes = stats_.held_bytes;
+  stats_.largest_allocation = 0;
+}
+
+std::vector<Holder> BlockLedger::holders() const {
+  HolderTally tally;
+  for (const Block& block : live_) tally.add(block.info.tag, block.info.requested_bytes);
+  return tally.largest_first();
+}
+
+Snapshot BlockLedger::snapshot() const {
+  Snapshot snapshot;
+  for (const auto& indexed : index_) {
+    const Block& block = *indexed.second;
+    const BlockInfo& info = block.info;
+    snapshot.blocks.push_back(
+        info.state == BlockState::kLive
+            ? info
+            : BlockInfo{info.address, info.granted_bytes, BlockState::kPending, info.group});
+    snapshot.regions.push_back({block.base, block.base_bytes, info.group});
+  }
+  snapshot.holders = holders();
+  return snapshot;
+}
+
+Status BlockLedger::check_invariants() const {
+  const auto broken = [&](const std::string& what) {
+    return Error(ErrorCode::kCorruption, "in '" + printable(owner_.name()) + "', " + what);
+  };
+  std::size_t live_bytes = 0;
+  std::size_t held_bytes = 0;
+  std::size_t freed = 0;
+  Address previous_end = 0;
+  for (const auto& indexed : index_) {
+    const Block& block = *indexed.second;
+    const Address base = to_address(block.base);
+    if (base < previous_end) return broken(format_address(block.base) + " overlaps another block");
+    previous_end = base + block.base_bytes;
+    if (indexed.first < base || indexed.first + block.info.granted_bytes > previous_end) {
+      return broken(format_address(block.info.address) + " lies outside its memory");
+    }
+    held_bytes += block.base_bytes;
+    if (block.info.state == BlockState::kLive) {
+      live_bytes += block.info.requested_bytes;
+    } else {
+      freed += block.base_bytes;
+    }
+  }
+  if (index_.size() != live_.size() + pending_.size() + idle_.size() ||
+      live_.size() != stats_.live_blocks || live_bytes != stats_.live_bytes ||
+      held_bytes != stats_.held_bytes || freed != freed_bytes()) {
+    return broken("the counts differ from the blocks");
+  }
+  return {};
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,278 @@
+#include "snugfit/direct_allocator.hpp"
+
+#include <algorithm>
+
+#include "allocator/ledger_allocator.hpp"
+#include "allocator/request.hpp"
+#include "allocator/retry.hpp"
+
+namespace snugfit {
+namespace detail {
+namespace {
+
+class Direct final : public LedgerAllocator<DirectAllocator> {
+ public:
+  Direct(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget, DirectOptions options)
+      : LedgerAllocator(std::move(device), LockRank::kAllocator),
+        budget_(std::move(budget)),
+        options_(std::move(options)),
+        pressure_(device_->on_pressure([this](std::size_t) { (void)trim(); })) {}
+
+  ~Direct() override {
+    pressure_.cancel();
+    budget_->give_back(ledger_.held_bytes());
+    if (forked()) {
+      ledger_.abandon();
+      return;
+    }
+    while (!ledger_.live().empty()) ledger_.mark_freed(ledger_.live().begin());
+    for (const BlockLedger::Blocks* blocks : {&ledger_.idle(), &ledger_.pending()}) {
+      for (const BlockLedger::Block& block : *blocks) {
+        for (const BlockLedger::Use& use : block.uses) (void)use.work.wait();
+        (void)device_->deallocate(block.base, block.base_bytes);
+      }
+    }
+  }
+
+  const std::string& name() const noexcept override { return options_.name; }
+  const std::shared_ptr<Budget>& budget() const noexcept override { return budget_; }
+
+  Status record_use(void* pointer, const StreamRef& stream) noexcept override {
+    if (pointer == nullptr) return {};
+    return catching([&]() -> Status {
+      const std::lock_guard lock(mutex_);
+      SNUGFIT_TRY(note_use(pointer, stream));
+      return {};
+    });
+  }
+
+  Stats stats() const noexcept override {
+    const std::lock_guard lock(mutex_);
+    return stats_locked();
+  }
+
+  void reset_peaks() noexcept override {
+    const std::lock_guard lock(mutex_);
+    ledger_.reset_peaks();
+  }
+
+  Result<Snapshot> snapshot() const noexcept override {
+    return catching([&]() -> Result<Snapshot> {
+      const std::lock_guard lock(mutex_);
+      Snapshot snapshot = ledger_.snapshot();
+      snapshot.stats = stats_locked();
+      return snapshot;
+    });
+  }
+
+  Status check_invariants() const noexcept override {
+    return catching([&]() -> Status {
+      const std::lock_guard lock(mutex_);
+      if (ledger_.held_bytes() <= budget_->used_bytes()) return ledger_.check_invariants();
+      return Error(ErrorCode::kCorruption, "the allocator holds more than its budget has given");
+    });
+  }
+
+ private:
+  struct Request {
+    std::size_t bytes;
+    std::size_t alignment;
+    std::size_t padded_bytes;
+    const AllocationOptions& options;
+    bool driver_refused = false;
+  };
+
+  Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
+    return catching([&]() -> Result<void*> {
+      SNUGFIT_TRY(check_request(bytes, options.alignment));
+      if (options.group != Group{}) {
+        return Error(ErrorCode::kUnsupported, "groups need the pool, not the direct allocator");
+      }
+      if (bytes == 0) return nullptr;
+      if (forked()) return forked_error(*device_);
+      const std::size_t alignment = std::max(options.alignment, kMinAlignment);
+      const std::size_t given = std::min(alignment, device_->info().plain_alignment);
+      Request request{bytes, alignment, bytes + (alignment - given), options};
+      if (request.padded_bytes > std::min(budget_->limit_bytes(), kMaxRequestBytes)) {
+        return explain_failure(request);
+      }
+      const auto attempt = [&] { return take_under_pressure(request); };
+      const auto progress = [&] { return budget_->used_bytes(); };
+      Result<void*> block =
+          options.retry_on_failure ? retry_for(options_.retry_time, attempt, progress) : attempt();
+      if (is_out_of_memory(block)) return explain_failure(request);
+      return block;
+    });
+  }
+
+  Result<void*> take_under_pressure(Request& request) {
+    Result<void*> block = take_after_pending_frees(request);
+    if (!is_out_of_memory(block)) return block;
+    device_->relieve_pressure(request.padded_bytes, [&] {
+      block = take_after_pending_frees(request);
+      return !is_out_of_memory(block);
+    });
+    return block;
+  }
+
+  Result<void*> take_after_pending_frees(Request& request) {
+    Lock lock(mutex_);
+    for (bool swept = false;;) {
+      (void)release_finished(Sweep::kFew);
+      const bool held_freed_memory = ledger_.freed_bytes() > 0;
+      lock.unlock();
+      Result<void*> block = take(request);
+      if (!is_out_of_memory(block) || !held_freed_memory || capturing()) return block;
+      lock.lock();
+      if (!std::exchange(swept, true)) {
+        SNUGFIT_TRY(release_finished(Sweep::kAll));
+        continue;
+      }
+      SNUGFIT_TRY(release_finished(Sweep::kFew));
+      if (ledger_.pending().empty()) continue;
+      if (!request.options.allow_host_wait || !fits_without_freed(request)) return block;
+      ++host_waits_;
+      SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
+    }
+  }
+
+  /// Holds no lock over the driver call, which a device with a pool of its own may do in parallel.
+  Result<void*> take(Request& request) {
+    request.driver_refused = false;
+    if (!budget_->try_take(request.padded_bytes)) return Error(ErrorCode::kOutOfMemory, "");
+    ScopeExit refund([&] { budget_->give_back(request.padded_bytes); });
+    ++driver_calls_;
+    const Result<void*> base = device_->allocate(request.padded_bytes);
+    request.driver_refused = !base;
+    if (!base) return base.error();
+    ScopeExit undo([&] {
+      ++driver_calls_;
+      (void)device_->deallocate(*base, request.padded_bytes);
+    });
+    const Address start = align_up(to_address(*base), request.alignment);
+    if (start + request.bytes > to_address(*base) + request.padded_bytes) {
+      return Error(ErrorCode::kDeviceError,
+                   "device " + device_->info().name + " gave less alignment than it promises");
+    }
+    const std::lock_guard lock(mutex_);
+    ledger_.add({.info = {.address = to_pointer(start),
+                          .granted_bytes = request.bytes,
+                          .requested_bytes = request.bytes},
+                 .base = *base,
+                 .base_bytes = request.padded_bytes},
+                request.options);
+    undo.dismiss();
+    refund.dismiss();
+    return to_pointer(start);
+  }
+
+  bool fits_without_freed(const Request& request) const noexcept {
+    const std::size_t used = budget_->used_bytes();
+    return used - std::min(used, ledger_.freed_bytes()) + request.padded_bytes <=
+           budget_->limit_bytes();
+  }
+
+  Error explain_failure(const Request& request) {
+    ++failures_;
+    const std::lock_guard lock(mutex_);
+    OutOfMemoryReport report = start_report(*this, stats_locked(), *budget_, request.bytes);
+    report.driver_refused = request.driver_refused;
+    report.holders = ledger_.holders();
+    (capturing() ? report.graph_bytes : report.pending_bytes) = ledger_.freed_bytes();
+    const std::size_t live_with_padding = ledger_.held_bytes() - ledger_.freed_bytes();
+    if (report.live_bytes + request.bytes > report.limit_bytes) {
+      report.cause = OutOfMemoryCause::kTooMuchLiveData;
+    } else if (live_with_padding + request.padded_bytes > report.limit_bytes) {
+      report.cause = OutOfMemoryCause::kAddressSpace;
+    } else if (ledger_.freed_bytes() > 0 && fits_without_freed(request)) {
+      report.cause = capturing() ? OutOfMemoryCause::kGraphMemory : OutOfMemoryCause::kPendingFrees;
+    } else {
+      report.cause = OutOfMemoryCause::kOutsideMemory;
+    }
+    return Error(report);
+  }
+
+  Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override {
+    if (pointer == nullptr) return {};
+    return catching([&]() -> Status {
+      const std::lock_guard lock(mutex_);
+      const Result<Entry> block = note_use(pointer, stream);
+      if (!block) return block.error();
+      ledger_.mark_freed(*block);
+      if (forked()) return {};
+      ledger_.try_settle(*block);
+      // What the driver will not take back stays held, and trim reports why.
+      (void)release_finished(Sweep::kFew);
+      return {};
+    });
+  }
+
+  Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {
+    Lock lock(mutex_);
+    const std::size_t before = released_bytes_;
+    SNUGFIT_TRY(release_finished(Sweep::kAll));
+    // Counted, so that other threads' later frees cannot keep it here.
+    const std::uint64_t newest = ledger_.stats().allocation_count;
+    while (options.wait && !forked() && !capturing() && !ledger_.pending().empty() &&
+           ledger_.pending().front().info.id <= newest) {
+      SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
+      SNUGFIT_TRY(release_finished(Sweep::kFew));
+    }
+    return released_bytes_ - before;
+  }
+
+  // The rest need mutex_.
+
+  Result<Entry> note_use(void* pointer, const StreamRef& stream) {
+    Result<Entry> block = ledger_.find_live(pointer);
+    if (block && !forked()) SNUGFIT_TRY(ledger_.add_use(*block, stream));
+    return block;
+  }
+
+  Status release_finished(Sweep sweep) noexcept {
+    if (forked() || capturing()) return {};
+    ledger_.settle(sweep, [](Entry) {});
+    while (!ledger_.idle().empty()) {
+      BlockLedger::Removed removed = ledger_.remove(ledger_.idle().begin());
+      const BlockLedger::Block& block = removed.block.front();
+      ++driver_calls_;
+      if (Status freed = device_->deallocate(block.base, block.base_bytes); !freed) {
+        ledger_.restore(std::move(removed));
+        return freed;
+      }
+      budget_->give_back(block.base_bytes);
+      released_bytes_ += block.base_bytes;
+    }
+    return {};
+  }
+
+  Stats stats_locked() const noexcept {
+    Stats stats = ledger_.stats();
+    stats.limit_bytes = budget_->limit_bytes();
+    stats.driver_calls = driver_calls_;
+    stats.host_waits = host_waits_;
+    stats.failure_count = failures_;
+    return stats;
+  }
+
+  const std::shared_ptr<Budget> budget_;
+  const DirectOptions options_;
+  std::atomic<std::uint64_t> driver_calls_{0};
+  std::size_t released_bytes_ = 0;
+  Subscription pressure_;
+};
+
+}  // namespace
+}  // namespace detail
+
+Result<std::shared_ptr<DirectAllocator>> DirectAllocator::create(
+    std::shared_ptr<Device> device, const DirectOptions& options) noexcept {
+  return detail::catching([&]() -> Result<std::shared_ptr<DirectAllocator>> {
+    SNUGFIT_TRY(detail::check_retry_time(options.retry_time));
+    const auto budget = detail::resolve_limit(options.limit, device);
+    if (!budget) return budget.error();
+    return std::make_shared<detail::Direct>(std::move(device), *budget, options);
+  });
+}
+
+}  // namespace snugfit

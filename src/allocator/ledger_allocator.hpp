@@ -1,0 +1,51 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "allocator/block_ledger.hpp"
+#include "core/fork.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+
+/// The part of `Interface` that the direct allocator and the guard answer from their books alike.
+template <typename Interface>
+class LedgerAllocator : public Interface {
+ public:
+  const std::shared_ptr<Device>& device() const noexcept final { return device_; }
+
+  Result<BlockInfo> block_info(const void* pointer) const noexcept final {
+    return catching([&]() -> Result<BlockInfo> {
+      const std::lock_guard lock(mutex_);
+      const auto block = ledger_.find_live(pointer);
+      if (!block) return block.error();
+      return (*block)->info;
+    });
+  }
+
+ protected:
+  using Lock = std::unique_lock<std::mutex>;
+  using Entry = BlockLedger::Entry;
+  using Sweep = BlockLedger::Sweep;
+
+  LedgerAllocator(std::shared_ptr<Device> device, LockRank rank)
+      : device_(std::move(device)), mutex_(rank) {}
+
+  /// This is a forked child that must not call the driver.
+  bool forked() const noexcept {
+    return generation_ != fork_generation() && !device_->info().survives_fork;
+  }
+  bool capturing() const noexcept { return device_->active_captures() > 0; }
+
+  const std::shared_ptr<Device> device_;
+  mutable ForkSafeMutex mutex_;
+  BlockLedger ledger_{*this};
+  std::atomic<std::uint64_t> host_waits_{0};
+  std::atomic<std::uint64_t> failures_{0};
+
+ private:
+  const std::uint64_t generation_ = fork_generation();
+};
+
+}  // namespace snugfit::detail
