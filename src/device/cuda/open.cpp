@@ -43,6 +43,7 @@ Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOpti
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuDriverGetVersion, &version));
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuDeviceTotalMem, &info.total_bytes, gpu));
   info.description = std::string(model.data()) + ", CUDA " + format_version(version) + " driver";
+  info.name = "cuda:" + std::to_string(options.ordinal);
   info.backend = "cuda";
   info.ordinal = options.ordinal;
   info.memory_type = options.memory_type;
@@ -51,20 +52,18 @@ Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOpti
   info.has_streams = true;
 
   if (options.memory_type == MemoryType::kDevice) {
-    info.name = "cuda:";
     SNUGFIT_TRY(describe_pages(cu, gpu, version, info));
   } else if (options.memory_type == MemoryType::kPinnedHost) {
-    info.name = "cuda-pinned:";
+    info.name += ":pinned";
     info.total_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   } else {
-    info.name = "cuda-unified:";
+    info.name += ":unified";
     const Result<bool> managed = supports(cu, gpu, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY);
     if (!managed) return managed.error();
     if (!*managed) {
       return Error(ErrorCode::kUnsupported, info.description + " has no unified memory");
     }
   }
-  info.name += std::to_string(options.ordinal);
   return info;
 }
 

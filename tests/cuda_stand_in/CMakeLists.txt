@@ -1,0 +1,14 @@
+if(NOT SNUGFIT_HAS_CUDA)
+  return()
+endif()
+
+# In a folder of its own, so that only the programs that ask for it find it.
+set(sources capture.cpp contexts.cpp mapping.cpp memory.cpp state.cpp streams.cpp)
+add_library(cuda_stand_in SHARED ${sources})
+set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/cuda-stand-in")
+target_compile_options(cuda_stand_in PRIVATE -O0)
+target_include_directories(cuda_stand_in SYSTEM PUBLIC "${SNUGFIT_CUDA_INCLUDE_DIR}")
+target_link_options(cuda_stand_in PRIVATE "LINKER:-z,nodelete")
+
+snugfit_add_test(cuda_stand_in_test stand_in_test.cpp LIBRARIES cuda_stand_in)

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cuda.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Steers the stand-in for libcuda.so.1, a test double that is stricter than the driver.
+///
+/// Memory is real host pages, but as on a GPU the host faults on a device address. Queued work runs
+/// as late as it may: when something waits for it, or after a few queries. Freeing and unmapping
+/// never wait. A call that breaks the driver's contract, or does what the driver does not promise
+/// to allow, is a violation; one that nobody takes makes the process exit with status 70. A call
+/// after fork or after shutdown aborts.
+///
+/// A program that is not linked to it finds it through LD_LIBRARY_PATH, and may set
+/// CUDA_STAND_IN_GPUS, CUDA_STAND_IN_MEMORY_MIB, and CUDA_STAND_IN_LENIENT=1 to ignore violations.
+namespace cuda_stand_in {
+
+struct Config {
+  int gpus = 2;
+  std::size_t memory_bytes = std::size_t{8} << 30;  ///< Of each GPU. Untouched pages cost nothing.
+  std::size_t granularity = std::size_t{2} << 20;
+  std::size_t address_space_bytes = std::size_t{256} << 30;  ///< For all reservations together.
+  int driver_version = 13000;
+  bool maps_pages = true;
+  bool has_unified_memory = true;
+  bool has_peer_access = true;
+  CUresult init_result = CUDA_SUCCESS;
+};
+
+/// What the driver holds for the process, over all GPUs.
+struct Usage {
+  std::size_t device_bytes = 0;
+  std::size_t host_bytes = 0;  ///< Pinned or unified.
+  std::size_t reserved_bytes = 0;
+  std::size_t mappings = 0;
+  std::size_t streams = 0;
+  std::size_t events = 0;
+  std::size_t contexts = 0;
+  std::size_t abandoned = 0;  ///< Allocations, streams and events that died with their context.
+
+  friend bool operator==(const Usage&, const Usage&) = default;
+};
+
+/// Forgets everything, as in a new process.
+void reset(const Config& config = {});
+Usage usage();
+/// The calls made so far to a function such as "cuMemAlloc", or to any.
+std::uint64_t calls(std::string_view function = "");
+/// Each is "function: rule".
+std::vector<std::string> take_violations();
+
+/// Makes the `nth` call from now, counted from 1, fail; 0 cancels. With no function named, it
+/// counts every call but those that put a thread's state back or name an error.
+void fail_call(std::uint64_t nth, CUresult result, std::string_view function = "");
+bool failure_is_pending();
+
+/// While a stream of the current context is stalled, only a blocking wait makes its work run.
+void stall(CUstream stream, bool stalled = true);
+/// The fills, copies and host functions that have yet to run.
+std::size_t queued_work();
+/// As after a kernel's illegal access.
+void fault(CUcontext context);
+/// As the driver's own exit handler does.
+void shut_down();
+
+}  // namespace cuda_stand_in

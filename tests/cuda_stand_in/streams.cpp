@@ -1,0 +1,250 @@
+// Streams, events, and the late running of their work.
+#include <algorithm>
+
+#include "state.hpp"
+
+namespace cuda_stand_in {
+namespace {
+
+// A caller that polls sees progress, but never at its first attempts.
+constexpr int kQueriesBeforeWorkRuns = 4;
+
+enum class Effort { kOnlyWaits, kUnlessStalled, kEverything };
+
+Point end_of(const std::shared_ptr<Stream>& stream) {
+  return {stream, stream->finished + stream->queue.size()};
+}
+
+/// Runs no more than `point` depends on, and tells whether it was reached.
+bool advance(const Point& point, Effort effort) {
+  if (!point.stream) return true;
+  Stream& stream = *point.stream;
+  const bool may_work =
+      effort == Effort::kEverything || (effort == Effort::kUnlessStalled && !stream.stalled);
+  while (stream.finished < point.count) {
+    const Operation& next = stream.queue.front();
+    if (next.work ? !may_work : !advance(next.awaited, effort)) return false;
+    if (next.work) next.work();
+    stream.queue.pop_front();
+    ++stream.finished;
+  }
+  if (stream.queue.empty()) state().busy_streams.erase(point.stream);
+  return true;
+}
+
+void push(const std::shared_ptr<Stream>& stream, Operation operation) {
+  if (!operation.work && advance(operation.awaited, Effort::kOnlyWaits)) return;
+  stream->queue.push_back(std::move(operation));
+  state().busy_streams.insert(stream);
+}
+
+std::vector<std::shared_ptr<Stream>> busy_streams_of(Id context) {
+  std::vector<std::shared_ptr<Stream>> streams;
+  for (const auto& stream : state().busy_streams) {
+    if (stream->context == context) streams.push_back(stream);
+  }
+  std::sort(streams.begin(), streams.end(), [](auto& a, auto& b) { return a->serial > b->serial; });
+  return streams;
+}
+
+/// The legacy stream and the blocking streams of a context wait for each other.
+Point join_implicitly(const std::shared_ptr<Stream>& stream) {
+  if (!stream->blocking) return end_of(stream);
+  for (const auto& other : busy_streams_of(stream->context)) {
+    if (other->blocking && other->legacy != stream->legacy) {
+      push(stream, {.awaited = end_of(other)});
+    }
+  }
+  return end_of(stream);
+}
+
+void query(const Point& point) {
+  if (advance(point, Effort::kOnlyWaits)) return;
+  const bool due = ++point.stream->queries % kQueriesBeforeWorkRuns == 0;
+  if (!due || !advance(point, Effort::kUnlessStalled)) answer(CUDA_ERROR_NOT_READY);
+}
+
+void synchronize(const Point& point) {
+  advance(point, Effort::kEverything);
+  if (current_context().faulted) answer(CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+std::shared_ptr<Stream> new_stream() {
+  auto stream = std::make_shared<Stream>();
+  stream->context = current_context_id();
+  stream->serial = ++state().clock;
+  return stream;
+}
+
+Event& find_event(CUevent event) { return living(state().events, id_of(event), "no such event"); }
+
+/// What a query or a wait on the host is about.
+Point observed(CUstream handle) {
+  const std::shared_ptr<Stream> stream = find_stream(handle);
+  require_not_capturing(*stream);
+  require_relaxed_mode();
+  return join_implicitly(stream);
+}
+
+Point observed(CUevent handle) {
+  const Event& event = find_event(handle);
+  require_not_captured(event);
+  require_relaxed_mode();
+  return event.point;
+}
+
+}  // namespace
+
+std::shared_ptr<Stream> find_stream(CUstream handle) {
+  const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
+  if (!legacy && handle != CU_STREAM_PER_THREAD) {
+    return living(state().streams, id_of(handle), "the stream was destroyed, or never made");
+  }
+  auto& stream = current_context().default_streams[legacy ? 0 : this_thread().serial];
+  if (!stream) stream = new_stream();
+  stream->legacy = legacy;
+  return stream;
+}
+
+void submit(CUstream handle, Operation operation) {
+  const std::shared_ptr<Stream> stream = find_stream(handle);
+  require_legacy_stream_usable(*stream);
+  if (stream->capture) {
+    if (!stream->capture->valid) answer(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    stream->capture->operations.push_back(std::move(operation));
+    return;
+  }
+  join_implicitly(stream);
+  push(stream, std::move(operation));
+}
+
+void finish(const std::shared_ptr<Stream>& stream) { advance(end_of(stream), Effort::kEverything); }
+
+// Youngest stream first, the order most likely to expose a missing wait.
+void finish_context(Id context) {
+  for (const auto& stream : busy_streams_of(context)) finish(stream);
+}
+
+void report_if_in_use(Span span) {
+  for (const auto& stream : state().busy_streams) {
+    for (const Operation& operation : stream->queue) {
+      for (const Span& used : operation.touches) {
+        if (used.begin < span.begin + span.bytes && span.begin < used.begin + used.bytes) {
+          return report("queued work still uses the memory");
+        }
+      }
+    }
+  }
+}
+
+}  // namespace cuda_stand_in
+
+using namespace cuda_stand_in;
+
+CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
+  return enter(__func__, Needs::kContext, [&] {
+    const std::shared_ptr<Stream> stream = new_stream();
+    stream->blocking = (flags & CU_STREAM_NON_BLOCKING) == 0;
+    Id id = stream->serial;
+    if (std::vector<Id>& dead = state().dead_stream_handles; !dead.empty()) {
+      id = dead.back();
+      dead.pop_back();
+    }
+    state().streams[id] = stream;
+    *handle = reinterpret_cast<CUstream>(id);
+  });
+}
+
+CUresult cuStreamDestroy(CUstream handle) {
+  return enter(__func__, Needs::kContext, [&] {
+    require_not_capturing(*find_stream(handle));
+    require(state().streams.erase(id_of(handle)) == 1, "a default stream cannot be destroyed",
+            CUDA_ERROR_INVALID_HANDLE);
+    state().dead_stream_handles.push_back(id_of(handle));
+  });
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+  return enter(__func__, Needs::kContext, [&] {
+    require_not_capturing(*find_stream(handle));
+    *id = find_stream(handle)->serial;
+  });
+}
+
+CUresult cuStreamGetCtx(CUstream handle, CUcontext* context) {
+  return enter(__func__, Needs::kContext, [&] {
+    require_not_capturing(*find_stream(handle));
+    *context = reinterpret_cast<CUcontext>(find_stream(handle)->context);
+  });
+}
+
+CUresult cuStreamQuery(CUstream handle) {
+  return enter(__func__, Needs::kContext, [&] { query(observed(handle)); });
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+  return enter(__func__, Needs::kContext, [&] { synchronize(observed(handle)); });
+}
+
+CUresult cuCtxSynchronize() {
+  return enter(__func__, Needs::kContext, [&] {
+    for (const auto& capture : state().captures) {
+      if (capture->origin->context == current_context_id()) require_not_capturing(*capture->origin);
+    }
+    finish_context(current_context_id());
+    synchronize({});
+  });
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {
+  return enter(__func__, Needs::kContext, [&] {
+    submit(handle, {[=] {
+             this_thread().in_host_function = true;
+             function(argument);
+             this_thread().in_host_function = false;
+           }});
+  });
+}
+
+CUresult cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags) {
+  return enter(__func__, Needs::kContext, [&] {
+    const Event& event = find_event(awaited);
+    if (!wait_in_capture(find_stream(handle), event, flags)) {
+      submit(handle, {.awaited = event.point});
+    }
+  });
+}
+
+CUresult cuEventCreate(CUevent* handle, unsigned) {
+  return enter(__func__, Needs::kContext, [&] {
+    state().events[++state().clock].context = current_context_id();
+    *handle = reinterpret_cast<CUevent>(state().clock);
+  });
+}
+
+CUresult cuEventDestroy(CUevent handle) {
+  return enter(__func__, Needs::kContext, [&] {
+    find_event(handle);
+    state().events.erase(id_of(handle));
+  });
+}
+
+CUresult cuEventRecord(CUevent recorded, CUstream handle) {
+  return enter(__func__, Needs::kContext, [&] {
+    Event& event = find_event(recorded);
+    const std::shared_ptr<Stream> stream = find_stream(handle);
+    require(event.context == stream->context, "the event and the stream differ in context",
+            CUDA_ERROR_INVALID_HANDLE);
+    require_legacy_stream_usable(*stream);
+    event.capture = stream->capture;
+    event.point = stream->capture ? Point{} : join_implicitly(stream);
+  });
+}
+
+CUresult cuEventQuery(CUevent handle) {
+  return enter(__func__, Needs::kContext, [&] { query(observed(handle)); });
+}
+
+CUresult cuEventSynchronize(CUevent handle) {
+  return enter(__func__, Needs::kContext, [&] { synchronize(observed(handle)); });
+}
