@@ -36,7 +36,7 @@ struct Config {
   /// For open_device. Empty means "host".
   std::string device{};
   AllocatorKind allocator = AllocatorKind::kAuto;
-  /// The direct allocator takes its limit, retry time and name from here too.
+  /// Also gives the direct allocator its limit, retry time and name, and the guard its retry time.
   PoolOptions pool{};
   bool guard = false;
   GuardOptions guard_options{};

@@ -125,6 +125,11 @@ Status BlockLedger::wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept
   return waited;
 }
 
+bool BlockLedger::has_pending_up_to(std::uint64_t id) const noexcept {
+  return std::any_of(pending_.begin(), pending_.end(),
+                     [id](const Block& block) { return block.info.id <= id; });
+}
+
 BlockLedger::Removed BlockLedger::remove(Entry block) noexcept {
   count_out(block);
   recently_removed_[removals_++ % recently_removed_.size()] = block->info.address;

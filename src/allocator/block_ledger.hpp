@@ -80,6 +80,9 @@ class BlockLedger {
   Blocks& live() noexcept { return live_; }
   Blocks& pending() noexcept { return pending_; }
   Blocks& idle() noexcept { return idle_; }
+  const Blocks& live() const noexcept { return live_; }
+  /// Ends a wait for all pending blocks, which other threads' newer blocks could prolong for ever.
+  bool has_pending_up_to(std::uint64_t id) const noexcept;
   /// Sums of base_bytes.
   std::size_t held_bytes() const noexcept { return stats_.held_bytes; }
   std::size_t pending_bytes() const noexcept { return pending_bytes_; }

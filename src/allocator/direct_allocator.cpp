@@ -211,10 +211,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     Lock lock(mutex_);
     const std::size_t before = released_bytes_;
     SNUGFIT_TRY(release_finished(Sweep::kAll));
-    // Counted, so that other threads' later frees cannot keep it here.
     const std::uint64_t newest = ledger_.stats().allocation_count;
-    while (options.wait && !forked() && !capturing() && !ledger_.pending().empty() &&
-           ledger_.pending().front().info.id <= newest) {
+    while (options.wait && !forked() && !capturing() && ledger_.has_pending_up_to(newest)) {
       SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
       SNUGFIT_TRY(release_finished(Sweep::kFew));
     }

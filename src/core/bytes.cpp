@@ -9,22 +9,15 @@
 namespace snugfit {
 namespace {
 
+using detail::strip;
+
 constexpr std::string_view kPrefixes = "kmgtp";
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
-std::string_view strip(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t") - first + 1);
-}
-
 /// The unit's size in bytes, or 0 if there is no such unit.
 std::size_t unit_bytes(std::string_view text) {
-  std::string unit(text);
-  for (char& letter : unit) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
+  const std::string unit = detail::lower_case(text);
   if (unit.empty() || unit == "b" || unit == "byte" || unit == "bytes") return 1;
   const std::size_t prefix = kPrefixes.find(unit[0]);
   const std::string_view rest = std::string_view(unit).substr(1);

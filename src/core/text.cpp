@@ -28,6 +28,20 @@ std::size_t printable_length(std::string_view text) {
 
 }  // namespace
 
+std::string_view strip(std::string_view text) {
+  const std::size_t first = text.find_first_not_of(" \t\r\n");
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lowered(text);
+  for (char& letter : lowered) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lowered;
+}
+
 std::string format_address(const void* address) {
   char text[24];
   std::snprintf(text, sizeof text, "0x%" PRIxPTR, to_address(address));

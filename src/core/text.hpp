@@ -6,6 +6,12 @@
 
 namespace snugfit::detail {
 
+/// Without the white space at either end.
+std::string_view strip(std::string_view text);
+
+/// ASCII only, so that the host program's locale does not matter.
+std::string lower_case(std::string_view text);
+
 /// "0x7f00c0000000".
 std::string format_address(const void* address);
 

@@ -1,0 +1,322 @@
+#include "allocator/guard/guard.hpp"
+
+#include <algorithm>
+
+#include "allocator/request.hpp"
+#include "allocator/retry.hpp"
+
+namespace snugfit {
+namespace detail {
+
+Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
+    : LedgerAllocator(inner->device(), LockRank::kWrapper),
+      inner_(std::move(inner)),
+      options_(std::move(options)),
+      inspector_(*device_),
+      pressure_(device_->on_pressure([this](std::size_t) { (void)trim(); })) {}
+
+Guard::~Guard() {
+  pressure_.cancel();
+  if (forked()) {
+    ledger_.abandon();
+    return;
+  }
+  (void)catching([&] {
+    report_leaks();
+    return Status();
+  });
+  Lock lock(mutex_);
+  for (auto next = ledger_.live().begin(); next != ledger_.live().end();) {
+    const Entry block = next++;
+    if (block->guarded) ledger_.mark_freed(block);
+  }
+  (void)wait_for_freed_blocks(lock);
+  (void)shrink_quarantine(0, lock);
+  lock.unlock();
+  announce();
+  for (const BlockLedger::Blocks* left : {&ledger_.live(), &ledger_.pending(), &ledger_.idle()}) {
+    for (const Block& block : *left) {
+      for (const BlockLedger::Use& use : block.uses) {
+        if (!use.stream.is_bare()) (void)inner_->record_use(block.base, use.stream);
+      }
+      (void)inner_->deallocate(block.base);
+    }
+  }
+}
+
+Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept {
+  return catching([&]() -> Result<void*> {
+    SNUGFIT_TRY(check_request(bytes, options.alignment));
+    if (bytes == 0) return inner_->allocate(0, options);
+    // A group's bytes may be asleep, and a capture would replay the fills.
+    Block block{.guarded = checks_bytes() && options.group == Group{} && !capturing()};
+    AllocationOptions inner_options = options;
+    inner_options.retry_on_failure = false;
+    std::size_t front_bytes = 0;
+    block.base_bytes = bytes;
+    if (block.guarded) {
+      // What is exported to another process must start where the driver's allocation does.
+      if (!options.shareable) {
+        front_bytes = align_up(options_.red_zone_bytes, std::max(options.alignment, kMinAlignment));
+      }
+      block.base_bytes += front_bytes + options_.red_zone_bytes;
+      inner_options.stream = {};
+    }
+    const auto attempt = [&] { return take(block.base_bytes, inner_options); };
+    const bool retries =
+        options.retry_on_failure && block.base_bytes <= inner_->stats().limit_bytes;
+    const Result<void*> base =
+        retries ? retry_for(options_.retry_time, attempt, [&] { return frees_.load(); })
+                : attempt();
+    announce();
+    if (is_out_of_memory(base)) return explain_failure(base.error(), bytes, block.base_bytes);
+    if (!base) return base;
+
+    ScopeExit undo([&] { (void)inner_->deallocate(*base, inner_options.stream); });
+    void* const address = to_pointer(to_address(*base) + front_bytes);
+    block.base = *base;
+    block.info = {.address = address, .granted_bytes = bytes, .requested_bytes = bytes};
+    if (block.guarded) SNUGFIT_TRY(inspector_.arm(block));
+    const std::lock_guard lock(mutex_);
+    ledger_.add(std::move(block), options);
+    undo.dismiss();
+    return address;
+  });
+}
+
+Result<void*> Guard::take(std::size_t bytes, const AllocationOptions& options) {
+  for (Sweep sweep = Sweep::kAll;; sweep = Sweep::kFew) {
+    const std::uint64_t evictions_before = evictions_;
+    Result<void*> base = inner_->allocate(bytes, options);
+    if (!is_out_of_memory(base) || !may_touch_device()) return base;
+    const std::size_t limit_bytes = inner_->stats().limit_bytes;
+    Lock lock(mutex_);
+    if (ledger_.held_bytes() - ledger_.freed_bytes() + bytes > limit_bytes) return base;
+    settle(sweep);
+    SNUGFIT_TRY(shrink_quarantine(0, lock));
+    if (evictions_ != evictions_before) continue;
+    if (ledger_.pending().empty() || !options.allow_host_wait) return base;
+    ++host_waits_;
+    SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
+    settle(Sweep::kFew);
+    SNUGFIT_TRY(shrink_quarantine(0, lock));
+  }
+}
+
+Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
+                             std::size_t padded_bytes) {
+  ++failures_;
+  if (inner_error.report() == nullptr) return inner_error;
+  // The red zones count as live, so that the figures still add up.
+  OutOfMemoryReport report = *inner_error.report();
+  const std::lock_guard lock(mutex_);
+  report.requested_bytes = bytes;
+  report.live_bytes -= std::min(report.live_bytes, ledger_.freed_bytes());
+  report.live_bytes += padded_bytes - bytes;
+  report.pending_bytes += ledger_.pending_bytes();
+  if (ledger_.freed_bytes() > 0 && report.live_bytes + bytes <= report.limit_bytes) {
+    if (capturing()) report.graph_bytes += ledger_.freed_bytes();
+    report.cause = capturing() ? OutOfMemoryCause::kGraphMemory : OutOfMemoryCause::kPendingFrees;
+  }
+  report.holders = ledger_.holders();
+  return Error(report);
+}
+
+/// During a capture only the pool knows when a block is safe to reuse, so the guard lets go of it.
+Result<Guard::Entry> Guard::find_for_use(void* pointer, Lock& lock) {
+  Result<Entry> block = ledger_.find_live(pointer);
+  if (!block || !(*block)->guarded || !capturing() || forked()) return block;
+  const std::vector<BlockLedger::Use> uses = (*block)->uses;
+  void* const base = (*block)->base;
+  lock.unlock();
+  Status handed_over;
+  for (const BlockLedger::Use& use : uses) {
+    if (handed_over && !use.stream.is_bare()) handed_over = inner_->record_use(base, use.stream);
+  }
+  lock.lock();
+  if (!handed_over) return handed_over.error();
+  block = ledger_.find_live(pointer);
+  if (block) (*block)->guarded = false;
+  return block;
+}
+
+Status Guard::record_use(void* pointer, const StreamRef& stream) noexcept {
+  if (pointer == nullptr) return {};
+  return catching([&]() -> Status {
+    Lock lock(mutex_);
+    const Result<Entry> block = find_for_use(pointer, lock);
+    if (!block) return block.error();
+    if (forked()) return {};
+    if ((*block)->guarded) {
+      SNUGFIT_TRY(ledger_.add_use(*block, stream));
+      // A bare handle could not be handed over later.
+      if (!stream.is_bare()) return {};
+    }
+    void* const base = (*block)->base;
+    lock.unlock();
+    return inner_->record_use(base, stream);
+  });
+}
+
+Status Guard::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
+  if (pointer == nullptr) return {};
+  const ScopeExit afterwards([&] {
+    ++frees_;
+    announce();
+  });
+  return catching([&]() -> Status {
+    Lock lock(mutex_);
+    const Result<Entry> block = find_for_use(pointer, lock);
+    if (!block) return block.error();
+    if (forked()) {
+      ledger_.mark_freed(*block);
+      return {};
+    }
+    if (!(*block)->guarded) return give_back(*block, stream, lock);
+    SNUGFIT_TRY(ledger_.add_use(*block, stream));
+    SNUGFIT_TRY(poison_in_stream_order(*block, stream));
+    ledger_.mark_freed(*block);
+    const std::size_t known = unannounced_.size();
+    if (ledger_.try_settle(*block)) quarantine(**block);
+    Status verdict;
+    if (unannounced_.size() > known) {
+      verdict = Error(ErrorCode::kCorruption, unannounced_[known].message);
+    }
+    settle(Sweep::kFew);
+    (void)shrink_quarantine(options_.quarantine_bytes, lock);
+    return verdict;
+  });
+}
+
+/// If the freeing stream is busy and the block's only one, the fill goes right behind its work.
+/// A later fill would wipe out a write that the stream makes after the free.
+Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream) {
+  if (stream.is_none() || !device_->info().has_copies) return {};
+  for (const BlockLedger::Use& use : block->uses) {
+    Timeline& timeline = *use.work.timeline;
+    const bool idle = timeline.poll(timeline.now());
+    const bool usable = &timeline.device() == device_.get() && !timeline.is_retired();
+    if (use.stream == stream ? idle || !usable : !idle) return {};
+  }
+  SNUGFIT_TRY(inspector_.queue_poison(*block, stream.native()));
+  SNUGFIT_TRY(ledger_.add_use(block, stream));
+  block->filled_at_free = true;
+  return {};
+}
+
+Status Guard::give_back(Entry block, const StreamRef& stream, Lock& lock) noexcept {
+  // Out of the books first: the inner allocator may hand the address out again at once.
+  BlockLedger::Removed removed = ledger_.remove(block);
+  lock.unlock();
+  Status freed = inner_->deallocate(block->base, stream);
+  lock.lock();
+  if (freed || freed.error().code() == ErrorCode::kCorruption) {
+    evictions_ += block->info.state == BlockState::kFree ? 1 : 0;
+  } else {
+    ledger_.restore(std::move(removed));
+  }
+  return freed;
+}
+
+Status Guard::shrink_quarantine(std::size_t keep_bytes, Lock& lock) noexcept {
+  for (std::size_t left = ledger_.idle().size(); left > 0 && !ledger_.idle().empty(); --left) {
+    const Entry oldest = ledger_.idle().begin();
+    if (!may_touch_device() || ledger_.idle_bytes() - oldest->base_bytes < keep_bytes) break;
+    inspect(*oldest, /*with_poison=*/true);
+    SNUGFIT_TRY(give_back(oldest, {}, lock));
+  }
+  return {};
+}
+
+void Guard::settle(Sweep sweep) noexcept {
+  if (may_touch_device()) ledger_.settle(sweep, [&](Entry block) { quarantine(*block); });
+}
+
+Status Guard::wait_for_freed_blocks(Lock& lock) noexcept {
+  const std::uint64_t newest = ledger_.stats().allocation_count;
+  while (may_touch_device() && ledger_.has_pending_up_to(newest)) {
+    SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
+    settle(Sweep::kFew);
+  }
+  return {};
+}
+
+Result<std::size_t> Guard::do_trim(const TrimOptions& options) noexcept {
+  const ScopeExit afterwards([&] { announce(); });
+  const std::size_t held_before = inner_->stats().held_bytes;
+  {
+    Lock lock(mutex_);
+    settle(Sweep::kAll);
+    if (options.wait) SNUGFIT_TRY(wait_for_freed_blocks(lock));
+    SNUGFIT_TRY(shrink_quarantine(0, lock));
+  }
+  // A direct allocator has given the quarantine's memory back by now.
+  const std::size_t given = held_before - std::min(held_before, inner_->stats().held_bytes);
+  const Result<std::size_t> trimmed = inner_->trim(options);
+  if (!trimmed) return trimmed.error();
+  return given + *trimmed;
+}
+
+Stats Guard::stats() const noexcept {
+  const Stats inner = inner_->stats();
+  const std::lock_guard lock(mutex_);
+  Stats stats = ledger_.stats();
+  stats.held_bytes = inner.held_bytes;
+  stats.peak_held_bytes = inner.peak_held_bytes;
+  stats.largest_free_block = inner.largest_free_block;
+  stats.limit_bytes = inner.limit_bytes;
+  stats.driver_calls = inner.driver_calls;
+  stats.host_waits = inner.host_waits + host_waits_;
+  stats.failure_count = failures_;
+  return stats;
+}
+
+void Guard::reset_peaks() noexcept {
+  inner_->reset_peaks();
+  const std::lock_guard lock(mutex_);
+  ledger_.reset_peaks();
+}
+
+Result<Snapshot> Guard::snapshot() const noexcept {
+  return catching([&]() -> Result<Snapshot> {
+    Result<Snapshot> inner = inner_->snapshot();
+    if (!inner) return inner;
+    Lock lock(mutex_);
+    Snapshot snapshot = ledger_.snapshot();
+    lock.unlock();
+    snapshot.stats = stats();
+    snapshot.regions = std::move(inner->regions);
+    for (const BlockInfo& block : inner->blocks) {
+      if (block.state != BlockState::kLive) snapshot.blocks.push_back(block);
+    }
+    std::sort(snapshot.blocks.begin(), snapshot.blocks.end(),
+              [](const BlockInfo& left, const BlockInfo& right) {
+                return to_address(left.address) < to_address(right.address);
+              });
+    return snapshot;
+  });
+}
+
+Status Guard::check_invariants() const noexcept {
+  SNUGFIT_TRY(inner_->check_invariants());
+  return catching([&] {
+    const std::lock_guard lock(mutex_);
+    return ledger_.check_invariants();
+  });
+}
+
+}  // namespace detail
+
+Result<std::shared_ptr<GuardAllocator>> GuardAllocator::create(
+    std::shared_ptr<Allocator> inner, const GuardOptions& options) noexcept {
+  return detail::catching([&]() -> Result<std::shared_ptr<GuardAllocator>> {
+    if (!inner) return Error(ErrorCode::kInvalidArgument, "a guard needs an allocator, not null");
+    if (options.red_zone_bytes > kGiB) {
+      return Error(ErrorCode::kInvalidArgument, "a red zone may be 1 GiB at most");
+    }
+    SNUGFIT_TRY(detail::check_retry_time(options.retry_time));
+    return std::make_shared<detail::Guard>(std::move(inner), options);
+  });
+}
+
+}  // namespace snugfit

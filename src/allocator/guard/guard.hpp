@@ -1,0 +1,66 @@
+#pragma once
+
+#include "allocator/guard/inspector.hpp"
+#include "allocator/ledger_allocator.hpp"
+#include "snugfit/guard_allocator.hpp"
+
+namespace snugfit::detail {
+
+/// The guard orders streams itself: the inner allocator gives it memory that is ready for anyone,
+/// and gets it back only from the quarantine, which is the ledger's idle blocks. An unguarded block
+/// is the inner allocator's business throughout. No lock is held over a call to the inner one.
+class Guard final : public LedgerAllocator<GuardAllocator> {
+ public:
+  Guard(std::shared_ptr<Allocator> inner, GuardOptions options);
+  ~Guard() override;
+
+  const std::string& name() const noexcept override { return inner_->name(); }
+  Status record_use(void* pointer, const StreamRef& stream) noexcept override;
+  Stats stats() const noexcept override;
+  void reset_peaks() noexcept override;
+  Result<Snapshot> snapshot() const noexcept override;
+  Status check_invariants() const noexcept override;
+
+  bool checks_bytes() const noexcept override { return inspector_.reaches_bytes(); }
+  Result<std::vector<GuardFinding>> check() noexcept override;
+  Result<std::vector<GuardFinding>> leaks() const noexcept override;
+
+ private:
+  using Block = BlockLedger::Block;
+
+  Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override;
+  Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override;
+  Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
+
+  Result<void*> take(std::size_t bytes, const AllocationOptions& options);
+  Error explain_failure(const Error& inner_error, std::size_t bytes, std::size_t padded_bytes);
+
+  // These take mutex_ locked and leave it so, but may unlock it meanwhile.
+  Result<Entry> find_for_use(void* pointer, Lock& lock);
+  Status give_back(Entry block, const StreamRef& stream, Lock& lock) noexcept;
+  Status shrink_quarantine(std::size_t keep_bytes, Lock& lock) noexcept;
+  Status wait_for_freed_blocks(Lock& lock) noexcept;
+
+  // These need mutex_.
+  bool may_touch_device() const noexcept { return !forked() && !capturing(); }
+  Status poison_in_stream_order(Entry block, const StreamRef& stream);
+  void settle(Sweep sweep) noexcept;
+  void quarantine(Block& block) noexcept;
+  void inspect(Block& block, bool with_poison) noexcept;
+
+  /// Hands new findings to the callback. Call it unlocked.
+  void announce() noexcept;
+  void report_leaks() const;
+
+  const std::shared_ptr<Allocator> inner_;
+  const GuardOptions options_;
+  Inspector inspector_;
+  std::vector<GuardFinding> unannounced_;
+  std::vector<GuardFinding> since_last_check_;
+  Status inspection_failure_;
+  std::atomic<std::uint64_t> evictions_{0};
+  std::atomic<std::uint64_t> frees_{0};
+  Subscription pressure_;
+};
+
+}  // namespace snugfit::detail

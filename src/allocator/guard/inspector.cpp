@@ -1,0 +1,135 @@
+#include "allocator/guard/inspector.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "core/status.hpp"
+#include "core/text.hpp"
+
+namespace snugfit {
+
+const char* to_string(GuardFault fault) noexcept {
+  switch (fault) {
+    case GuardFault::kUnderrun:
+      return "underrun";
+    case GuardFault::kOverrun:
+      return "overrun";
+    case GuardFault::kWriteAfterFree:
+      return "write_after_free";
+    case GuardFault::kLeak:
+      return "leak";
+  }
+  return "unknown";
+}
+
+namespace detail {
+namespace {
+
+// All ones is a NaN in binary16, bfloat16, binary32 and binary64 alike.
+constexpr std::uint8_t kPoison = 0xff;
+// Not the poison, so that copying unwritten bytes out of bounds shows too.
+constexpr std::uint8_t kRedZone = 0xab;
+constexpr std::size_t kStagingBytes = kMiB;
+
+const char* summary(GuardFault fault) {
+  switch (fault) {
+    case GuardFault::kUnderrun:
+      return "write before the start of";
+    case GuardFault::kOverrun:
+      return "write past the end of";
+    case GuardFault::kWriteAfterFree:
+      return "write after free to";
+    case GuardFault::kLeak:
+      break;
+  }
+  return "leak of";
+}
+
+}  // namespace
+
+GuardFinding make_finding(GuardFault fault, const BlockInfo& block, std::ptrdiff_t offset) {
+  GuardFinding finding{fault, block, offset, {}};
+  finding.block.state = BlockState::kLive;
+  finding.message = std::string(summary(fault)) + " block " + std::to_string(block.id) + " (" +
+                    (block.tag == Tag() ? "untagged" : "'" + printable(block.tag.name()) + "'") +
+                    ", " + std::to_string(block.requested_bytes) + " bytes at " +
+                    format_address(block.address) + ")";
+  if (fault != GuardFault::kLeak) finding.message += ", at offset " + std::to_string(offset);
+  return finding;
+}
+
+Inspector::Span Inspector::front_zone(const Block& block) noexcept {
+  const Address base = to_address(block.base);
+  return {base, to_address(block.info.address) - base, kRedZone, GuardFault::kUnderrun};
+}
+
+Inspector::Span Inspector::body(const Block& block) noexcept {
+  return {to_address(block.info.address), block.info.requested_bytes, kPoison,
+          GuardFault::kWriteAfterFree};
+}
+
+Inspector::Span Inspector::back_zone(const Block& block) noexcept {
+  const Address end = to_address(block.info.address) + block.info.requested_bytes;
+  return {end, to_address(block.base) + block.base_bytes - end, kRedZone, GuardFault::kOverrun};
+}
+
+Status Inspector::fill(const Span& span) const {
+  if (span.bytes == 0) return {};
+  if (device_.info().has_copies) {
+    return device_.fill(to_pointer(span.start), span.pattern, span.bytes, std::nullopt);
+  }
+  std::memset(to_pointer(span.start), span.pattern, span.bytes);
+  return {};
+}
+
+Status Inspector::arm(const Block& block) const {
+  SNUGFIT_TRY(fill(front_zone(block)));
+  SNUGFIT_TRY(fill(back_zone(block)));
+  return poison(block);
+}
+
+Status Inspector::poison(const Block& block) const { return fill(body(block)); }
+
+Status Inspector::queue_poison(const Block& block, NativeStream stream) const {
+  return device_.fill(block.info.address, kPoison, block.info.requested_bytes, stream);
+}
+
+Result<std::optional<Address>> Inspector::first_damage(const Span& span) {
+  for (std::size_t done = 0; done < span.bytes; done += kStagingBytes) {
+    const std::size_t count = std::min(kStagingBytes, span.bytes - done);
+    const auto* bytes = static_cast<const std::uint8_t*>(to_pointer(span.start + done));
+    if (device_.info().has_copies) {
+      if (staging_.size() < count) staging_.resize(count);
+      SNUGFIT_TRY(
+          device_.copy(staging_.data(), bytes, count, CopyKind::kDeviceToHost, std::nullopt));
+      bytes = staging_.data();
+    }
+    // Bytes that equal their own shift by one are all the same, and memcmp is fast.
+    if (bytes[0] == span.pattern && std::memcmp(bytes, bytes + 1, count - 1) == 0) continue;
+    std::size_t index = 0;
+    while (index + 1 < count && bytes[index] == span.pattern) ++index;
+    return span.start + done + index;
+  }
+  return std::nullopt;
+}
+
+Status Inspector::check(const Block& block, const Span& span, Findings& findings) {
+  const Result<std::optional<Address>> damage = first_damage(span);
+  if (!damage) return damage.error();
+  if (!damage->has_value()) return {};
+  const auto offset = static_cast<std::ptrdiff_t>(**damage - to_address(block.info.address));
+  findings.push_back(make_finding(span.fault, block.info, offset));
+  return fill(span);
+}
+
+Status Inspector::check_red_zones(const Block& block, Findings& findings) {
+  SNUGFIT_TRY(check(block, front_zone(block), findings));
+  return check(block, back_zone(block), findings);
+}
+
+Status Inspector::check_poison(const Block& block, Findings& findings) {
+  return check(block, body(block), findings);
+}
+
+}  // namespace detail
+}  // namespace snugfit
