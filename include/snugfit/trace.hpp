@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "snugfit/bytes.hpp"
 #include "snugfit/out_of_memory.hpp"
 #include "snugfit/result.hpp"
 
@@ -32,7 +33,7 @@ enum class TraceOp : std::uint8_t {
   // Readings: what the original run reported at this point.
   kHeld = 5,       ///< Bytes that its allocator held.
   kAvailable = 6,  ///< Bytes more that its allocator could have taken from the device.
-  kCapacity = 7,   ///< The size of its device.
+  kCapacity = 7,   ///< The size of its device, or its limit if that was lower.
   kNote = 8,       ///< The tag is "key=value".
 };
 

@@ -1,0 +1,158 @@
+#include "trace/file/cells.hpp"
+
+#include <algorithm>
+#include <charconv>
+
+#include "snugfit/trace_file.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+// A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
+constexpr std::string_view kNeedsApostrophe = "=+-@'";
+
+template <typename Number>
+std::errc read_digits(std::string_view digits, int base, Number& value) {
+  const char* const end = digits.data() + digits.size();
+  const std::from_chars_result result = std::from_chars(digits.data(), end, value, base);
+  return result.ptr == end ? result.ec : std::errc::invalid_argument;
+}
+
+Error refusal(const char* why) { return Error(ErrorCode::kMalformedInput, why); }
+
+/// Drops ".0" and ".00", but not ".000", which may be a thousand.
+std::string_view without_zero_fraction(std::string_view cell) {
+  const std::size_t mark = cell.find_last_not_of('0');
+  if (mark == cell.npos || (cell[mark] != '.' && cell[mark] != ',')) return cell;
+  const std::size_t zeros = cell.size() - mark - 1;
+  return zeros == 0 || (zeros == 3 && mark <= 3) ? cell : cell.substr(0, mark);
+}
+
+/// The digits of "1,234,567" or "1 234 567"; empty unless they are grouped in threes.
+std::string ungroup(std::string_view cell) {
+  const std::size_t first = cell.find_first_not_of(kDigits);
+  if (first == cell.npos) return std::string(cell);
+  if (first == 0 || first > 3 || cell[0] == '0') return {};
+  std::string digits(cell.substr(0, first));
+  cell.remove_prefix(first);
+  for (const std::string_view mark :
+       {",", ".", " ", "'", "_", "\xa0", "\xc2\xa0", "\xe2\x80\xaf", "\xe2\x80\x99"}) {
+    if (!cell.starts_with(mark)) continue;
+    while (cell.starts_with(mark) && cell.size() >= mark.size() + 3) {
+      digits += cell.substr(mark.size(), 3);
+      cell.remove_prefix(mark.size() + 3);
+    }
+    break;
+  }
+  return cell.empty() ? digits : std::string();
+}
+
+bool needs_escape(std::string_view tag, std::size_t at) {
+  const auto byte = static_cast<unsigned char>(tag[at]);
+  const bool last = at + 1 == tag.size();
+  if (byte < ' ' || byte == 0x7f) return true;
+  if (byte == '\\') return !last && tag[at + 1] == 'x';
+  // Where cells end at semicolons, a spreadsheet would see the start of a cell after this one.
+  if (byte == ';') return true;
+  // Readers trim spaces, the no-break one too.
+  if (byte == ' ') return at == 0 || last;
+  const auto no_break_at = [&](std::size_t start) {
+    return at - start < 2 && tag.substr(start).starts_with("\xc2\xa0");
+  };
+  return no_break_at(0) || (tag.size() >= 2 && no_break_at(tag.size() - 2));
+}
+
+void append_tag(std::string& text, std::string_view tag) {
+  if (tag.empty()) return;
+  const bool quoted = tag.find_first_of(",\"") != tag.npos;
+  if (quoted) text += '"';
+  if (kNeedsApostrophe.find(tag[0]) != tag.npos) text += '\'';
+  for (std::size_t at = 0; at < tag.size(); ++at) {
+    if (needs_escape(tag, at)) {
+      const auto byte = static_cast<unsigned char>(tag[at]);
+      text += {'\\', 'x', "0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+    } else {
+      text.append(tag[at] == '"' ? 2 : 1, tag[at]);
+    }
+  }
+  if (quoted) text += '"';
+}
+
+void append_number(std::string& text, std::uint64_t value) {
+  char digits[20];
+  text.append(digits, std::to_chars(digits, digits + sizeof digits, value).ptr);
+}
+
+void append_row_as(std::string& text, std::string_view op, const TraceRow& row) {
+  text += op;
+  for (const std::uint64_t value : {row.id, std::uint64_t{row.bytes}, row.stream}) {
+    append_number(text += ',', value);
+  }
+  text += ',';
+  if (row.alignment != 0) append_number(text, row.alignment);
+  append_tag(text += ',', row.tag);
+  append_number(text += ',', row.device);
+  text += '\n';
+}
+
+}  // namespace
+
+bool is_word(std::string_view cell, std::string_view lower_case) noexcept {
+  return std::equal(cell.begin(), cell.end(), lower_case.begin(), lower_case.end(),
+                    [](char given, char wanted) {
+                      return (given >= 'A' && given <= 'Z' ? given + ('a' - 'A') : given) == wanted;
+                    });
+}
+
+Result<std::uint64_t> parse_number(std::string_view cell, char decimal_mark) {
+  std::uint64_t value = 0;
+  std::errc outcome = is_word(cell.substr(0, 2), "0x") ? read_digits(cell.substr(2), 16, value)
+                                                       : read_digits(cell, 10, value);
+  if (outcome == std::errc::invalid_argument) {
+    if (cell.starts_with('-')) return refusal("is negative");
+    if (cell.starts_with('+') || cell.starts_with('\'')) cell.remove_prefix(1);
+    const std::string_view whole = without_zero_fraction(cell);
+    outcome = read_digits(ungroup(whole), 10, value);
+    const bool lone_mark =
+        whole.size() == cell.size() && std::count(whole.begin(), whole.end(), decimal_mark) == 1;
+    if (outcome == std::errc() && lone_mark) {
+      return refusal("could be thousands or a fraction; write it in digits alone");
+    }
+  }
+  if (outcome == std::errc()) return value;
+  if (outcome == std::errc::result_out_of_range) return refusal("is too large");
+  if (cell.find("E+") != cell.npos || cell.find("e+") != cell.npos) {
+    return refusal("may have lost digits to scientific notation; save the column as plain numbers");
+  }
+  return refusal("is not a whole number");
+}
+
+std::string_view parse_tag(std::string_view cell, std::string& storage) {
+  if (cell.size() > 1 && cell[0] == '\'' && kNeedsApostrophe.find(cell[1]) != cell.npos) {
+    cell.remove_prefix(1);
+  }
+  if (cell.find('\\') == cell.npos) return cell;
+  storage.clear();
+  while (!cell.empty()) {
+    unsigned char byte = 0;
+    const bool escaped = cell.size() >= 4 && cell.starts_with("\\x") &&
+                         read_digits(cell.substr(2, 2), 16, byte) == std::errc();
+    storage += escaped ? static_cast<char>(byte) : cell[0];
+    cell.remove_prefix(escaped ? 4 : 1);
+  }
+  return storage;
+}
+
+void append_opening(std::string& text) {
+  text += "op,id,bytes,stream,alignment,tag,device\n";
+  append_row_as(text, kVersionOp, {.id = kTraceFormatVersion});
+}
+
+void append_row(std::string& text, const TraceRow& row) {
+  append_row_as(text, to_string(row.op), row);
+}
+
+void append_closing(std::string& text) { append_row_as(text, kEndOp, {}); }
+
+}  // namespace snugfit::detail

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "snugfit/result.hpp"
+#include "snugfit/trace.hpp"
+
+// How values are spelled in the cells of a trace file.
+namespace snugfit::detail {
+
+// Ops that frame a file and add nothing to a Trace.
+inline constexpr std::string_view kVersionOp = "version";
+inline constexpr std::string_view kEndOp = "end";
+
+/// Whether `cell` is `lower_case` in any letter case.
+bool is_word(std::string_view cell, std::string_view lower_case) noexcept;
+
+/// Reads a whole number: decimal, 0x hexadecimal, or as a spreadsheet shows it ("1,024", "7.0").
+/// A failure's message continues a sentence about the cell: "is negative".
+Result<std::uint64_t> parse_number(std::string_view cell, char decimal_mark);
+
+/// Undoes what append_row does to keep a tag inert and on one line.
+std::string_view parse_tag(std::string_view cell, std::string& storage);
+
+/// The header and the version row.
+void append_opening(std::string& text);
+void append_row(std::string& text, const TraceRow& row);
+void append_closing(std::string& text);
+
+}  // namespace snugfit::detail

@@ -1,0 +1,71 @@
+#include "trace/replay/checks.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+
+#include "core/status.hpp"
+#include "core/text.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+constexpr std::size_t kCompareStepBytes = 4 * kMiB;
+
+std::string describe(Address start, std::size_t bytes) {
+  return "the block of " + std::to_string(bytes) + " bytes at " + format_address(to_pointer(start));
+}
+
+Error finding(const void* pointer, std::size_t bytes, const std::string& what) {
+  return Error(ErrorCode::kCorruption, describe(to_address(pointer), bytes) + what);
+}
+
+/// Never 0, which is what fresh or discarded pages hold.
+std::uint8_t pattern(std::uint32_t block) { return static_cast<std::uint8_t>(1 + block % 251); }
+
+std::optional<NativeStream> native(const StreamRef& stream) {
+  return stream.is_none() ? std::nullopt : std::optional(stream.native());
+}
+
+}  // namespace
+
+Status PlacementCheck::add(const void* pointer, std::size_t bytes, std::size_t alignment) {
+  const Address start = to_address(pointer);
+  alignment = std::max(alignment, kMinAlignment);
+  if (start == 0 || start + bytes < start) return finding(pointer, bytes, " is not memory");
+  if (start % alignment != 0) {
+    return finding(pointer, bytes, " is not aligned to " + std::to_string(alignment));
+  }
+  const auto after = ends_.lower_bound(start + bytes);
+  if (after != ends_.begin()) {
+    const auto& [other_start, other_end] = *std::prev(after);
+    if (other_end > start) {
+      return finding(pointer, bytes, " overlaps " + describe(other_start, other_end - other_start));
+    }
+  }
+  ends_.emplace_hint(after, start, start + bytes);
+  return {};
+}
+
+Status ContentsCheck::fill(std::uint32_t block, void* pointer, std::size_t bytes,
+                           const StreamRef& stream) {
+  return device_.fill(pointer, pattern(block), bytes, native(stream));
+}
+
+Status ContentsCheck::compare(std::uint32_t block, const void* pointer, std::size_t bytes,
+                              const StreamRef& stream) {
+  if (!stream.is_none()) SNUGFIT_TRY(device_.synchronize_stream(stream.native()));
+  buffer_.resize(kCompareStepBytes);
+  const std::uint8_t* const copy = buffer_.data();
+  for (std::size_t offset = 0; offset < bytes; offset += kCompareStepBytes) {
+    const std::size_t count = std::min(kCompareStepBytes, bytes - offset);
+    SNUGFIT_TRY(device_.copy(buffer_.data(), to_pointer(to_address(pointer) + offset), count,
+                             CopyKind::kDeviceToHost, std::nullopt));
+    if (copy[0] == pattern(block) && std::memcmp(copy, copy + 1, count - 1) == 0) continue;
+    while (buffer_[offset % kCompareStepBytes] == pattern(block)) ++offset;
+    return finding(pointer, bytes, " was overwritten at offset " + std::to_string(offset));
+  }
+  return {};
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "core/address.hpp"
+#include "snugfit/stream.hpp"
+
+// Checks on an allocator's answers that use none of its books. A finding is kCorruption.
+namespace snugfit::detail {
+
+/// Live blocks are aligned and share no byte.
+class PlacementCheck {
+ public:
+  Status add(const void* pointer, std::size_t bytes, std::size_t alignment);
+  void remove(const void* pointer) noexcept { ends_.erase(to_address(pointer)); }
+
+ private:
+  std::map<Address, Address> ends_;  // By start.
+};
+
+/// A live block keeps every byte that was written to it.
+class ContentsCheck {
+ public:
+  explicit ContentsCheck(Device& device) noexcept : device_(device) {}
+
+  Status fill(std::uint32_t block, void* pointer, std::size_t bytes, const StreamRef& stream);
+  Status compare(std::uint32_t block, const void* pointer, std::size_t bytes,
+                 const StreamRef& stream);
+
+ private:
+  Device& device_;
+  std::vector<std::uint8_t> buffer_;
+};
+
+}  // namespace snugfit::detail

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+
+#include "core/status.hpp"
+#include "snugfit/trace.hpp"
+
+namespace snugfit::detail {
+
+/// Gives `visit` the rows from which an equal trace can be built, until it returns a failure.
+template <typename Visit>
+Status for_each_row(const Trace& trace, Visit visit) {
+  for (const auto& note : trace.notes()) {
+    const std::string text = note.first + "=" + note.second;
+    SNUGFIT_TRY(visit(TraceRow{.op = TraceOp::kNote, .tag = text}));
+  }
+  const auto events = trace.events();
+  const auto blocks = trace.blocks();
+  auto readings = trace.readings();
+  for (std::size_t index = 0;; ++index) {
+    for (; !readings.empty() && readings[0].events_before == index;
+         readings = readings.subspan(1)) {
+      const TraceReading& reading = readings[0];
+      SNUGFIT_TRY(
+          visit(TraceRow{.op = reading.op, .bytes = reading.bytes, .device = reading.device}));
+    }
+    if (index == events.size()) return {};
+    const TraceEvent& event = events[index];
+    const TraceBlock& block = blocks[event.block];
+    TraceRow row{event.op, event.block, block.bytes, event.stream};
+    row.device = block.device;
+    if (event.op == TraceOp::kAlloc || event.op == TraceOp::kFailed) {
+      row.alignment = block.alignment_log2 == 0 ? 0 : block.alignment();
+      row.tag = trace.tag_name(block.tag);
+    }
+    SNUGFIT_TRY(visit(row));
+  }
+}
+
+}  // namespace snugfit::detail

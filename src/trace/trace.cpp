@@ -1,0 +1,285 @@
+#include "snugfit/trace.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <forward_list>
+#include <unordered_map>
+
+#include "allocator/request.hpp"
+#include "core/status.hpp"
+#include "core/text.hpp"
+#include "trace/rows.hpp"
+
+namespace snugfit {
+namespace {
+
+using detail::catching;
+
+constexpr std::size_t kMaxLiveBytes = std::size_t{1} << 62;
+constexpr std::size_t kMaxWarnings = 100;
+
+/// Keeps ids that count up in neighbouring buckets, and scatters ids with any larger stride.
+struct IdHash {
+  std::size_t operator()(std::uint64_t id) const noexcept {
+    std::uint64_t high = (id >> 6) * 0x9e3779b97f4a7c15;
+    high = (high ^ high >> 32) * 0xd6e8feb86659fd93;
+    return (high >> 8) + (id & 63);
+  }
+};
+
+Error malformed(const std::string& message) { return Error(ErrorCode::kMalformedInput, message); }
+
+Error past_limit(std::size_t limit, const char* what) {
+  return malformed("a trace holds at most " + std::to_string(limit) + " " + what);
+}
+
+/// Lets the next push_back not throw.
+template <typename T>
+void make_room(std::vector<T>& items) {
+  if (items.size() == items.capacity()) items.reserve(std::max<std::size_t>(16, items.size() * 2));
+}
+
+}  // namespace
+
+struct Trace::Data {
+  struct PerDevice {
+    std::unordered_map<std::uint64_t, std::uint32_t, IdHash> live;  // From id to block.
+    std::unordered_map<std::uint64_t, std::uint16_t, IdHash> streams;
+  };
+
+  Status append(const TraceRow& row) {
+    if (events.size() + readings.size() >= kMaxTraceRows) return past_limit(kMaxTraceRows, "rows");
+    if (row.device >= kMaxTraceDevices) return past_limit(kMaxTraceDevices, "devices, from 0 up");
+    if (row.tag.size() > kMaxTraceTagBytes) return past_limit(kMaxTraceTagBytes, "bytes in a tag");
+    if (per_device.size() <= row.device) per_device.resize(row.device + 1);
+    switch (row.op) {
+      case TraceOp::kAlloc:
+      case TraceOp::kFailed:
+        return add_request(row);
+      case TraceOp::kFree:
+      case TraceOp::kUse:
+        return add_free_or_use(row);
+      case TraceOp::kHeld:
+      case TraceOp::kAvailable:
+      case TraceOp::kCapacity:
+        readings.push_back({row.bytes, static_cast<std::uint32_t>(events.size()), row.op,
+                            static_cast<std::uint8_t>(row.device)});
+        if (row.op == TraceOp::kHeld) peak_held_bytes = std::max(peak_held_bytes, row.bytes);
+        return {};
+      case TraceOp::kNote:
+        return add_note(row.tag);
+    }
+    return malformed("no op has the number " + std::to_string(static_cast<int>(row.op)));
+  }
+
+  Status add_request(const TraceRow& row) {
+    const std::size_t alignment = std::max<std::size_t>(row.alignment, 1);
+    if (const Status valid = detail::check_request(row.bytes, alignment); !valid) {
+      return malformed(valid.error().message());
+    }
+    if (live_bytes + row.bytes > kMaxLiveBytes) return past_limit(kMaxLiveBytes, "live bytes");
+    const Result<std::uint32_t> tag = tag_number(row.tag);
+    if (!tag) return tag.error();
+    const Result<std::uint16_t> stream = stream_number(row);
+    if (!stream) return stream.error();
+    make_room(events);
+    make_room(blocks);
+    make_room(devices);
+
+    const auto block = static_cast<std::uint32_t>(blocks.size());
+    if (row.op == TraceOp::kAlloc) {
+      if (!per_device[row.device].live.emplace(row.id, block).second) {
+        return malformed("alloc of id " + std::to_string(row.id) + ", which is already live");
+      }
+      live_bytes += row.bytes;
+    }
+    blocks.push_back({row.bytes, *tag, static_cast<std::uint8_t>(std::countr_zero(alignment)),
+                      static_cast<std::uint8_t>(row.device)});
+    events.push_back({block, *stream, row.op});
+    if (live_bytes > peak_live_bytes) {
+      peak_live_bytes = live_bytes;
+      events_to_peak = events.size();
+    }
+    const auto place = std::lower_bound(devices.begin(), devices.end(), row.device);
+    if (place == devices.end() || *place != row.device) devices.insert(place, row.device);
+    return {};
+  }
+
+  Status add_free_or_use(const TraceRow& row) {
+    const auto mistake = [&](const std::string& what) {
+      return malformed(to_string(row.op) + (" of id " + std::to_string(row.id)) + what);
+    };
+    auto& live = per_device[row.device].live;
+    const auto found = live.find(row.id);
+    if (found == live.end()) return mistake(", which was never allocated or is already freed");
+    const std::size_t bytes = blocks[found->second].bytes;
+    if (row.bytes != 0 && row.bytes != bytes) {
+      return mistake(" says " + std::to_string(row.bytes) + " bytes, but it was allocated with " +
+                     std::to_string(bytes));
+    }
+    const Result<std::uint16_t> stream = stream_number(row);
+    if (!stream) return stream.error();
+    events.push_back({found->second, *stream, row.op});
+    if (row.op == TraceOp::kFree) {
+      live.erase(found);
+      live_bytes -= bytes;
+    }
+    return {};
+  }
+
+  Status add_note(std::string_view text) {
+    const std::size_t equals = text.find('=');
+    if (equals == 0 || equals == text.npos) {
+      return malformed("a note's tag must be key=value, not '" + detail::printable(text) + "'");
+    }
+    SNUGFIT_TRY(count_text(text));
+    notes.insert_or_assign(std::string(text.substr(0, equals)),
+                           std::string(text.substr(equals + 1)));
+    return {};
+  }
+
+  Status count_text(std::string_view text) {
+    if (text_count >= kMaxTraceTexts) return past_limit(kMaxTraceTexts, "different tags and notes");
+    if (text_bytes + text.size() > kMaxTraceTextBytes) {
+      return past_limit(kMaxTraceTextBytes, "bytes of different tags and notes");
+    }
+    ++text_count;
+    text_bytes += text.size();
+    return {};
+  }
+
+  Result<std::uint32_t> tag_number(std::string_view name) {
+    if (name.empty()) return 0U;
+    if (const auto found = tag_numbers.find(name); found != tag_numbers.end()) return found->second;
+    SNUGFIT_TRY(count_text(name));
+    const std::string_view stored = tag_names.emplace_back(tag_texts.emplace_front(name));
+    return tag_numbers[stored] = static_cast<std::uint32_t>(tag_names.size());
+  }
+
+  Result<std::uint16_t> stream_number(const TraceRow& row) {
+    auto& streams = per_device[row.device].streams;
+    if (const auto found = streams.find(row.stream); found != streams.end()) return found->second;
+    if (streams.size() == kMaxTraceStreams) return past_limit(kMaxTraceStreams, "streams");
+    const auto number = static_cast<std::uint16_t>(streams.size());
+    streams.emplace(row.stream, number);
+    stream_count = std::max(stream_count, streams.size());
+    return number;
+  }
+
+  std::vector<TraceEvent> events;
+  std::vector<TraceBlock> blocks;
+  std::vector<TraceReading> readings;
+  std::map<std::string, std::string> notes;
+  std::vector<std::string> warnings;
+  std::vector<std::uint32_t> devices;
+  std::vector<PerDevice> per_device;
+  // Not Tags, whose names are never freed: reading a file must leave nothing behind.
+  std::forward_list<std::string> tag_texts;
+  std::vector<std::string_view> tag_names;  // Tag n is at n - 1.
+  std::unordered_map<std::string_view, std::uint32_t> tag_numbers;
+  std::size_t text_count = 0;
+  std::size_t text_bytes = 0;
+  std::size_t stream_count = 0;
+  std::size_t live_bytes = 0;
+  std::size_t peak_live_bytes = 0;
+  std::size_t events_to_peak = 0;
+  std::size_t peak_held_bytes = 0;
+};
+
+const char* to_string(TraceOp op) noexcept {
+  switch (op) {
+    case TraceOp::kAlloc:
+      return "alloc";
+    case TraceOp::kFree:
+      return "free";
+    case TraceOp::kUse:
+      return "use";
+    case TraceOp::kFailed:
+      return "failed";
+    case TraceOp::kHeld:
+      return "held";
+    case TraceOp::kAvailable:
+      return "available";
+    case TraceOp::kCapacity:
+      return "capacity";
+    case TraceOp::kNote:
+      return "note";
+  }
+  return "unknown";
+}
+
+Trace::Trace() noexcept = default;
+Trace::Trace(Trace&& other) noexcept = default;
+Trace& Trace::operator=(Trace&& other) noexcept = default;
+Trace::~Trace() = default;
+
+const Trace::Data& Trace::data() const noexcept {
+  static const Data empty;
+  return data_ ? *data_ : empty;
+}
+
+Status Trace::append(const TraceRow& row) noexcept {
+  return catching([&] {
+    if (!data_) data_ = std::make_unique<Data>();
+    return data_->append(row);
+  });
+}
+
+Status Trace::add_warning(std::string_view text) noexcept {
+  return catching([&]() -> Status {
+    if (!data_) data_ = std::make_unique<Data>();
+    if (data_->warnings.size() < kMaxWarnings) data_->warnings.emplace_back(text);
+    return {};
+  });
+}
+
+bool Trace::is_live(std::uint64_t id, std::uint32_t device) const noexcept {
+  return device < data().per_device.size() && data().per_device[device].live.contains(id);
+}
+
+std::span<const TraceEvent> Trace::events() const noexcept { return data().events; }
+std::span<const TraceBlock> Trace::blocks() const noexcept { return data().blocks; }
+std::span<const TraceReading> Trace::readings() const noexcept { return data().readings; }
+const std::map<std::string, std::string>& Trace::notes() const noexcept { return data().notes; }
+std::span<const std::string> Trace::warnings() const noexcept { return data().warnings; }
+std::span<const std::uint32_t> Trace::devices() const noexcept { return data().devices; }
+std::size_t Trace::stream_count() const noexcept { return data().stream_count; }
+std::size_t Trace::peak_live_bytes() const noexcept { return data().peak_live_bytes; }
+std::size_t Trace::events_to_peak() const noexcept { return data().events_to_peak; }
+std::size_t Trace::original_peak_held_bytes() const noexcept { return data().peak_held_bytes; }
+
+std::string_view Trace::tag_name(std::uint32_t tag) const noexcept {
+  if (tag == 0 || tag > data().tag_names.size()) return "";
+  return data().tag_names[tag - 1];
+}
+
+Result<std::vector<Holder>> Trace::holders_after(std::size_t event_count) const noexcept {
+  return catching([&]() -> Result<std::vector<Holder>> {
+    std::vector<bool> live(blocks().size());
+    for (const TraceEvent& event : events().first(std::min(event_count, events().size()))) {
+      if (event.op != TraceOp::kUse) live[event.block] = event.op == TraceOp::kAlloc;
+    }
+    detail::HolderTally tally;
+    for (std::size_t block = 0; block < live.size(); ++block) {
+      if (live[block]) tally.add(Tag(tag_name(blocks()[block].tag)), blocks()[block].bytes);
+    }
+    return tally.largest_first();
+  });
+}
+
+Result<Trace> Trace::select_device(std::uint32_t device) const noexcept {
+  return catching([&]() -> Result<Trace> {
+    if (!std::binary_search(devices().begin(), devices().end(), device)) {
+      return Error(ErrorCode::kNotFound,
+                   "the trace has no events on device " + std::to_string(device));
+    }
+    Trace selected;
+    SNUGFIT_TRY(detail::for_each_row(*this, [&](const TraceRow& row) {
+      return row.device == device || row.op == TraceOp::kNote ? selected.append(row) : Status();
+    }));
+    for (const std::string& warning : warnings()) SNUGFIT_TRY(selected.add_warning(warning));
+    return selected;
+  });
+}
+
+}  // namespace snugfit
