@@ -1,0 +1,1 @@
+snugfit_add_test(core_test core_test.cpp)
