@@ -2,20 +2,12 @@
 
 #include <gtest/gtest.h>
 
-#include <stdexcept>
 #include <string_view>
-#include <type_traits>
 
 #include "snugfit/result.hpp"
+#include "support/must.hpp"
 
 namespace snugfit::test {
-
-/// The value of a Result that must have succeeded; otherwise the test fails with its message.
-template <typename T>
-T must(Result<T> result) {
-  if (!result) throw std::runtime_error(result.error().message());
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
-}
 
 /// For EXPECT_TRUE: the result failed with `code`, and its message contains `text`.
 template <typename T>

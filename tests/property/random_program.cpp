@@ -1,0 +1,384 @@
+#include "property/random_program.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/text.hpp"
+#include "property/expect.hpp"
+#include "property/shadow_model.hpp"
+#include "property/workload.hpp"
+#include "snugfit/bfc_allocator.hpp"
+
+namespace snugfit::test {
+namespace {
+
+using detail::format_address;
+
+constexpr std::size_t kStepsShown = 30;
+constexpr std::size_t kMaxGroups = 3;
+
+struct Block {
+  Contents contents;
+  Group group{};
+  /// The bare handle that it was allocated on, until the allocator has heard of that work.
+  StreamRef undeclared{};
+};
+
+struct GroupState {
+  Group group{};
+  std::size_t bytes_before_sleep = 0;
+};
+
+std::string describe(const StreamRef& stream) {
+  if (stream.is_none()) return "no stream";
+  return (stream.is_bare() ? "bare " : "stream ") + format_address(stream.native());
+}
+
+std::string describe(Group group) {
+  return "group " + std::to_string(static_cast<std::uint64_t>(group));
+}
+
+class Program {
+ public:
+  Program(Allocator& allocator, Choices& choices, const ProgramOptions& options,
+          ProgramOutcome& outcome, std::vector<std::string>& steps)
+      : allocator_(allocator),
+        pool_(dynamic_cast<BfcAllocator*>(&allocator)),
+        has_pages_(pool_ != nullptr && pool_->mode() == PoolMode::kPages),
+        choices_(choices),
+        options_(options),
+        outcome_(outcome),
+        steps_(steps),
+        work_(allocator.device(), choices, options.streams),
+        simulated_(work_.simulated()),
+        start_(allocator.stats()) {
+    if (simulated_ == nullptr) return;
+    others_bytes_ = simulated_->usage().physical_bytes - start_.held_bytes;
+    others_calls_ = simulated_->calls(Calls::kMemory) - start_.driver_calls;
+  }
+
+  void run() {
+    for (std::size_t done = 1; done <= options_.operations && !choices_.exhausted(); ++done) {
+      step();
+      check_device();
+      if (done % std::max<std::size_t>(options_.audit_interval, 1) == 0) audit();
+    }
+    while (!blocks_.empty()) free_block();
+    for (const GroupState& state : groups_) must(pool_->release_group(state.group));
+    groups_.clear();
+    steps_.emplace_back("trim, waiting");
+    must(allocator_.trim({.wait = true}));
+    work_.finish();
+    check_device();
+    expect_equal(audit().stats.held_bytes, 0, "what an empty, trimmed allocator holds");
+  }
+
+ private:
+  void step() {
+    // Phases of growth and of shrinking take the allocator to its limit and back.
+    if (choices_.one_in(64)) growing_ = !growing_;
+    const std::uint64_t roll = choices_.below(100);
+    if (roll < (growing_ ? 48U : 28U) || blocks_.empty()) return allocate();
+    if (roll < 72) return free_block();
+    if (roll < 80) return use_block();
+    if (roll < 89) return work_.pass_time();
+    if (roll < 91) return replace_stream();
+    if (roll < 93) return trim();
+    if (roll < 97) return change_groups();
+    if (roll < 99) return misuse();
+    steps_.emplace_back("reset peaks");
+    allocator_.reset_peaks();
+    model_.peaks_were_reset();
+  }
+
+  std::size_t pick_size() {
+    const std::size_t largest = std::max<std::size_t>(
+        options_.largest_block != 0 ? options_.largest_block : start_.limit_bytes / 4, 1);
+    const std::size_t scale =
+        choices_.one_in(2) ? choices_.below(4) : choices_.below(std::bit_width(largest));
+    const std::size_t bytes = 1 + choices_.below(std::max<std::size_t>(largest >> scale, 1));
+    return choices_.one_in(4) ? std::bit_floor(bytes) : bytes;
+  }
+
+  StreamRef pick_stream() {
+    const std::size_t index = choices_.below(work_.stream_count() + 1);
+    if (index == 0) return {};
+    const Stream& stream = work_.stream(index - 1);
+    return options_.bare_handles && choices_.one_in(4) ? StreamRef::bare(stream.native()) : stream;
+  }
+
+  AllocationOptions pick_options() {
+    static const Tag kTags[] = {Tag(), Tag("weights"), Tag("activations")};
+    AllocationOptions options{.stream = pick_stream(), .tag = kTags[choices_.below(3)]};
+    options.allow_host_wait = !choices_.one_in(8);
+    if (choices_.one_in(32)) {
+      options.shareable = true;
+      return options;
+    }
+    const std::size_t widest = std::min(start_.limit_bytes / 8, 8 * kMiB) | 1;
+    if (choices_.one_in(6))
+      options.alignment = std::size_t{1} << choices_.below(std::bit_width(widest));
+    if (!groups_.empty() && choices_.one_in(4)) {
+      const Group group = groups_[choices_.below(groups_.size())].group;
+      if (!model_.is_asleep(group)) options.group = group;
+    }
+    return options;
+  }
+
+  /// Runs `call`, now and then with one driver call failing. If that made it fail, gives nothing.
+  template <typename Call>
+  auto with_flaky_driver(Call call) -> std::optional<decltype(call())> {
+    if (simulated_ == nullptr || !options_.device_failures || !choices_.one_in(12)) return call();
+    const Fault fault{
+        .calls = choices_.one_in(2) ? Calls::kAll : Calls::kAcquiring,
+        .nth = 1 + choices_.below(choices_.one_in(2) ? 12 : 3),
+        .code = choices_.one_in(2) ? ErrorCode::kDeviceError : ErrorCode::kOutOfMemory};
+    simulated_->inject(fault);
+    auto result = call();
+    if (simulated_->clear_fault() == 0) return result;
+    ++outcome_.injected_failures;
+    steps_.back() += std::string(fault.calls == Calls::kAll ? " [call " : " [acquiring call ") +
+                     std::to_string(fault.nth) + " failed with " + to_string(fault.code) + "]";
+    model_.accept_failure_count(allocator_.stats());
+    if (result) return result;
+    return std::nullopt;
+  }
+
+  /// After a driver's failure, the same call must work.
+  template <typename Call>
+  auto insist(Call call) {
+    auto result = with_flaky_driver(call);
+    return result ? *std::move(result) : call();
+  }
+
+  void allocate() {
+    const std::size_t bytes = pick_size();
+    AllocationOptions options = pick_options();
+    steps_.push_back("allocate " + std::to_string(bytes) + " aligned " +
+                     std::to_string(options.alignment) + " on " + describe(options.stream) +
+                     " in " + describe(options.group) + (options.shareable ? ", shareable" : "") +
+                     (options.allow_host_wait ? "" : ", not waiting"));
+    const auto request = [&] { return allocator_.allocate(bytes, options); };
+    Result<void*> address = nullptr;
+    if (!options.allow_host_wait) {
+      const std::uint64_t waits = host_waits();
+      address = request();
+      expect_equal(host_waits(), waits, "the count of host waits, when they are forbidden,");
+      if (!address) note_refusal(address.error());
+      options.allow_host_wait = true;
+    }
+    if (!address || *address == nullptr) address = insist(request);
+    if (!address) {
+      note_refusal(address.error());
+      return check_does_not_fit(bytes, options.alignment, address.error());
+    }
+    steps_.back() += ": " + format_address(*address);
+    ++outcome_.allocations;
+    const BlockInfo info = must(allocator_.block_info(*address));
+    expect(info.address == *address, "block_info describes another block");
+    model_.allocated(info, bytes, options);
+    Block& block = blocks_.emplace_back(Block{{*address, bytes}, options.group});
+    if (options.stream.is_bare()) block.undeclared = options.stream;
+    if (!choices_.one_in(10)) work_.write(block.contents, options.stream);
+  }
+
+  std::uint64_t host_waits() const {
+    return simulated_ != nullptr ? simulated_->calls(Calls::kHostWaits)
+                                 : allocator_.stats().host_waits;
+  }
+
+  void note_refusal(const Error& error) {
+    expect(error.code() == ErrorCode::kOutOfMemory && error.report() != nullptr, error.message());
+    steps_.back() += ": refused";
+    model_.refused();
+    ++outcome_.refusals;
+  }
+
+  void check_does_not_fit(std::size_t bytes, std::size_t alignment, const Error& error) {
+    const std::size_t pinned = model_.pinned_bytes(must(allocator_.snapshot()));
+    // Others promise less: only an allocator with nothing live has no excuse.
+    const std::size_t needed = has_pages_
+                                   ? detail::round_up(bytes, allocator_.device()->info().page_bytes)
+                               : pinned == 0 ? 2 * (bytes + alignment)
+                                             : start_.limit_bytes;
+    if (pinned + needed > start_.limit_bytes) return;
+    throw std::runtime_error("refused although live blocks pin only " + std::to_string(pinned) +
+                             " bytes: " + error.message());
+  }
+
+  void declare_use(const Block& block, const StreamRef& stream) {
+    steps_.push_back("record use of " + format_address(block.contents.address) + " on " +
+                     describe(stream));
+    must(insist([&] { return allocator_.record_use(block.contents.address, stream); }));
+  }
+
+  void declare_bare_work(Block& block) {
+    if (!block.undeclared.is_none()) declare_use(block, std::exchange(block.undeclared, {}));
+  }
+
+  void use_block() {
+    const Block& block = blocks_[choices_.below(blocks_.size())];
+    if (model_.is_asleep(block.group)) return;
+    const StreamRef stream = pick_stream();
+    const bool declare_first = !stream.is_none() && !stream.is_bare() && choices_.one_in(2);
+    if (declare_first) declare_use(block, stream);
+    work_.read(block.contents, stream);
+    if (!declare_first && !stream.is_none()) declare_use(block, stream);
+  }
+
+  void free_block() {
+    std::swap(blocks_[choices_.below(blocks_.size())], blocks_.back());
+    Block& block = blocks_.back();
+    void* const address = block.contents.address;
+    const bool as_allocated = !block.undeclared.is_none() && !choices_.one_in(3);
+    const StreamRef stream = as_allocated ? block.undeclared : pick_stream();
+    if (!as_allocated) declare_bare_work(block);
+    // Not always: the read would order this stream after the write, which the free itself must.
+    if (!model_.is_asleep(block.group) && !choices_.one_in(2)) work_.read(block.contents, stream);
+    steps_.push_back("free " + format_address(address) + " on " + describe(stream));
+    must(insist([&] { return allocator_.deallocate(address, stream); }));
+    model_.freed(address);
+    blocks_.pop_back();
+    if (choices_.one_in(16)) expect(!allocator_.deallocate(address), "a double free succeeded");
+  }
+
+  void replace_stream() {
+    if (work_.stream_count() == 0) return;
+    const std::size_t index = choices_.below(work_.stream_count());
+    const StreamRef bare = StreamRef::bare(work_.stream(index).native());
+    for (Block& block : blocks_) {
+      if (block.undeclared == bare) declare_bare_work(block);
+    }
+    steps_.push_back("replace " + describe(work_.stream(index)));
+    work_.replace_stream(index);
+  }
+
+  void trim() {
+    const bool wait = choices_.one_in(2);
+    steps_.emplace_back(wait ? "trim, waiting" : "trim");
+    with_flaky_driver([&] { return allocator_.trim({.wait = false}); });
+    const std::size_t held = allocator_.stats().held_bytes;
+    const std::size_t released = must(allocator_.trim({.wait = wait}));
+    const Snapshot after = audit();
+    expect_equal(released, held - after.stats.held_bytes, "what trim says it released");
+    if (wait && pool_ != nullptr) {
+      expect_equal(after.stats.held_bytes, model_.pinned_bytes(after), "what a trimmed pool holds");
+    }
+  }
+
+  void change_groups() {
+    if (!has_pages_) return;
+    const std::size_t index = choices_.below(kMaxGroups);
+    if (index >= groups_.size()) {
+      groups_.push_back({must(pool_->create_group())});
+    } else if (model_.is_asleep(groups_[index].group)) {
+      wake(groups_[index]);
+    } else if (!choices_.one_in(4)) {
+      sleep(groups_[index]);
+    } else {
+      steps_.push_back("release " + describe(groups_[index].group));
+      must(pool_->release_group(groups_[index].group));
+      model_.group_was_released(groups_[index].group);
+      groups_.erase(groups_.begin() + static_cast<std::ptrdiff_t>(index));
+    }
+  }
+
+  void sleep(GroupState& state) {
+    const bool discard = choices_.one_in(3);
+    for (Block& block : blocks_) {
+      if (block.group != state.group) continue;
+      declare_bare_work(block);
+      if (discard) block.contents.value.reset();
+    }
+    state.bytes_before_sleep = 0;
+    const Snapshot before = audit();
+    for (const RegionInfo& region : before.regions) {
+      if (region.group == state.group) state.bytes_before_sleep += region.bytes;
+    }
+    steps_.push_back("sleep " + describe(state.group) + (discard ? ", discarding" : ""));
+    const SleepMode mode = discard ? SleepMode::kDiscardContents : SleepMode::kKeepContents;
+    must(insist([&] { return pool_->sleep(state.group, mode); }));
+    model_.set_asleep(state.group, true);
+    ++outcome_.sleeps;
+  }
+
+  void wake(const GroupState& state) {
+    steps_.push_back("wake " + describe(state.group));
+    const Status woken = insist([&] { return pool_->wake(state.group); });
+    if (woken) return model_.set_asleep(state.group, false);
+    expect(woken.error().code() == ErrorCode::kOutOfMemory, woken.error().message());
+    model_.accept_failure_count(allocator_.stats());
+    check_does_not_fit(state.bytes_before_sleep, 0, woken.error());
+  }
+
+  void misuse() {
+    steps_.emplace_back("misuse");
+    const auto gives = [](const auto& result, ErrorCode code) {
+      expect(!result && result.error().code() == code, "misuse did not get its own error");
+    };
+    const Contents& block = blocks_[choices_.below(blocks_.size())].contents;
+    if (block.bytes > 1) {
+      const std::size_t offset = 1 + choices_.below(block.bytes - 1);
+      gives(allocator_.deallocate(detail::to_pointer(detail::to_address(block.address) + offset)),
+            ErrorCode::kInteriorPointer);
+    }
+    gives(allocator_.deallocate(this), ErrorCode::kForeignPointer);
+    gives(allocator_.allocate(1, {.alignment = 768}), ErrorCode::kBadAlignment);
+    gives(allocator_.allocate(SIZE_MAX - choices_.below(4096)), ErrorCode::kSizeOverflow);
+  }
+
+  void check_device() const {
+    if (simulated_ == nullptr) return;
+    for (const std::string& violation : simulated_->violations()) expect(false, violation.c_str());
+  }
+
+  Snapshot audit() const {
+    must(allocator_.check_invariants());
+    Snapshot snapshot = must(allocator_.snapshot());
+    model_.audit(snapshot);
+    if (simulated_ != nullptr) {
+      expect_equal(snapshot.stats.held_bytes, simulated_->usage().physical_bytes - others_bytes_,
+                   "held_bytes");
+      expect_equal(snapshot.stats.driver_calls, simulated_->calls(Calls::kMemory) - others_calls_,
+                   "driver_calls");
+    }
+    return snapshot;
+  }
+
+  Allocator& allocator_;
+  BfcAllocator* const pool_;
+  const bool has_pages_;
+  Choices& choices_;
+  const ProgramOptions& options_;
+  ProgramOutcome& outcome_;
+  std::vector<std::string>& steps_;
+  Workload work_;
+  SimulatedDevice* const simulated_;
+  const Stats start_;
+  std::size_t others_bytes_ = 0;
+  std::uint64_t others_calls_ = 0;
+  ShadowModel model_;
+  std::vector<Block> blocks_;
+  std::vector<GroupState> groups_;
+  bool growing_ = true;
+};
+
+}  // namespace
+
+ProgramOutcome run_random_program(Allocator& allocator, Choices& choices,
+                                  const ProgramOptions& options) {
+  ProgramOutcome outcome;
+  std::vector<std::string> steps;
+  try {
+    Program(allocator, choices, options, outcome, steps).run();
+  } catch (const std::runtime_error& broken) {
+    outcome.failure = std::string(broken.what()) + "\nThe last steps:";
+    for (std::size_t index = steps.size() - std::min(steps.size(), kStepsShown);
+         index < steps.size(); ++index) {
+      outcome.failure += "\n  " + std::to_string(index + 1) + ". " + steps[index];
+    }
+  }
+  return outcome;
+}
+
+}  // namespace snugfit::test
