@@ -130,6 +130,7 @@ TEST(TraceFile, ReadsTheSameHoweverItWasSaved) {
       replaced(plain, '\n', "\n# it's a \"comment\n"),
       replaced(plain, ',', "\t"),
       replaced(plain, ',', " , "),
+      "```csv\n" + plain + "```",
       "sep=;\n" + replaced(plain, ',', ";"),
       plain.substr(0, plain.size() - 1),
       "Run 12, \"final\n,,,\n\nop codes below\n" + plain,
@@ -149,6 +150,14 @@ TEST(TraceFile, ReadsTheSameHoweverItWasSaved) {
   }
 }
 
+TEST(TraceFile, ReadsFormattedNumbersExactly) {
+  for (const std::string number :
+       {"3,000,000", "3.000.000", "3'000'000", "3,000,000.00", "3.000.000,0", "3000000.000",
+        "3.000000E+06", "3,00000000e+6", "+3000000", "03000000", "0X2dc6C0"}) {
+    EXPECT_EQ(trace_of("alloc,0,\"" + number + "\",0E+00\n").peak_live_bytes(), 3000000U) << number;
+  }
+}
+
 TEST(TraceFile, DecodesUtf16Tags) {
   const Trace trace = must(parse_bytewise(
       utf16(u"\ufeffop,id,bytes,stream,tag\nalloc,0,1,0,\u00e9\u4e2d\U0001f600", false)));
@@ -158,7 +167,6 @@ TEST(TraceFile, DecodesUtf16Tags) {
 TEST(TraceFile, NamesTheLineAndTheCauseOfAFault) {
   const std::pair<std::string, std::string> rows[] = {
       {"allocate,1,8,0\n", "unknown op 'allocate'"},
-      {"\x1b[2J,1,8,0", "unknown op '[2J'"},
       {"a\x1b[2J,1,8,0", "unknown op 'a\\x1b[2J'"},
       {"alloc,1,8\n", "expected 4 cells, but found 3"},
       {"alloc,1,1,024,0\n", "the row has more cells than the header"},
@@ -168,6 +176,7 @@ TEST(TraceFile, NamesTheLineAndTheCauseOfAFault) {
       {"alloc,1,8.5,0\n", "bytes '8.5' is not a whole number"},
       {"alloc,1,8kb,0", "bytes '8kb' is not a whole number"},
       {"alloc,1,\"12,34\",0\n", "bytes '12,34' is not a whole number"},
+      {"alloc,1,\"3,000,00\",0\n", "bytes '3,000,00' is not a whole number"},
       {"alloc,1,1.000,0\n", "bytes '1.000' could be thousands or a fraction"},
       {"alloc,1,1.03E+11,0\n", "bytes '1.03E+11' may have lost digits"},
       {"alloc,1,18446744073709551616,0\n", "bytes '18446744073709551616' is too large"},
@@ -196,6 +205,7 @@ TEST(TraceFile, SaysWhatAFileThatIsNoTraceIs) {
       {"\xef\xbb\xbf\n\n", "line 1: the file is empty"},
       {"\nid,lower,upper,size\n0,1,2,3\n", "line 2: not a snugfit trace"},
       {kRows + kHeader + kRows, "line 1: not a snugfit trace"},
+      {"id,bytes,stream\n", "line 1: the header has no 'op' column"},
       {"op,id,stream\n", "line 1: the header has no 'bytes' column"},
       {"op,id,bytes,stream,ID\n", "line 1: the header has two 'id' columns"},
       {"op,id,bytes,stream,alignment\nalloc,0,8,0,48\n", "line 2: alignment 48 is not a power"},

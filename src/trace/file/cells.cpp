@@ -21,12 +21,28 @@ std::errc read_digits(std::string_view digits, int base, Number& value) {
 
 Error refusal(const char* why) { return Error(ErrorCode::kMalformedInput, why); }
 
-/// Drops ".0" and ".00", but not ".000", which may be a thousand.
+/// Drops ".0" and ".00", but not the thousands of "1.000" or "1,000,000".
 std::string_view without_zero_fraction(std::string_view cell) {
   const std::size_t mark = cell.find_last_not_of('0');
   if (mark == cell.npos || (cell[mark] != '.' && cell[mark] != ',')) return cell;
   const std::size_t zeros = cell.size() - mark - 1;
-  return zeros == 0 || (zeros == 3 && mark <= 3) ? cell : cell.substr(0, mark);
+  const bool may_group = cell.find(cell[mark]) < mark || (zeros == 3 && mark <= 3);
+  return zeros == 0 || may_group ? cell : cell.substr(0, mark);
+}
+
+/// The digits of "1.024E+03". Empty for "1.02E+03", which a spreadsheet may have rounded.
+std::string without_exponent(std::string_view cell, std::size_t letter) {
+  std::size_t exponent = 0;
+  if (letter == 0 || read_digits(cell.substr(letter + 2), 10, exponent) != std::errc()) return {};
+  std::string digits(cell.substr(0, letter));
+  if (digits.size() > 1) {
+    if (digits[1] != '.' && digits[1] != ',') return {};
+    digits.erase(1, 1);
+  }
+  if (digits.size() <= exponent || digits.find_first_not_of('0', exponent + 1) != digits.npos) {
+    return {};
+  }
+  return digits.substr(0, exponent + 1);
 }
 
 /// The digits of "1,234,567" or "1 234 567"; empty unless they are grouped in threes.
@@ -46,6 +62,23 @@ std::string ungroup(std::string_view cell) {
     break;
   }
   return cell.empty() ? digits : std::string();
+}
+
+/// Undoes a spreadsheet's formatting. What is no number at all comes out as something else too.
+Result<std::string> plain_digits(std::string_view cell, char decimal_mark) {
+  if (cell.starts_with('-')) return refusal("is negative");
+  if (cell.starts_with('+') || cell.starts_with('\'')) cell.remove_prefix(1);
+  if (const std::size_t letter = std::min(cell.find("E+"), cell.find("e+")); letter != cell.npos) {
+    std::string digits = without_exponent(cell, letter);
+    if (!digits.empty()) return digits;
+    return refusal("may have lost digits to scientific notation; save the column as plain numbers");
+  }
+  const std::string_view whole = without_zero_fraction(cell);
+  std::string digits = ungroup(whole);
+  if (!digits.empty() && whole == cell && std::count(cell.begin(), cell.end(), decimal_mark) == 1) {
+    return refusal("could be thousands or a fraction; write it in digits alone");
+  }
+  return digits;
 }
 
 bool needs_escape(std::string_view tag, std::size_t at) {
@@ -110,22 +143,13 @@ Result<std::uint64_t> parse_number(std::string_view cell, char decimal_mark) {
   std::errc outcome = is_word(cell.substr(0, 2), "0x") ? read_digits(cell.substr(2), 16, value)
                                                        : read_digits(cell, 10, value);
   if (outcome == std::errc::invalid_argument) {
-    if (cell.starts_with('-')) return refusal("is negative");
-    if (cell.starts_with('+') || cell.starts_with('\'')) cell.remove_prefix(1);
-    const std::string_view whole = without_zero_fraction(cell);
-    outcome = read_digits(ungroup(whole), 10, value);
-    const bool lone_mark =
-        whole.size() == cell.size() && std::count(whole.begin(), whole.end(), decimal_mark) == 1;
-    if (outcome == std::errc() && lone_mark) {
-      return refusal("could be thousands or a fraction; write it in digits alone");
-    }
+    const Result<std::string> digits = plain_digits(cell, decimal_mark);
+    if (!digits) return digits.error();
+    outcome = read_digits(*digits, 10, value);
   }
   if (outcome == std::errc()) return value;
-  if (outcome == std::errc::result_out_of_range) return refusal("is too large");
-  if (cell.find("E+") != cell.npos || cell.find("e+") != cell.npos) {
-    return refusal("may have lost digits to scientific notation; save the column as plain numbers");
-  }
-  return refusal("is not a whole number");
+  return refusal(outcome == std::errc::result_out_of_range ? "is too large"
+                                                           : "is not a whole number");
 }
 
 std::string_view parse_tag(std::string_view cell, std::string& storage) {

@@ -5,7 +5,7 @@ namespace {
 
 constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 
-bool is_space(char byte) { return static_cast<unsigned char>(byte) <= ' '; }
+bool is_space(char byte) { return byte == ' ' || byte == '\t' || byte == '\n'; }
 
 std::string_view trim(std::string_view text) {
   while (!text.empty() && (is_space(text.front()) || text.starts_with(kNoBreakSpace))) {

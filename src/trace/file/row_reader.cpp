@@ -33,6 +33,8 @@ bool starts_an_op(std::string_view cell) {
                      [&](TraceOp op) { return starts(to_string(op)); });
 }
 
+bool is_comment(std::string_view text) { return text.starts_with('#') || text.starts_with("```"); }
+
 bool has_cell(const CsvRow& row, std::string_view word) {
   for (std::size_t index = 0; index < row.size(); ++index) {
     if (is_word(row[index], word)) return true;
@@ -51,7 +53,7 @@ Error RowReader::error(const std::string& message) const { return line_error(row
 Status RowReader::read_line(std::string_view line, std::size_t number) {
   if (!row_.is_open()) row_line_ = number;
   if (header_line_ == 0) return look_for_header(line);
-  if (!row_.is_open() && line.starts_with('#') && columns_[kOp] == 0) return {};
+  if (!row_.is_open() && is_comment(line) && columns_[kOp] == 0) return {};
   row_.add_line(line);
   if (row_.text_bytes() > kMaxTraceRowBytes + 1) {
     return error("a quote is not closed within " + std::to_string(kMaxTraceRowBytes) + " bytes");
@@ -65,7 +67,8 @@ Status RowReader::look_for_header(std::string_view line) {
     CsvRow row(delimiter);
     row.add_line(line);
     if (row.is_open()) continue;
-    if (has_cell(row, "op") && has_cell(row, "id")) {
+    const int naming_cells = int{has_cell(row, "op")} + int{has_cell(row, "id")};
+    if (naming_cells == 2 || (naming_cells == 1 && has_cell(row, "stream"))) {
       row_ = std::move(row);
       return read_header();
     }
@@ -92,12 +95,12 @@ Status RowReader::read_header() {
       if (column <= kStream) required_cells_ = index + 1;
     }
   }
-  return {};
+  // The other columns are checked after the version row: a newer version may not have them.
+  return columns_[kOp] == kAbsent || columns_[kId] == kAbsent ? check_header() : Status();
 }
 
-// Put off until after the version row: a newer version may have other columns.
 Status RowReader::check_header() const {
-  for (const Column column : {kBytes, kStream}) {
+  for (const Column column : {kOp, kId, kBytes, kStream}) {
     if (columns_[column] != kAbsent) continue;
     return line_error(header_line_,
                       std::string("the header has no '") + kColumnNames[column] + "' column");
@@ -138,7 +141,7 @@ Status RowReader::read_version() {
 Status RowReader::read_row() {
   const std::optional<TraceOp> op = find_op(cell(kOp));
   if (!op && is_word(cell(kOp), kVersionOp)) return read_version();
-  if (!op && row_[0].starts_with('#')) return {};
+  if (!op && is_comment(row_[0])) return {};
   if (!std::exchange(has_rows_, true)) SNUGFIT_TRY(check_header());
   if (!op && is_word(cell(kOp), kEndOp)) {
     awaits_end_ = false;
