@@ -1,7 +1,9 @@
 #include "snugfit/direct_allocator.hpp"
 
 #include <algorithm>
+#include <limits>
 
+#include "allocator/asker.hpp"
 #include "allocator/ledger_allocator.hpp"
 #include "allocator/request.hpp"
 #include "allocator/retry.hpp"
@@ -16,7 +18,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       : LedgerAllocator(std::move(device), LockRank::kAllocator),
         budget_(std::move(budget)),
         options_(std::move(options)),
-        pressure_(device_->on_pressure([this](std::size_t) { (void)trim(); })) {}
+        pressure_(device_->on_pressure([this](std::size_t bytes) { answer_pressure(bytes); })) {}
 
   ~Direct() override {
     pressure_.cancel();
@@ -108,7 +110,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   Result<void*> take_under_pressure(Request& request) {
     Result<void*> block = take_after_pending_frees(request);
     if (!is_out_of_memory(block)) return block;
-    device_->relieve_pressure(request.padded_bytes, [&] {
+    relieve_pressure({this, request.options.allow_host_wait}, request.padded_bytes, [&] {
       block = take_after_pending_frees(request);
       return !is_out_of_memory(block);
     });
@@ -208,11 +210,21 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   }
 
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {
+    return give_back(std::numeric_limits<std::size_t>::max(), options.wait);
+  }
+
+  void answer_pressure(std::size_t bytes) noexcept {
+    const Asker& asker = Asker::current();
+    if (asker.allocator != this) (void)give_back(bytes, asker.may_block);
+  }
+
+  Result<std::size_t> give_back(std::size_t enough_bytes, bool wait) noexcept {
     Lock lock(mutex_);
     const std::size_t before = released_bytes_;
     SNUGFIT_TRY(release_finished(Sweep::kAll));
     const std::uint64_t newest = ledger_.stats().allocation_count;
-    while (options.wait && !forked() && !capturing() && ledger_.has_pending_up_to(newest)) {
+    while (wait && released_bytes_ - before < enough_bytes && !forked() && !capturing() &&
+           ledger_.has_pending_up_to(newest)) {
       SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
       SNUGFIT_TRY(release_finished(Sweep::kFew));
     }

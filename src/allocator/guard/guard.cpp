@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "allocator/asker.hpp"
 #include "allocator/request.hpp"
 #include "allocator/retry.hpp"
 
@@ -13,7 +14,11 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
       inner_(std::move(inner)),
       options_(std::move(options)),
       inspector_(*device_),
-      pressure_(device_->on_pressure([this](std::size_t) { (void)trim(); })) {}
+      pressure_(device_->on_pressure([this](std::size_t) {
+        // The guard's own requests wait in take(), and no longer than they must.
+        const Asker& asker = Asker::current();
+        (void)trim({.wait = asker.may_block && asker.allocator != inner_.get()});
+      })) {}
 
 Guard::~Guard() {
   pressure_.cancel();
