@@ -29,6 +29,9 @@ struct AllocationOptions {
   bool allow_host_wait = true;
   /// A plain driver allocation that is never remapped, as legacy IPC and RDMA need.
   bool shareable = false;
+  /// With a `group`: place the block exactly here, in memory that the group holds and has free.
+  /// This brings back a graph's outputs after they were freed.
+  void* address = nullptr;
 };
 
 struct TrimOptions {

@@ -83,8 +83,10 @@ class Device {
   virtual Status unreserve(void* address, std::size_t bytes);
   virtual Result<PhysicalHandle> create_handle(std::size_t bytes);
   virtual Status release_handle(PhysicalHandle handle);
-  /// Maps the handles end to end and makes them accessible: all of them, or none.
-  Status map(void* address, std::span<const PhysicalHandle> handles) noexcept;
+  /// Maps the handles end to end and makes them accessible: all of them, or none. Adds the calls
+  /// that this took to `driver_calls`.
+  Status map(void* address, std::span<const PhysicalHandle> handles,
+             std::uint64_t* driver_calls = nullptr) noexcept;
   /// Removes one handle's mapping. Its contents are unspecified afterwards.
   Status unmap(void* address, PhysicalHandle handle) noexcept;
 

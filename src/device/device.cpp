@@ -67,20 +67,27 @@ Status Device::deallocate(void* address, std::size_t bytes) noexcept {
   return callbacks_->give_up(address, bytes, [&] { return do_deallocate(address, bytes); });
 }
 
-Status Device::map(void* address, std::span<const PhysicalHandle> handles) noexcept {
+Status Device::map(void* address, std::span<const PhysicalHandle> handles,
+                   std::uint64_t* driver_calls) noexcept {
+  std::uint64_t uncounted = 0;
+  std::uint64_t& calls = driver_calls != nullptr ? *driver_calls : uncounted;
   std::size_t mapped = 0;
   detail::Address end = to_address(address);
   Status status = catching([&]() -> Status {
     for (; mapped < handles.size(); end += handles[mapped++].bytes) {
+      ++calls;
       SNUGFIT_TRY(do_map(to_pointer(end), handles[mapped]));
     }
-    return mapped > 0 ? do_grant_access(address, end - to_address(address)) : Status();
+    if (mapped == 0) return {};
+    ++calls;
+    return do_grant_access(address, end - to_address(address));
   });
   detail::Address at = to_address(address);
   for (const PhysicalHandle& handle : handles.first(mapped)) {
     if (status) {
       callbacks_->tell(&RegionObserver::acquired, to_pointer(at), handle.bytes);
     } else {
+      ++calls;
       (void)catching([&] { return do_unmap(to_pointer(at), handle); });
     }
     at += handle.bytes;

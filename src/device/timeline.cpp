@@ -200,20 +200,22 @@ Status Timeline::mark() noexcept {
 Status Timeline::begin_capture() noexcept {
   return catching([&]() -> Status {
     const std::lock_guard lock(mutex_);
-    if (capturing_) return Error(ErrorCode::kFailedPrecondition, "the stream is already capturing");
+    if (capturing_) {
+      ++capturing_;
+      return {};
+    }
     // A stream that joins a capture is captured already; its earlier frees wait for the end.
     const Status fenced = is_bare() ? join_locked() : record(now_++);
     if (!fenced && fenced.error().code() != ErrorCode::kCapturing) return fenced;
     if (is_bare()) ++now_;  // Frees during the capture take a stamp that no event covers.
-    capturing_ = true;
+    ++capturing_;
     return {};
   });
 }
 
 void Timeline::end_capture() noexcept {
   const std::lock_guard lock(mutex_);
-  capturing_ = false;
-  if (!is_bare() && !retired_) return;
+  if (--capturing_ > 0 || (!is_bare() && !retired_)) return;
   // Captured work did not run, so the last event from before the capture is all there is.
   const Stamp covers = retired_ ? kForever : now_.load();
   if (fences_.empty()) {

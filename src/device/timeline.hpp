@@ -30,7 +30,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   Device& device() const noexcept { return *device_; }
   bool is_bare() const noexcept { return kind_ == Kind::kBare; }
   bool is_retired() const noexcept { return retired_; }
-  bool is_capturing() const noexcept { return capturing_; }
+  bool is_capturing() const noexcept { return capturing_ > 0; }
 
   /// Covers all work queued so far; for a bare handle, all before the last mark().
   Stamp now() const noexcept { return now_; }
@@ -81,8 +81,8 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   const NativeStream native_;
   const Kind kind_;
   std::atomic<bool> retired_{false};
-  std::atomic<bool> capturing_{false};
-  std::vector<Fence> fences_;  // Oldest first.
+  std::atomic<int> capturing_{0};  // Several pools may be told of one capture.
+  std::vector<Fence> fences_;      // Oldest first.
   ForkSafeMutex mutex_{LockRank::kTimeline};
 };
 

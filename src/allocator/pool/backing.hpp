@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "allocator/pool/reclaim.hpp"
+
+// Putting memory under addresses. All of it needs the pool's mutex.
+namespace snugfit::detail {
+
+/// Gives a paged arena new addresses, `needed` at least. False if the reservation has none left.
+bool add_span(PoolState& pool, Arena& arena, std::size_t needed);
+
+/// Gives an arena of regions one of `needed` bytes or more, free in `lane`.
+Attempt add_region(PoolState& pool, Arena& arena, Lane& lane, std::size_t needed);
+
+/// What could be mapped without taking it from an arena.
+std::size_t room_for_pages(const PoolState& pool, bool driver_refused);
+
+/// Takes `bytes` of idle memory out of the arenas, or takes nothing and says what is in the way.
+Attempt make_room(PoolState& pool, std::size_t bytes);
+
+/// New handles for some gaps. Unless they are taken from it, it unmaps them and keeps them as
+/// spares.
+class Backing {
+ public:
+  explicit Backing(PoolState& pool) noexcept : pool_(pool) {}
+  Backing(const Backing&) = delete;
+  Backing& operator=(const Backing&) = delete;
+  ~Backing();
+
+  /// Maps memory under all the gaps, from spares and from the driver. `block` is what they are for.
+  Attempt fill(const Arena& arena, const std::vector<Range>& gaps, Range block);
+  Units& mapped() noexcept { return mapped_; }
+
+ private:
+  Attempt add_handle(Address address, std::size_t wanted, std::size_t gap_bytes);
+
+  PoolState& pool_;
+  Units unmapped_;
+  Units mapped_;
+  std::size_t largest_granted_ = Shard::kNever;
+};
+
+/// Takes the whole limit, or as much of it as the driver gives.
+Status preallocate(PoolState& pool);
+
+}  // namespace snugfit::detail

@@ -1,0 +1,101 @@
+#include "allocator/pool/handle_policy.hpp"
+
+#include <algorithm>
+
+#include "allocator/pool/runs.hpp"
+#include "allocator/pool/tune.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+#define kLargestHandle std::size_t(tune("LH", 64) * kMiB)
+#define kHandlesPerLimit std::size_t(tune("HL", 256))
+#define kRoomPerAllowance std::size_t(tune("RA", 64))
+#define kHeldPerGrowthAhead std::size_t(tune("GA", 256))
+
+bool is_careful(const PoolState& pool) {
+  return pool.overhang_allowance < pool.largest_handle_bytes;
+}
+
+bool is_idle(const Arena& arena, NodeId near, Range unit) {
+  const BlockMap& blocks = arena.shard->blocks;
+  while (blocks[near].offset > unit.begin) near = blocks[near].before;
+  while (blocks[near].end() <= unit.begin) near = blocks[near].after;
+  for (; is_freed(arena, near); near = blocks[near].after) {
+    if (blocks[near].end() >= unit.end) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::size_t default_largest_handle(const DeviceInfo& info, std::size_t limit_bytes) {
+  return info.cheap_handles ? 0 : std::min(kLargestHandle, limit_bytes / kHandlesPerLimit);
+}
+
+void update_allowance(PoolState& pool, std::size_t size) {
+  if (pool.largest_handle_bytes <= pool.page_bytes) return;
+  std::size_t live = 0;
+  pool.for_each_shard([&](Shard& shard) {
+    const std::lock_guard lock(shard.lock);
+    live += shard.live_bytes;
+  });
+  const std::size_t held = pool.supply.held_bytes;
+  pool.highest_demand = std::max(pool.highest_demand, std::min(live, held) + size);
+  if (pool.refused_at && held > *pool.refused_at) pool.refused_at.reset();
+  std::size_t limit = pool.refused_at.value_or(held + pool.supply.budget().available_bytes());
+  if (const std::size_t total = pool.supply.device().info().total_bytes; total != 0) {
+    limit = std::min(limit, total);
+  }
+  const std::size_t room = limit - std::min(limit, pool.highest_demand);
+  pool.overhang_allowance =
+      std::max(std::size_t(tune("MA", 1) * pool.page_bytes), room / kRoomPerAllowance);
+
+  // Memory that is already held serves the warm path unseen, so it must know when to stop.
+  const std::size_t carefree =
+      limit - std::min(limit, pool.largest_handle_bytes * kRoomPerAllowance);
+  const std::size_t margin = is_careful(pool) ? 0 : (carefree - live) / pool.shard_count;
+  pool.for_each_shard([&](Shard& shard) {
+    const std::lock_guard lock(shard.lock);
+    shard.careful_above = is_careful(pool) ? 0 : shard.live_bytes + margin;
+  });
+}
+
+std::optional<Range> overhung_handle(const Arena& arena, NodeId first, Range block,
+                                     std::size_t allowance) {
+  if (arena.kind != ArenaKind::kLargePages || arena.pinned) return std::nullopt;
+  for (const Address edge : {block.end - 1, block.begin}) {
+    const auto after = arena.units.upper_bound(edge);
+    if (after == arena.units.begin()) continue;
+    const auto& [address, unit] = *std::prev(after);
+    const Range handle{address, address + unit.handle.bytes};
+    if (handle.end <= edge) continue;
+    const Range covered{std::max(handle.begin, block.begin), std::min(handle.end, block.end)};
+    if (handle.size() - covered.size() > allowance && is_idle(arena, first, handle)) return handle;
+  }
+  return std::nullopt;
+}
+
+std::size_t growth_ahead(const PoolState& pool, const Arena& arena, std::size_t bytes,
+                         std::size_t room) {
+  if (arena.kind != ArenaKind::kLargePages || arena.group != Group{}) return 0;
+  const std::size_t step = std::min({pool.largest_handle_bytes, pool.overhang_allowance.load(),
+                                     pool.supply.held_bytes / kHeldPerGrowthAhead});
+  const std::size_t last_handle = (bytes - 1) % pool.largest_handle_bytes + 1;
+  return round_down(std::min(step - std::min(step, last_handle), room), pool.page_bytes);
+}
+
+std::size_t next_handle_bytes(const PoolState& pool, const Arena& arena, Range gap, Range block) {
+  if (arena.kind == ArenaKind::kSmallPages) return pool.page_bytes;
+  const std::size_t bytes = std::min(gap.size(), pool.largest_handle_bytes);
+  if (!is_careful(pool) || arena.pinned || bytes <= pool.overhang_allowance * tune("EA", 1))
+    return bytes;
+  // A page that the block shares with a neighbour gets a handle of its own.
+  if (gap.begin < block.begin) return pool.page_bytes;
+  if (gap.begin + bytes <= block.end) return bytes;
+  const std::size_t inside =
+      round_down(block.end - std::min(block.end, gap.begin), pool.page_bytes);
+  return inside > 0 ? inside : bytes;
+}
+
+}  // namespace snugfit::detail

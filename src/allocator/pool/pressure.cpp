@@ -1,0 +1,136 @@
+#include <algorithm>
+
+#include "allocator/pool/claim.hpp"
+#include "allocator/pool/inspect.hpp"
+#include "allocator/pool/pool.hpp"
+#include "allocator/pool/reclaim.hpp"
+#include "allocator/pool/tidy.hpp"
+#include "core/status.hpp"
+
+// What a request does when the pool alone cannot serve it, and what the pool does for others.
+namespace snugfit::detail {
+namespace {
+
+// Memory that is freed outside the pool comes with no signal.
+constexpr std::chrono::milliseconds kRetryInterval{20};
+
+/// The request on whose behalf this thread is running pressure callbacks.
+struct Asker {
+  const Pool* pool = nullptr;
+  bool may_block = true;
+  bool was_own_turn = false;
+};
+thread_local Asker asker;
+
+bool is_settled(const Attempt& attempt) { return !attempt || !*attempt; }
+
+}  // namespace
+
+Attempt Pool::attempt_with_waits(bool may_block, const std::function<Attempt()>& attempt) {
+  for (;;) {
+    std::unique_lock lock(state_.mutex);
+    const std::size_t held = state_.supply.held_bytes;
+    Attempt outcome = catching(attempt);
+    if (outcome && !*outcome) return outcome;
+    if (!outcome || !(*outcome)->wait.timeline || !may_block) {
+      // What was taken for a request that failed is of more use to the device.
+      if (state_.supply.may_give_back() && state_.supply.held_bytes > held) {
+        (void)state_.supply.release_spares(Shard::kNever);
+      }
+      return outcome;
+    }
+    lock.unlock();
+    ++state_.host_waits;
+    const Status waited = (*outcome)->wait.wait();
+    if (!waited) return waited.error().code() == ErrorCode::kCapturing ? outcome : waited.error();
+  }
+}
+
+Attempt Pool::attempt_until_deadline(const std::function<Attempt()>& attempt) {
+  const auto watch = [&](int change) {
+    const std::lock_guard lock(state_.mutex);
+    const AllShardsLock shards(state_);
+    set_watchers(state_, state_.watchers + static_cast<std::uint32_t>(change));
+  };
+  watch(1);
+  const ScopeExit unwatch([&] { watch(-1); });
+  const auto start = std::chrono::steady_clock::now();
+  for (;;) {
+    const std::uint64_t frees = freed_.count();
+    Attempt outcome = attempt();
+    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(
+        std::chrono::steady_clock::now() - start);
+    if (is_settled(outcome) || waited >= options_.retry_time) return outcome;
+    freed_.wait_past(frees, std::min(options_.retry_time - waited, kRetryInterval));
+  }
+}
+
+Status Pool::obtain(std::size_t bytes, bool may_block, bool retry,
+                    const std::function<Attempt()>& attempt) {
+  const auto attempt_and_ask_others = [&] {
+    Attempt outcome = attempt_with_waits(may_block, attempt);
+    if (is_settled(outcome)) return outcome;
+    const Asker outer = std::exchange(asker, {this, may_block});
+    const ScopeExit restore([&] { asker = outer; });
+    device_->relieve_pressure(bytes + state_.page_bytes, [&] {
+      if (std::exchange(asker.was_own_turn, false)) return false;
+      outcome = attempt_with_waits(may_block, attempt);
+      return is_settled(outcome);
+    });
+    return outcome;
+  };
+
+  std::size_t most = budget_->limit_bytes();
+  if (const std::size_t total = device_->info().total_bytes; total != 0)
+    most = std::min(most, total);
+  const bool could_ever_fit = round_up(bytes, std::max(state_.page_bytes, kMinAlignment)) <= most;
+  Attempt outcome = Obstacle{};
+  if (bytes <= most) {
+    outcome = could_ever_fit ? attempt_and_ask_others() : attempt_with_waits(may_block, attempt);
+  }
+  if (!is_settled(outcome) && retry && could_ever_fit) {
+    outcome = attempt_until_deadline(attempt_and_ask_others);
+  }
+  if (!outcome) return outcome.error();
+  if (!*outcome) return {};
+  ++state_.failure_count;
+  return explain_failure(*this, state_, bytes, **outcome);
+}
+
+void Pool::answer_pressure(std::size_t bytes) noexcept {
+  asker.was_own_turn = asker.pool == this;
+  if (asker.pool == this || lost_to_fork_) return;
+  (void)catching([&] { return give_back(bytes, asker.may_block); });
+}
+
+Result<std::size_t> Pool::give_back(std::size_t bytes, bool wait) {
+  std::size_t given = 0;
+  Waits until;  // Work that is queued after the first look is not waited for.
+  for (bool first = true; given < bytes; first = false) {
+    std::unique_lock lock(state_.mutex);
+    const std::size_t held = state_.supply.held_bytes;
+    SNUGFIT_TRY(collect_released(state_));
+    const Result<PendingWork> more = give_back_idle(state_, bytes - given);
+    if (!more) return more.error();
+    given += held - state_.supply.held_bytes;
+    if (!first || !wait || !more->timeline) break;
+    for (const IdleUnit& unit : find_all_idle(state_)) {
+      for (const PendingWork& work : unit.waits) add_wait(until, *work.timeline, work.stamp);
+    }
+    lock.unlock();
+    for (const PendingWork& work : until) {
+      const Status waited = work.wait();
+      if (!waited && waited.error().code() != ErrorCode::kCapturing) return waited.error();
+    }
+  }
+  return given;
+}
+
+Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
+  return catching([&]() -> Result<std::size_t> {
+    SNUGFIT_TRY(usable());
+    return give_back(Shard::kNever, options.wait);
+  });
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,191 @@
+#include <algorithm>
+
+#include "allocator/pool/free.hpp"
+#include "allocator/pool/groups.hpp"
+#include "allocator/pool/inspect.hpp"
+#include "allocator/pool/place.hpp"
+#include "allocator/pool/pool.hpp"
+#include "allocator/pool/tidy.hpp"
+#include "allocator/request.hpp"
+#include "core/current_tag.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+Arena* arena_for(const PoolState& pool, const ArenaSet& arenas, const Request& request,
+                 const AllocationOptions& options) {
+  if (options.address != nullptr) {
+    Arena* holder = arenas.large;
+    arenas.for_each([&](Arena& arena) {
+      const auto after = arena.spans.upper_bound(to_address(options.address));
+      if (after == arena.spans.begin()) return;
+      const auto span = std::prev(after);
+      if (to_address(options.address) - span->first < span->second.bytes) holder = &arena;
+    });
+    return holder;
+  }
+  if (options.shareable) return arenas.shareable;
+  return request.size <= pool.largest_small_block ? arenas.small : arenas.large;
+}
+
+/// Lets the stream's next request of this kind take the warm path.
+void remember_route(const PoolState& pool, Shard& shard, const Request& request, Lane& lane) {
+  const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
+  if (slot >= shard.route_count) {
+    shard.routes.resize(2 * slot + 1);
+    shard.route_count = 2 * slot + 1;
+  }
+  shard.routes[slot].lanes[request.size > pool.largest_small_block] = &lane;
+}
+
+}  // namespace
+
+[[gnu::noinline]] Result<void*> Pool::allocate_slowly(std::size_t bytes,
+                                                      const AllocationOptions& options) noexcept {
+  return catching([&]() -> Result<void*> {
+    SNUGFIT_TRY(check_request(bytes, options.alignment));
+    if (bytes == 0) return nullptr;
+    SNUGFIT_TRY(usable());
+    Request request{.bytes = bytes,
+                    .size = align_up(bytes, kMinAlignment),
+                    .alignment = std::max(options.alignment, kMinAlignment),
+                    .tag = effective_tag(options.tag),
+                    .timeline = options.stream.timeline(),
+                    .native = options.stream.native()};
+    if (options.address != nullptr &&
+        (options.group == Group{} || to_address(options.address) % request.alignment != 0)) {
+      return Error(ErrorCode::kInvalidArgument,
+                   "a chosen address needs a group, and must be aligned");
+    }
+    std::shared_ptr<Timeline> bare;
+    if (options.stream.is_bare()) {
+      auto timeline = bare_streams_.timeline_of(options.stream);
+      if (!timeline) return timeline.error();
+      bare = *std::move(timeline);
+      request.timeline = bare.get();
+      SNUGFIT_TRY(bare->join());
+    }
+    request.may_block =
+        options.allow_host_wait && !(request.timeline && request.timeline->is_capturing());
+    const Result<Address> address = find_memory(request, options);
+    if (!address) return address.error();
+    state_.supply.poisoner().allow(*address, bytes);
+    return to_pointer(*address);
+  });
+}
+
+Result<ArenaSet> Pool::route(const Request& request, const AllocationOptions& options,
+                             std::unique_lock<SpinLock>& lock) {
+  const bool capturing = request.timeline != nullptr && request.timeline->is_capturing();
+  const bool in_main = capturing || options.group != Group{} || options.shareable;
+  Shard& shard =
+      in_main || request.timeline == nullptr ? state_.main : home_of(request.timeline->slot());
+  lock = std::unique_lock(shard.lock);
+  const GroupState* group = capturing ? capture_of(state_, request.timeline) : nullptr;
+  if (options.group != Group{}) {
+    const Result<GroupState*> named = find_group(state_, options.group);
+    if (!named) return named.error();
+    group = *named;
+  }
+  if (group == nullptr) return shard.plain;
+  if (group->arenas.large->asleep) {
+    return Error(ErrorCode::kFailedPrecondition, "the group is asleep; wake it before allocating");
+  }
+  return group->arenas;
+}
+
+Result<Address> Pool::find_memory(Request& request, const AllocationOptions& options) {
+  Address address = 0;
+  {
+    std::unique_lock<SpinLock> lock;
+    const Result<ArenaSet> arenas = route(request, options, lock);
+    if (!arenas) return arenas.error();
+    request.arena = arena_for(state_, *arenas, request, options);
+    Shard& shard = *request.arena->shard;
+    if (options.address == nullptr && !(shard.start_afresh && request.arena->group == Group{})) {
+      Lane& lane = shard.lane_for(*request.arena, request.timeline);
+      const bool plain = request.arena->group == Group{} && !options.shareable;
+      const bool capturing = request.timeline != nullptr && request.timeline->is_capturing();
+      if (plain && !capturing) remember_route(state_, shard, request, lane);
+      address = place_in_lane(state_, request, lane);
+      if (address != 0) return address;
+    }
+  }
+  SNUGFIT_TRY(obtain(request.bytes, request.may_block, options.retry_on_failure,
+                     [&] { return try_to_place(request, options, address); }));
+  return address;
+}
+
+Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, Address& address) {
+  SNUGFIT_TRY(releaser_.start());
+  SNUGFIT_TRY(tidy(state_));
+  // Again each time: a group may have been released or put to sleep meanwhile.
+  std::unique_lock<SpinLock> lock;
+  const Result<ArenaSet> arenas = route(request, options, lock);
+  if (!arenas) return arenas.error();
+  request.arena = arena_for(state_, *arenas, request, options);
+  // Everything that the warm path needs is made now, so that the stream's next request is warm.
+  Shard& shard = *request.arena->shard;
+  const bool capturing = request.timeline != nullptr && request.timeline->is_capturing();
+  if (request.arena->group == Group{} && !options.shareable && !capturing) {
+    remember_route(state_, shard, request, shard.lane_for(*request.arena, request.timeline));
+  }
+  lock.unlock();
+  if (options.address != nullptr) {
+    return place_at(state_, request, address = to_address(options.address));
+  }
+  Attempt attempt = place(state_, request, address);
+  if (!attempt || !*attempt || (*attempt)->wait.timeline) return attempt;
+  if (request.arena->kind != ArenaKind::kSmallPages) return attempt;
+  // With no page to be had, a small block can still fill a gap between large ones.
+  request.arena = arenas->large;
+  Attempt among_large = place(state_, request, address);
+  return among_large && *among_large && !(*among_large)->wait.timeline ? attempt : among_large;
+}
+
+[[gnu::noinline]] Status Pool::deallocate_slowly(void* pointer, const StreamRef& stream) noexcept {
+  if (pointer == nullptr) return {};
+  return catching([&]() -> Status {
+    const auto timeline = bare_streams_.timeline_of(lost_to_fork_ ? StreamRef() : stream);
+    if (!timeline) return timeline.error();
+    if (*timeline && (*timeline)->is_bare()) SNUGFIT_TRY((*timeline)->mark());
+    Shard& shard = owner_of(to_address(pointer));
+    std::unique_lock lock(shard.lock);
+    NodeId& link = shard.live.link_to(shard.blocks, to_address(pointer));
+    if (link == kNoNode) {
+      lock.unlock();
+      return diagnose(*this, state_, pointer);
+    }
+    const Waits to_fence = free_block(state_, shard, link, timeline->get());
+    const bool watched = shard.watchers > 0;
+    lock.unlock();
+    // A fence that cannot be recorded now is recorded when it is first asked about.
+    for (const PendingWork& work : to_fence) {
+      if (!lost_to_fork_) (void)work.timeline->fence(work.stamp);
+    }
+    if (watched) freed_.raise();
+    return {};
+  });
+}
+
+Status Pool::record_use(void* pointer, const StreamRef& stream) noexcept {
+  if (pointer == nullptr) return {};
+  return catching([&]() -> Status {
+    SNUGFIT_TRY(usable());
+    const auto timeline = bare_streams_.timeline_of(stream);
+    if (!timeline) return timeline.error();
+    if (*timeline && (*timeline)->is_bare()) SNUGFIT_TRY((*timeline)->mark());
+    Shard& shard = owner_of(to_address(pointer));
+    std::unique_lock lock(shard.lock);
+    const NodeId id = shard.live.link_to(shard.blocks, to_address(pointer));
+    if (id == kNoNode) {
+      lock.unlock();
+      return diagnose(*this, state_, pointer);
+    }
+    if (*timeline) declare_use(shard, id, **timeline);
+    return {};
+  });
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,108 @@
+#include "allocator/pool/tidy.hpp"
+
+#include <algorithm>
+
+#include "allocator/pool/reclaim.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+constexpr std::size_t kLanesBeforeFirstSweep = 32;
+
+std::size_t count_lanes(const PoolState& pool) {
+  std::size_t count = 0;
+  pool.for_each_arena([&](const Arena& arena) { count += arena.lanes.size() - 3; });
+  return count;
+}
+
+bool may_be_gone(const Lane& lane) {
+  return lane.timeline && (lane.timeline->is_retired() || lane.timeline->is_bare());
+}
+
+/// Merges the lanes of dead streams and of bare handles, once finished, into the ready one.
+void sweep_lanes(Arena& arena) {
+  Shard& shard = *arena.shard;
+  Waits candidates;
+  std::vector<std::unique_ptr<Lane>> removed;  // Outlives the lock, as timelines die with it.
+  std::unique_lock lock(shard.lock);
+  for (const Lane* lane : arena.lanes) {
+    if (may_be_gone(*lane)) candidates.push_back({lane->timeline, lane->timeline->now()});
+  }
+  if (candidates.empty()) return;
+  lock.unlock();
+  for (const PendingWork& work : candidates) work.poll();
+  lock.lock();
+
+  removed.reserve(arena.lanes.size());
+  for (std::size_t index = arena.lanes.size(); index-- > 0;) {
+    Lane& lane = *arena.lanes[index];
+    if (!may_be_gone(lane) || !lane.timeline->finished(lane.timeline->now())) continue;
+    shard.move_finished(lane, *arena.ready);
+    removed.push_back(shard.remove_lane(lane));
+  }
+  if (removed.empty()) return;
+  shard.for_each_node(arena, [&](NodeId id) {
+    Node& node = shard.blocks[id];
+    if (id != arena.top && !shard.lanes[node.set()])
+      node.owner = arena.ready->set.id | Node::kTaken;
+  });
+}
+
+/// So that a job that is run again gets the same addresses, and needs no more memory.
+void start_afresh(Shard& shard) {
+  const std::lock_guard lock(shard.lock);
+  if (!std::exchange(shard.start_afresh, false)) return;
+  shard.plain.for_each([&](Arena& arena) {
+    arena.first_taker = nullptr;
+    shard.set_growing_end(arena, arena.top, false);
+  });
+}
+
+void remove_if_empty(PoolState& pool, Arena& arena) {
+  if (!arena.units.empty()) return;
+  Shard& shard = *arena.shard;
+  Waits timelines{arena.last_replay};  // Outlives the lock.
+  const std::lock_guard lock(shard.lock);
+  for (const Lane* lane : arena.lanes) timelines.push_back({lane->timeline});
+  for (const auto& [address, span] : arena.spans) {
+    shard.blocks.erase_chain(span.wall);
+    pool.addresses.take_back({address, address + span.bytes});
+  }
+  shard.remove_arena(arena);
+  --pool.released_arenas;
+}
+
+}  // namespace
+
+Status collect_released(PoolState& pool) {
+  if (pool.released_arenas == 0 || !pool.supply.may_give_back()) return {};
+  for (std::size_t index = pool.main.arenas.size(); index-- > 0;) {
+    Arena& arena = *pool.main.arenas[index];
+    if (!arena.released) continue;
+    poll_streams(arena);
+    std::vector<IdleUnit> idle;
+    find_idle(pool, arena, idle);
+    SNUGFIT_TRY(evict_all_finished(pool, idle));
+    remove_if_empty(pool, arena);
+  }
+  return {};
+}
+
+Status tidy(PoolState& pool) {
+  if (count_lanes(pool) >= 2 * pool.lanes_at_last_sweep + kLanesBeforeFirstSweep) {
+    pool.for_each_shard([](Shard& shard) {
+      for (const auto& arena : shard.arenas) sweep_lanes(*arena);
+    });
+    pool.lanes_at_last_sweep = count_lanes(pool);
+  }
+  pool.for_each_shard(start_afresh);
+  SNUGFIT_TRY(collect_released(pool));
+  const Budget& budget = pool.supply.budget();
+  if (const std::size_t used = budget.used_bytes(); used > budget.limit_bytes()) {
+    SNUGFIT_TRY(give_back_idle(pool, used - budget.limit_bytes()));
+  }
+  return {};
+}
+
+}  // namespace snugfit::detail

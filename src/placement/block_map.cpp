@@ -1,0 +1,79 @@
+#include "placement/block_map.hpp"
+
+#include <stdexcept>
+
+namespace snugfit::detail {
+
+void BlockMap::reserve(std::size_t count) {
+  for (NodeId id = spare_; id != kNoNode && count > 0; id = nodes_[id].next) --count;
+  if (count == 0) return;
+  const std::size_t old_size = nodes_.size();
+  // A quarter at a time keeps the unused part of the books small.
+  const std::size_t new_size = old_size + std::max({count, old_size / 4, std::size_t{63}});
+  if (new_size >= Node::kTaken) throw std::length_error("too many blocks");
+  nodes_.reserve(new_size);
+  nodes_.resize(new_size);
+  for (std::size_t id = new_size; id-- > old_size;) recycle(static_cast<NodeId>(id));
+}
+
+NodeId BlockMap::append(NodeId before, std::uint64_t offset, std::uint64_t size) noexcept {
+  const NodeId id = spare_;
+  spare_ = nodes_[id].next;
+  nodes_[id] = Node{.offset = offset, .size = size, .before = before};
+  nodes_[before].after = id;
+  return id;
+}
+
+NodeId BlockMap::split(NodeId id, std::uint64_t size) noexcept {
+  const NodeId front = cut_front(id, size);
+  nodes_[front].owner = nodes_[id].owner;
+  nodes_[front].state = nodes_[id].state;
+  nodes_[front].stamp = nodes_[id].stamp;
+  return front;
+}
+
+void BlockMap::erase_chain(NodeId first) noexcept {
+  for (NodeId id = first; id != kNoNode; id = nodes_[id].after) recycle(id);
+}
+
+std::uint64_t BlockMap::largest(const FreeSet& set) const noexcept {
+  unsigned top_bin = Bins::kLast;
+  for (unsigned bin = set.bins.next_from(0); bin < Bins::kLast; bin = set.bins.next_from(bin + 1)) {
+    top_bin = bin;
+  }
+  std::uint64_t size = 0;
+  any_from(set, top_bin, [&](NodeId id) {
+    size = std::max(size, nodes_[id].size);
+    return false;
+  });
+  return size;
+}
+
+std::size_t BlockMap::count_spares() const noexcept {
+  std::size_t count = 0;
+  for (NodeId id = spare_; id != kNoNode; id = nodes_[id].next) ++count;
+  return count;
+}
+
+const char* BlockMap::audit(const FreeSet& set) const noexcept {
+  std::size_t count = 0;
+  unsigned marked = set.bins.next_from(0);
+  for (unsigned bin = 0; bin <= Bins::kLast; ++bin) {
+    if ((set.bins.head(bin) != kNoNode) != (marked == bin)) return "a bin disagrees with its bit";
+    if (marked != bin) continue;
+    marked = set.bins.next_from(bin + 1);
+    NodeId previous = kNoNode;
+    for (NodeId id = set.bins.head(bin); id != kNoNode; previous = id, id = nodes_[id].next) {
+      const Node& node = nodes_[id];
+      if (++count > set.count) return "a set lists more free blocks than it counts";
+      if (node.owner != set.id) return "a bin lists a block that is not its own";
+      if (node.previous != previous) return "a bin's links disagree";
+      const unsigned right_bin = node.after == set.growing_end ? Bins::kLast : Bins::of(node.size);
+      if (node.bin != bin || right_bin != bin) return "a free block is in the wrong bin";
+      if (nodes_[node.after].owner == set.id) return "two free neighbours were not merged";
+    }
+  }
+  return count == set.count ? nullptr : "a set lists fewer free blocks than it counts";
+}
+
+}  // namespace snugfit::detail
