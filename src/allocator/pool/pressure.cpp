@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "allocator/asker.hpp"
 #include "allocator/pool/claim.hpp"
 #include "allocator/pool/inspect.hpp"
 #include "allocator/pool/pool.hpp"
@@ -14,13 +15,8 @@ namespace {
 // Memory that is freed outside the pool comes with no signal.
 constexpr std::chrono::milliseconds kRetryInterval{20};
 
-/// The request on whose behalf this thread is running pressure callbacks.
-struct Asker {
-  const Pool* pool = nullptr;
-  bool may_block = true;
-  bool was_own_turn = false;
-};
-thread_local Asker asker;
+// The pressure callback that has just run was the asking pool's own, which frees nothing.
+thread_local bool was_own_turn = false;
 
 bool is_settled(const Attempt& attempt) { return !attempt || !*attempt; }
 
@@ -70,10 +66,8 @@ Status Pool::obtain(std::size_t bytes, bool may_block, bool retry,
   const auto attempt_and_ask_others = [&] {
     Attempt outcome = attempt_with_waits(may_block, attempt);
     if (is_settled(outcome)) return outcome;
-    const Asker outer = std::exchange(asker, {this, may_block});
-    const ScopeExit restore([&] { asker = outer; });
-    device_->relieve_pressure(bytes + state_.page_bytes, [&] {
-      if (std::exchange(asker.was_own_turn, false)) return false;
+    relieve_pressure({this, may_block}, bytes + state_.page_bytes, [&] {
+      if (std::exchange(was_own_turn, false)) return false;
       outcome = attempt_with_waits(may_block, attempt);
       return is_settled(outcome);
     });
@@ -98,8 +92,9 @@ Status Pool::obtain(std::size_t bytes, bool may_block, bool retry,
 }
 
 void Pool::answer_pressure(std::size_t bytes) noexcept {
-  asker.was_own_turn = asker.pool == this;
-  if (asker.pool == this || lost_to_fork_) return;
+  const Asker asker = Asker::current();
+  was_own_turn = asker.allocator == this;
+  if (was_own_turn || lost_to_fork_) return;
   (void)catching([&] { return give_back(bytes, asker.may_block); });
 }
 
