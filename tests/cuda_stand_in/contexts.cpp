@@ -155,6 +155,14 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice gpu) {
   });
 }
 
+CUresult cuDevicePrimaryCtxGetState(CUdevice gpu, unsigned* flags, int* active) {
+  return enter(__func__, Needs::kInit, [&] {
+    require_gpu(gpu);
+    *flags = 0;
+    *active = state().contexts.count(state().primary_contexts[gpu]) > 0;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRelease(CUdevice gpu) {
   return enter(__func__, Needs::kInit, [&] { drop_reference(state().primary_contexts[gpu]); });
 }
