@@ -26,23 +26,28 @@ void CsvRow::add_line(std::string_view line) {
     text_.clear();
     ends_.clear();
   }
+  const std::size_t kept = text_.size();
+  text_.resize(kept + line.size());
+  char* const start = text_.data();
+  char* out = start + kept;
   // A quote opens only at the start of a cell; elsewhere it is text, as in 5" disk.
   bool cell_started = in_quotes_;
   for (std::size_t at = 0; at < line.size(); ++at) {
     const char byte = line[at];
     if (byte == '"' && in_quotes_) {
       in_quotes_ = at + 1 < line.size() && line[at + 1] == '"';
-      if (in_quotes_) text_ += line[++at];
+      if (in_quotes_) *out++ = line[++at];
     } else if (byte == '"' && !cell_started) {
       in_quotes_ = cell_started = true;
     } else if (byte == delimiter_ && !in_quotes_) {
-      ends_.push_back(text_.size());
+      ends_.push_back(out - start);
       cell_started = false;
     } else {
-      text_ += byte;
+      *out++ = byte;
       cell_started = cell_started || !is_space(byte);
     }
   }
+  text_.resize(out - start);
   if (!in_quotes_) ends_.push_back(text_.size());
 }
 

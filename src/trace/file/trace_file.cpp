@@ -42,7 +42,7 @@ Result<Trace> TraceReader::finish() noexcept {
   const Status fed = feed({});
   const std::unique_ptr<State> state = std::move(state_);
   status_ = {};
-  SNUGFIT_TRY(fed);
+  if (!fed) return fed.error();
   return catching([&]() -> Result<Trace> {
     const Result<std::string_view> rest = state->lines.finish();
     if (!rest) return rest.error();
