@@ -1,1 +1,1 @@
-snugfit_add_test(trace_file_test file_test.cpp)
+snugfit_add_test(trace_test file_test.cpp recorder_test.cpp replay_test.cpp)

@@ -135,11 +135,11 @@ TEST(TraceFile, ReadsTheSameHoweverItWasSaved) {
       plain.substr(0, plain.size() - 1),
       "Run 12, \"final\n,,,\n\nop codes below\n" + plain,
       "Stream,BYTES,Id,Op\n0,1024,7,ALLOC\n3,1234567,9,Alloc\n0,,7,free",
-      "\"op\",\"id\",\"bytes\",\"stream\"\n\"alloc\",7,\"1,024\",0\nalloc,9,\"1,234,567\",3\n"
-      "free,7,1024.0,0\n",
+      "\"op\",\"id\",\"bytes\",\"stream\"\n\"alloc\",7,\"1,024\",0\nalloc,9,\"1,234,567\",3\n"s +
+          "free,7,1024.0,0\n",
       "op;id;bytes;stream\nalloc;7;1.024;0\nalloc;9;1 234 567;3\nfree;7;1024,00;0\n",
-      ",op,id,bytes,stream,why\n0,alloc,0x7F00,1024,0,\"two\nlines\"\n"
-      "1,alloc,9,1234567,0xdead,5\" disk\n2,free,0x7f00,1024,0",
+      ",op,id,bytes,stream,why\n0,alloc,0x7F00,1024,0,\"two\nlines\"\n"s +
+          "1,alloc,9,1234567,0xdead,5\" disk\n2,free,0x7f00,1024,0",
   };
   for (const std::string& text : saved) {
     SCOPED_TRACE(text);

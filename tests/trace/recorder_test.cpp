@@ -1,0 +1,242 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+#include <vector>
+
+#include "snugfit/bfc_allocator.hpp"
+#include "snugfit/host_device.hpp"
+#include "snugfit/recording_allocator.hpp"
+#include "snugfit/simulated_device.hpp"
+#include "trace/trace_support.hpp"
+
+namespace snugfit::test {
+namespace {
+
+class Recorder : public testing::Test {
+ protected:
+  std::shared_ptr<RecordingAllocator> record(const std::string& name = "run.csv") {
+    return must(RecordingAllocator::create(pool_, folder_ / name));
+  }
+  Trace recorded(const std::string& name = "run.csv") { return must(read_trace(folder_ / name)); }
+
+  static void churn(Allocator& allocator, int rounds) {
+    for (int round = 0; round < rounds; ++round) {
+      must(allocator.deallocate(must(allocator.allocate(1000))));
+    }
+  }
+
+  /// Runs `body` in a forked child, and returns its wait status.
+  template <typename Body>
+  int in_child(Body body) {
+    std::fflush(nullptr);
+    child_ = fork();
+    if (child_ == 0) {
+      try {
+        body();
+      } catch (...) {
+        _exit(1);
+      }
+      _exit(0);
+    }
+    int status = -1;
+    waitpid(child_, &status, 0);
+    return status;
+  }
+
+  ScratchFolder folder_;
+  std::shared_ptr<Device> device_ = must(HostDevice::create());
+  std::shared_ptr<Allocator> pool_ =
+      must(BfcAllocator::create(device_, {.limit = {.bytes = 16 * kMiB}}));
+  pid_t child_ = 0;
+};
+
+TEST_F(Recorder, WritesStreamsUsesTagsAndFailures) {
+  const Stream first = must(Stream::create(device_));
+  const Stream second = must(Stream::create(device_));
+  {
+    const auto recorder = record();
+    const TagScope scope("layer");
+    void* const plain = must(recorder->allocate(100));
+    void* const queued = must(recorder->allocate(200, {4096, first, Tag("own")}));
+    void* const moved = must(recorder->allocate(300, {.stream = first}));
+    must(recorder->record_use(queued, StreamRef::bare(second.native())));
+    must(recorder->deallocate(queued));
+    must(recorder->deallocate(moved, second));
+    EXPECT_TRUE(fails_with(recorder->allocate(kGiB), ErrorCode::kOutOfMemory));
+    EXPECT_EQ(must(recorder->block_info(plain)).requested_bytes, 100U);
+    EXPECT_EQ(recorded().events().size(), 7U) << "a failure is written out at once";
+  }
+  const Trace trace = recorded();
+  EXPECT_EQ(events_of(trace),
+            "alloc 0 100 @0; alloc 1 200 @1; alloc 2 300 @1; use 1 200 @2; free 1 200 @1; "
+            "free 2 300 @2; failed 3 1073741824 @0; ");
+  EXPECT_TRUE(trace.warnings().empty());
+  EXPECT_EQ(trace.tag_name(trace.blocks()[0].tag), "layer");
+  EXPECT_EQ(trace.tag_name(trace.blocks()[1].tag), "own");
+  EXPECT_EQ(trace.blocks()[1].alignment(), 4096U);
+  EXPECT_EQ(trace.original_peak_held_bytes(), pool_->stats().peak_held_bytes);
+  EXPECT_EQ(trace.readings().back().op, TraceOp::kAvailable);
+  EXPECT_EQ(trace.readings().back().bytes, 16 * kMiB - pool_->stats().held_bytes);
+}
+
+TEST_F(Recorder, LeavesMistakesAndUnknownBlocksOut) {
+  void* const earlier = must(pool_->allocate(50));
+  const auto recorder = record();
+  char* const block = static_cast<char*>(must(recorder->allocate(1000)));
+  EXPECT_EQ(must(recorder->allocate(0)), nullptr);
+  EXPECT_TRUE(fails_with(recorder->allocate(8, {.alignment = 3}), ErrorCode::kBadAlignment));
+  EXPECT_TRUE(fails_with(recorder->deallocate(block + 256), ErrorCode::kInteriorPointer));
+  must(recorder->deallocate(earlier));
+  must(recorder->deallocate(block));
+  EXPECT_FALSE(recorder->deallocate(block));
+  must(recorder->close());
+  churn(*recorder, 1);
+  EXPECT_EQ(events_of(recorded()), "alloc 0 1000 @0; free 0 1000 @0; ");
+}
+
+TEST_F(Recorder, KeepsABlockWhoseFreeWasRefused) {
+  const auto device = must(SimulatedDevice::create());
+  pool_ = must(BfcAllocator::create(device));
+  const auto recorder = record();
+  void* const block = must(recorder->allocate(1000));
+  device->inject({Calls::kRecordEvent, 1, Fault::kForever, ErrorCode::kDeviceError});
+  EXPECT_FALSE(recorder->deallocate(block, StreamRef::bare(nullptr)));
+  device->clear_fault();
+  must(recorder->close());
+  EXPECT_EQ(must(recorded().holders_after(99)).size(), pool_->stats().live_blocks);
+}
+
+TEST_F(Recorder, ShortensATagThatNoTraceCouldHold) {
+  const std::string start(kMaxTraceTagBytes - 1, 'x');
+  must(record()->allocate(8, {.tag = Tag(start + "\xc3\xa9")}));
+  EXPECT_EQ(recorded().tag_name(1), start);
+}
+
+TEST_F(Recorder, OrdersThreadsThatReuseEachOthersAddresses) {
+  constexpr int kThreads = 4;
+  const auto recorder = record();
+  std::vector<std::thread> threads;
+  std::atomic<std::size_t> allocations = 0;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (int round = 0; round < 500; ++round) {
+        // Only one of these fits at a time.
+        if (const auto block = recorder->allocate(10 * kMiB + thread)) {
+          ++allocations;
+          must(recorder->deallocate(*block));
+        }
+      }
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  must(recorder->close());
+
+  const Trace trace = recorded();
+  EXPECT_EQ(trace.events().size(), kThreads * 500 + allocations);
+  EXPECT_LT(trace.peak_live_bytes(), 11 * kMiB);
+  EXPECT_TRUE(must(trace.holders_after(trace.events().size())).empty());
+}
+
+TEST_F(Recorder, AFullDiskFailsNoAllocation) {
+  const auto recorder = must(RecordingAllocator::create(pool_, "/dev/full"));
+  churn(*recorder, 500);
+  EXPECT_TRUE(fails_with(recorder->close(), ErrorCode::kIoError, "No space"));
+}
+
+TEST_F(Recorder, ADiskThatFillsUpLeavesTheRowsSoFar) {
+  const int status = in_child([&] {
+    const rlimit limit{10000, 10000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    const auto recorder = record();
+    churn(*recorder, 1000);
+    if (!fails_with(recorder->flush(), ErrorCode::kIoError)) _exit(2);
+  });
+  EXPECT_EQ(status, 0);
+  const Trace trace = recorded();
+  EXPECT_GT(trace.events().size(), 400U);
+  EXPECT_EQ(trace.peak_live_bytes(), 1000U);
+  EXPECT_EQ(trace.warnings().size(), 1U);
+}
+
+TEST_F(Recorder, AKilledProcessLosesLittle) {
+  const int status = in_child([&] {
+    const auto recorder = record();
+    churn(*recorder, 1000);
+    raise(SIGKILL);
+  });
+  EXPECT_TRUE(WIFSIGNALED(status));
+  const Trace trace = recorded();
+  EXPECT_GT(trace.events().size(), 1800U);
+  EXPECT_EQ(trace.warnings().size(), 1U);
+}
+
+TEST_F(Recorder, ANormalExitEndsTheFileOfARecorderThatIsNeverDestroyed) {
+  const int status = in_child([&] {
+    const auto recorder = record();
+    churn(*recorder, 3);
+    std::exit(0);
+  });
+  EXPECT_EQ(status, 0);
+  EXPECT_EQ(recorded().events().size(), 6U);
+  EXPECT_TRUE(recorded().warnings().empty());
+}
+
+TEST_F(Recorder, AForkedChildLeavesItsParentsFileAlone) {
+  auto recorder = record();
+  churn(*recorder, 2);
+  const int status = in_child([&] {
+    churn(*recorder, 1000);
+    recorder.reset();
+  });
+  EXPECT_EQ(status, 0);
+  churn(*recorder, 1);
+  must(recorder->close());
+  EXPECT_EQ(recorded().events().size(), 6U);
+  EXPECT_EQ(folder_.file_count(), 1);
+}
+
+TEST_F(Recorder, AForkedChildGetsItsOwnFileIfThePathNamesThePid) {
+  const auto recorder = record("{pid}.csv");
+  void* const inherited = must(recorder->allocate(77));
+  const int status = in_child([&] {
+    churn(*recorder, 1);
+    must(recorder->deallocate(inherited));
+    must(recorder->close());
+  });
+  EXPECT_EQ(status, 0);
+  must(recorder->close());
+  EXPECT_EQ(events_of(recorded(std::to_string(getpid()) + ".csv")), "alloc 0 77 @0; ");
+  EXPECT_EQ(events_of(recorded(std::to_string(child_) + ".csv")),
+            "alloc 0 77 @0; alloc 1 1000 @0; free 1 1000 @0; free 0 77 @0; ");
+}
+
+TEST_F(Recorder, ReplacesAnOldFileButNotOneInUse) {
+  churn(*record(), 50);
+  const auto first = record();
+  const auto second = record();
+  const auto third = record();
+  churn(*first, 1);
+  must(first->close());
+  const std::string pid = std::to_string(getpid());
+  EXPECT_EQ(recorded().events().size(), 2U);
+  EXPECT_EQ(must(second->path()), folder_ / ("run." + pid + ".csv"));
+  EXPECT_EQ(must(third->path()), folder_ / ("run." + pid + ".2.csv"));
+}
+
+TEST_F(Recorder, FillsInPlaceholdersAndRefusesABadPath) {
+  setenv("RANK", "12", 1);
+  EXPECT_EQ(must(record("{device}-{rank}.csv")->path()), folder_ / "host-12.csv");
+  unsetenv("RANK");
+  const auto create = [&](const std::string& path) {
+    return RecordingAllocator::create(pool_, path);
+  };
+  EXPECT_TRUE(fails_with(create(folder_ / "{rnak}.csv"), ErrorCode::kInvalidArgument, "{rnak}"));
+  EXPECT_TRUE(fails_with(create(folder_ / "no/run.csv"), ErrorCode::kNotFound, "no/run.csv"));
+  EXPECT_TRUE(fails_with(create(""), ErrorCode::kInvalidArgument));
+  EXPECT_TRUE(fails_with(RecordingAllocator::create(nullptr, "x"), ErrorCode::kInvalidArgument));
+}
+
+}  // namespace
+}  // namespace snugfit::test

@@ -1,0 +1,218 @@
+#include "snugfit/replay.hpp"
+
+#include <cmath>
+
+#include "core/address.hpp"
+#include "snugfit/host_device.hpp"
+#include "snugfit/simulated_device.hpp"
+#include "trace/trace_support.hpp"
+
+namespace snugfit::test {
+namespace {
+
+constexpr ErrorCode kCorruption = ErrorCode::kCorruption;
+
+/// Hands out the offsets it is given in turn, within one region, and knows nothing of streams.
+class ScriptedAllocator final : public Allocator {
+ public:
+  ScriptedAllocator(std::shared_ptr<Device> device, std::vector<std::size_t> offsets)
+      : device_(std::move(device)),
+        offsets_(std::move(offsets)),
+        region_(must(device_->allocate(kRegionBytes))) {}
+  ~ScriptedAllocator() override { (void)device_->deallocate(region_, kRegionBytes); }
+
+  Status record_use(void*, const StreamRef&) noexcept override { return {}; }
+  const std::string& name() const noexcept override { return device_->info().name; }
+  const std::shared_ptr<Device>& device() const noexcept override { return device_; }
+  Result<BlockInfo> block_info(const void*) const noexcept override { return BlockInfo{}; }
+  Stats stats() const noexcept override { return {}; }
+  void reset_peaks() noexcept override {}
+  Result<Snapshot> snapshot() const noexcept override { return Snapshot{}; }
+  Status check_invariants() const noexcept override { return {}; }
+
+  static constexpr std::size_t kRegionBytes = 2 * kMiB;
+
+ private:
+  Result<void*> do_allocate(std::size_t, const AllocationOptions&) noexcept override {
+    return detail::to_pointer(detail::to_address(region_) + offsets_[next_++]);
+  }
+  Status do_deallocate(void*, const StreamRef&) noexcept override { return {}; }
+  Result<std::size_t> do_trim(const TrimOptions&) noexcept override { return 0U; }
+
+  std::shared_ptr<Device> device_;
+  std::vector<std::size_t> offsets_;
+  void* region_;
+  std::size_t next_ = 0;
+};
+
+Result<ReplayResult> scripted(const Trace& trace, std::vector<std::size_t> offsets,
+                              const ReplayOptions& options = {.verify = true},
+                              std::shared_ptr<Device> device = must(SimulatedDevice::create())) {
+  ScriptedAllocator allocator(std::move(device), std::move(offsets));
+  return replay(trace, allocator, options);
+}
+
+std::shared_ptr<BfcAllocator> pool_on(std::shared_ptr<Device> device) {
+  return must(BfcAllocator::create(std::move(device), {.limit = {.bytes = 64 * kMiB}}));
+}
+
+const std::string kCrossStreamRows =
+    "alloc,0,3000000,0\nalloc,1,5000,1\nuse,0,0,1\nfree,0,0,2\nalloc,2,3000000,1\nalloc,3,0,0\n"
+    "free,1,0,0\nalloc,4,5000,2\nfree,3,0,0\nfree,2,0,1\nalloc,5,2500000,0\n";
+
+TEST(Verification, CatchesOverlapFromEitherSide) {
+  const Trace trace = trace_of("alloc,0,513,0\nalloc,1,257,0\n");
+  EXPECT_TRUE(must(scripted(trace, {0, 768})).completed);
+  EXPECT_TRUE(fails_with(scripted(trace, {0, 512}), kCorruption, "event 1: the block of 257"));
+  EXPECT_TRUE(fails_with(scripted(trace, {256, 0}), kCorruption, "overlaps"));
+  EXPECT_TRUE(fails_with(scripted(trace, {0, 0}), kCorruption, "overlaps"));
+}
+
+TEST(Verification, CatchesMisalignment) {
+  EXPECT_TRUE(fails_with(scripted(trace_of("alloc,0,8,0\n"), {128}), kCorruption, "to 256"));
+  Trace trace;
+  must(trace.append({.bytes = 8, .alignment = 512}));
+  must(trace.append({.id = 1, .bytes = 8, .alignment = 512}));
+  EXPECT_TRUE(fails_with(scripted(trace, {0, 256}), kCorruption, "not aligned to 512"));
+}
+
+TEST(Verification, CatchesABlockThatIsNotBacked) {
+  EXPECT_TRUE(fails_with(
+      scripted(trace_of("alloc,0,512,0\n"), {ScriptedAllocator::kRegionBytes - 256}), kCorruption));
+}
+
+TEST(Verification, CatchesReuseAheadOfQueuedWork) {
+  const Trace same_stream = trace_of("alloc,0,8,0\nfree,0,8,0\nalloc,1,8,0\n");
+  const Trace other_stream = trace_of("alloc,0,8,0\nfree,0,8,0\nalloc,1,8,1\n");
+  const Trace after_use = trace_of("alloc,0,8,0\nuse,0,8,1\nfree,0,8,0\nalloc,1,8,0\n");
+  const auto run = [](const Trace& trace, std::size_t lag) {
+    return scripted(trace, {0, 0}, {.verify = true, .lag = lag});
+  };
+  EXPECT_TRUE(run(same_stream, 9));
+  EXPECT_TRUE(run(other_stream, 0));
+  EXPECT_TRUE(fails_with(run(other_stream, 1), kCorruption, "event 2"));
+  EXPECT_TRUE(run(after_use, 1)) << "the use is two events old";
+  EXPECT_TRUE(fails_with(run(after_use, 2), kCorruption, "event 3"));
+}
+
+TEST(Verification, CatchesOverwrittenContents) {
+  const Trace trace = trace_of("alloc,0,1000,0\nalloc,1,100,0\n");
+  const auto host = must(HostDevice::create());
+  EXPECT_TRUE(scripted(trace, {0, 1024}, {.verify_contents = true}, host));
+  EXPECT_TRUE(fails_with(scripted(trace, {0, 768}, {.verify_contents = true}, host), kCorruption,
+                         "overwritten at offset 768"));
+}
+
+TEST(Replay, RefusesWhatItCannotDo) {
+  const Trace trace = trace_of("alloc,0,8,0\n");
+  const auto invalid = ErrorCode::kInvalidArgument;
+  EXPECT_TRUE(fails_with(scripted(trace, {}, {.passes = 0}), invalid, "pass"));
+  EXPECT_TRUE(fails_with(simulate(trace, 0, {.replay = {.scale = NAN}}), invalid, "scale"));
+  EXPECT_TRUE(
+      fails_with(simulate(trace, 0, {.replay = {.scale = 1e300}}), ErrorCode::kSizeOverflow));
+  EXPECT_TRUE(fails_with(scripted(trace, {}, {.verify_contents = true}), ErrorCode::kUnsupported));
+  EXPECT_TRUE(fails_with(scripted(trace, {}, {.lag = 1}, must(HostDevice::create())),
+                         ErrorCode::kUnsupported, "simulated"));
+  const Trace two = must(parse_trace("op,id,bytes,stream,device\nalloc,0,8,0,2\nalloc,0,8,0,0\n"));
+  EXPECT_TRUE(fails_with(scripted(two, {}), invalid, "devices 0, 2"));
+}
+
+TEST(Replay, OrdersStreamsHoweverTheyAreNamed) {
+  const Trace trace = trace_of(kCrossStreamRows);
+  for (const auto streams : {ReplayStreams::kObjects, ReplayStreams::kBareHandles}) {
+    const auto simulated = pool_on(must(SimulatedDevice::create()));
+    const auto host = pool_on(must(HostDevice::create()));
+    const ReplayResult late =
+        must(replay(trace, *simulated, {.verify = true, .streams = streams, .lag = 50}));
+    const ReplayResult real = must(replay(trace, *host, {true, true, streams}));
+    for (const ReplayResult& result : {late, real}) {
+      EXPECT_TRUE(result.completed);
+      EXPECT_EQ(result.events, 11U);
+      EXPECT_EQ(result.peak_live_bytes, trace.peak_live_bytes());
+    }
+    EXPECT_EQ(simulated->stats().live_blocks + host->stats().live_blocks, 0U);
+  }
+}
+
+TEST(Replay, CountsEachPassAndMatchesTheDevice) {
+  const auto device = must(SimulatedDevice::create());
+  const auto pool = pool_on(device);
+  const std::uint64_t before = device->calls(Calls::kMemory);
+  const ReplayResult result = must(replay(trace_of("alloc,0,9000000,0\n"), *pool, {.passes = 3}));
+  EXPECT_EQ(result.events, 3U);
+  EXPECT_EQ(result.driver_calls, device->calls(Calls::kMemory) - before);
+  EXPECT_EQ(result.driver_calls_by_pass, (std::vector<std::uint64_t>{result.driver_calls, 0, 0}));
+  EXPECT_EQ(result.peak_held_bytes, device->usage().peak_physical_bytes);
+}
+
+TEST(Replay, ReportsTheRequestThatDidNotFit) {
+  const Trace trace = must(parse_trace(
+      "op,id,bytes,stream,tag\nalloc,0,40000000,0,weights\nalloc,1,40000000,0,\nfree,0,0,0,\n"));
+  const auto pool = pool_on(must(SimulatedDevice::create()));
+  const ReplayResult result = must(replay(trace, *pool, {.passes = 2}));
+  EXPECT_FALSE(result.completed);
+  EXPECT_EQ(result.failed_event, 1U);
+  EXPECT_EQ(result.events, 1U);
+  EXPECT_EQ(result.error.value().report()->holders.at(0).tag.name(), "weights");
+  EXPECT_EQ(pool->stats().live_blocks, 0U);
+  EXPECT_EQ(must(replay(trace, *pool, {.scale = 0.5})).peak_live_bytes, 40000000U);
+  EXPECT_TRUE(must(replay(trace, *pool, {.max_events = 1})).completed);
+}
+
+TEST(Replay, MakesOriginallyFailedRequestsOnlyIfAsked) {
+  const Trace trace = trace_of("alloc,0,100,0\nfailed,,9000000,0\nalloc,1,200,0\n");
+  const Simulation with_failed{.replay = {.verify = true, .include_failed = true}};
+  EXPECT_EQ(must(simulate(trace, 4 * kMiB)).events, 2U);
+  EXPECT_FALSE(must(simulate(trace, 4 * kMiB, with_failed)).completed);
+  EXPECT_EQ(must(simulate(trace, 0, with_failed)).peak_live_bytes, 9000100U);
+}
+
+TEST(Replay, SamplesEveryEvent) {
+  const auto pool = pool_on(must(SimulatedDevice::create()));
+  std::vector<ReplaySample> samples;
+  ReplayOptions options;
+  options.on_event = [&](const ReplaySample& sample) {
+    EXPECT_EQ(sample.held_bytes, pool->stats().held_bytes);
+    EXPECT_EQ(sample.live_bytes, pool->stats().live_bytes);
+    samples.push_back(sample);
+  };
+  must(replay(trace_of(kCrossStreamRows), *pool, options));
+  ASSERT_EQ(samples.size(), 11U);
+  EXPECT_NE(samples[0].address, nullptr);
+  EXPECT_EQ(samples[3].address, samples[0].address);
+  EXPECT_EQ(samples[3].bytes, 3000000U);
+}
+
+TEST(Replay, StopsWhenProgressSaysSo) {
+  const Trace trace = trace_of("alloc,0,8,0\nalloc,1,8,0\nfree,0,8,0\n");
+  Simulation simulation{.replay = {.passes = 1000}};
+  simulation.replay.progress = [](std::uint64_t done, std::uint64_t total) {
+    EXPECT_EQ(total, 3000U);
+    return done < 2000;
+  };
+  const ReplayResult result = must(simulate(trace, 0, simulation));
+  EXPECT_TRUE(result.cancelled);
+  EXPECT_FALSE(result.completed);
+  EXPECT_EQ(result.events, 2048U);
+  EXPECT_TRUE(fails_with(find_capacity(trace, simulation), ErrorCode::kFailedPrecondition));
+}
+
+TEST(FindCapacity, FindsTheEdgeBetweenFailingAndCompleting) {
+  // The hole that the free leaves is too small for the last block.
+  const Trace trace =
+      trace_of("alloc,0,104857600,0\nalloc,1,104857600,0\nfree,0,0,0\nalloc,2,157286400,0\n");
+  const Simulation one_region{.pool = {.mode = PoolMode::kRegions, .preallocate = true}};
+  EXPECT_EQ(must(find_capacity(trace)), 250 * kMiB);
+  const std::size_t capacity = must(find_capacity(trace, one_region));
+  EXPECT_NEAR(capacity, 350 * kMiB, 350 * kMiB / 2000);
+  EXPECT_TRUE(must(simulate(trace, capacity, one_region)).completed);
+}
+
+TEST(FindCapacity, HandlesTheSmallestTraces) {
+  EXPECT_EQ(must(find_capacity(Trace())), 0U);
+  EXPECT_EQ(must(find_capacity(trace_of("alloc,0,1,0\n"))), 2 * kMiB);
+  EXPECT_EQ(must(find_capacity(trace_of("alloc,0,1,0\n"), {.page_bytes = 4096})), 4096U);
+}
+
+}  // namespace
+}  // namespace snugfit::test
