@@ -87,8 +87,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
     return catching([&]() -> Result<void*> {
       SNUGFIT_TRY(check_request(bytes, options.alignment));
-      if (options.group != Group{}) {
-        return Error(ErrorCode::kUnsupported, "groups need the pool, not the direct allocator");
+      if (options.group != Group{} || options.address != nullptr) {
+        return Error(ErrorCode::kUnsupported,
+                     "a group or a fixed address needs the pool, not the direct allocator");
       }
       if (bytes == 0) return nullptr;
       if (forked()) return forked_error(*device_);

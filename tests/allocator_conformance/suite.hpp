@@ -19,7 +19,8 @@ struct ConformanceDevice {
   /// Called once a test, and may throw. The device needs room for kConformanceLimit.
   std::function<std::shared_ptr<Device>()> open;
   /// Optional. Keeps the stream's later work from finishing until the function that it returns is
-  /// called. Without it, the checks of stream order rely on the device running behind the host.
+  /// called, from any thread. Without it, the checks of stream order rely on the device running
+  /// behind the host.
   std::function<std::function<void()>(Device&, NativeStream)> stall{};
   /// Optional. Runs once the test's allocator and streams are gone, to check for leaks and misuse.
   std::function<void(Device&)> verify{};

@@ -54,7 +54,8 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
     SNUGFIT_TRY(check_request(bytes, options.alignment));
     if (bytes == 0) return inner_->allocate(0, options);
     // A group's bytes may be asleep, and a capture would replay the fills.
-    Block block{.guarded = checks_bytes() && options.group == Group{} && !capturing()};
+    Block block{.guarded = checks_bytes() && options.group == Group{} &&
+                           options.address == nullptr && !capturing()};
     AllocationOptions inner_options = options;
     inner_options.retry_on_failure = false;
     std::size_t front_bytes = 0;
