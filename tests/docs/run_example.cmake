@@ -1,0 +1,7 @@
+unset(ENV{SNUGFIT_CONF})
+execute_process(COMMAND "${PROGRAM}" OUTPUT_VARIABLE printed COMMAND_ERROR_IS_FATAL ANY)
+file(READ expected shown)
+if(NOT "${shown}" STREQUAL "" AND NOT "${printed}" STREQUAL "${shown}")
+  message(NOTICE "The page shows:\n${shown}\nThe example printed:\n${printed}")
+  message(FATAL_ERROR "The page is out of date.")
+endif()
