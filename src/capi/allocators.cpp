@@ -1,0 +1,172 @@
+#include "capi/handles.hpp"
+
+using namespace snugfit;
+using namespace snugfit::detail;
+
+namespace {
+
+Status translate(const snugfit_allocation_options* given, AllocationOptions& options) {
+  snugfit_allocation_options read{};
+  SNUGFIT_TRY(read_struct(given, read));
+  SNUGFIT_TRY(check_flags(read.flags, SNUGFIT_ALLOCATE_RETRY | SNUGFIT_ALLOCATE_NO_HOST_WAIT |
+                                          SNUGFIT_ALLOCATE_SHAREABLE |
+                                          SNUGFIT_ALLOCATE_ON_NATIVE_STREAM));
+  const bool native =
+      read.native_stream != nullptr || (read.flags & SNUGFIT_ALLOCATE_ON_NATIVE_STREAM) != 0;
+  if (native && read.stream != nullptr) {
+    return Error(ErrorCode::kInvalidArgument, "give a stream or a native stream, not both");
+  }
+  if (read.alignment != 0) options.alignment = read.alignment;
+  options.stream = native ? StreamRef::bare(read.native_stream) : to_ref(read.stream);
+  options.tag = Tag::from_id(read.tag);
+  options.group = Group{read.group};
+  options.retry_on_failure = (read.flags & SNUGFIT_ALLOCATE_RETRY) != 0;
+  options.allow_host_wait = (read.flags & SNUGFIT_ALLOCATE_NO_HOST_WAIT) == 0;
+  options.shareable = (read.flags & SNUGFIT_ALLOCATE_SHAREABLE) != 0;
+  return {};
+}
+
+template <typename Body>
+snugfit_status with_allocator(const snugfit_allocator* allocator, Body body) noexcept {
+  return at_boundary([&]() -> Status {
+    SNUGFIT_REQUIRE(allocator);
+    return body(*allocator->stack.top);
+  });
+}
+
+}  // namespace
+
+snugfit_status snugfit_allocator_create(const char* options, const snugfit_device* device,
+                                        snugfit_allocator** allocator) {
+  return make_handle(allocator, [&] {
+    return open_allocator(options != nullptr ? options : "",
+                          device != nullptr ? device->device : nullptr);
+  });
+}
+
+void snugfit_allocator_destroy(snugfit_allocator* allocator) { delete allocator; }
+
+snugfit_status snugfit_allocator_get_device(const snugfit_allocator* allocator,
+                                            snugfit_device** device) {
+  return make_handle(device, [&]() -> Result<std::shared_ptr<Device>> {
+    SNUGFIT_REQUIRE(allocator);
+    return allocator->stack.top->device();
+  });
+}
+
+snugfit_status snugfit_tag_create(const char* name, snugfit_tag* tag) {
+  return at_boundary([&]() -> Status {
+    SNUGFIT_REQUIRE(name);
+    SNUGFIT_REQUIRE(tag);
+    *tag = Tag(name).id();
+    return {};
+  });
+}
+
+const char* snugfit_tag_name(snugfit_tag tag) {
+  const std::string_view name = Tag::from_id(tag).name();
+  return name.empty() ? "" : name.data();
+}
+
+snugfit_status snugfit_allocate(snugfit_allocator* allocator, size_t bytes,
+                                const snugfit_allocation_options* options, void** pointer) {
+  if (pointer != nullptr) *pointer = nullptr;
+  return with_allocator(allocator, [&](Allocator& top) -> Status {
+    SNUGFIT_REQUIRE(pointer);
+    AllocationOptions translated;
+    if (options != nullptr) SNUGFIT_TRY(translate(options, translated));
+    return deliver(top.allocate(bytes, translated), pointer);
+  });
+}
+
+snugfit_status snugfit_free(snugfit_allocator* allocator, void* pointer,
+                            const snugfit_stream* stream) {
+  return with_allocator(allocator,
+                        [&](Allocator& top) { return top.deallocate(pointer, to_ref(stream)); });
+}
+
+snugfit_status snugfit_record_use(snugfit_allocator* allocator, void* pointer,
+                                  const snugfit_stream* stream) {
+  return with_allocator(allocator, [&](Allocator& top) -> Status {
+    SNUGFIT_REQUIRE(stream);
+    return top.record_use(pointer, stream->stream);
+  });
+}
+
+snugfit_status snugfit_free_native(snugfit_allocator* allocator, void* pointer,
+                                   void* native_stream) {
+  return with_allocator(allocator, [&](Allocator& top) {
+    return top.deallocate(pointer, StreamRef::bare(native_stream));
+  });
+}
+
+snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* pointer,
+                                         void* native_stream) {
+  return with_allocator(allocator, [&](Allocator& top) {
+    return top.record_use(pointer, StreamRef::bare(native_stream));
+  });
+}
+
+snugfit_status snugfit_trim(snugfit_allocator* allocator, uint32_t flags, size_t* released_bytes) {
+  return with_allocator(allocator, [&](Allocator& top) -> Status {
+    SNUGFIT_TRY(check_flags(flags, SNUGFIT_TRIM_WAIT));
+    std::size_t unwanted = 0;
+    return deliver(top.trim({.wait = flags == SNUGFIT_TRIM_WAIT}),
+                   released_bytes != nullptr ? released_bytes : &unwanted);
+  });
+}
+
+snugfit_status snugfit_get_stats(const snugfit_allocator* allocator, snugfit_stats* stats) {
+  return with_allocator(allocator, [&](const Allocator& top) -> Status {
+    SNUGFIT_REQUIRE(stats);
+    const Stats now = top.stats();
+    return write_struct({.allocation_count = now.allocation_count,
+                         .live_blocks = now.live_blocks,
+                         .live_bytes = now.live_bytes,
+                         .peak_live_bytes = now.peak_live_bytes,
+                         .held_bytes = now.held_bytes,
+                         .peak_held_bytes = now.peak_held_bytes,
+                         .largest_allocation = now.largest_allocation,
+                         .largest_free_block = now.largest_free_block,
+                         .limit_bytes = now.limit_bytes,
+                         .driver_calls = now.driver_calls,
+                         .host_waits = now.host_waits,
+                         .failure_count = now.failure_count},
+                        stats);
+  });
+}
+
+snugfit_status snugfit_reset_peaks(snugfit_allocator* allocator) {
+  return with_allocator(allocator, [](Allocator& top) {
+    top.reset_peaks();
+    return Status();
+  });
+}
+
+snugfit_status snugfit_get_block_info(const snugfit_allocator* allocator, const void* pointer,
+                                      snugfit_block_info* info) {
+  return with_allocator(allocator, [&](const Allocator& top) -> Status {
+    SNUGFIT_REQUIRE(info);
+    const Result<BlockInfo> block = top.block_info(pointer);
+    if (!block) return block.error();
+    return write_struct({.requested_bytes = block->requested_bytes,
+                         .granted_bytes = block->granted_bytes,
+                         .id = block->id,
+                         .group = static_cast<snugfit_group>(block->group),
+                         .tag_name = snugfit_tag_name(block->tag.id())},
+                        info);
+  });
+}
+
+snugfit_status snugfit_check(snugfit_allocator* allocator) {
+  return with_allocator(allocator, [&](const Allocator& top) -> Status {
+    SNUGFIT_TRY(top.check_invariants());
+    if (!allocator->stack.guard) return {};
+    const Result<std::vector<GuardFinding>> findings = allocator->stack.guard->check();
+    if (!findings) return findings.error();
+    if (findings->empty()) return {};
+    std::string message = findings->front().message;
+    if (findings->size() > 1) message += " (and " + std::to_string(findings->size() - 1) + " more)";
+    return Error(ErrorCode::kCorruption, message);
+  });
+}

@@ -1,0 +1,336 @@
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <string>
+#include <thread>
+
+#include "snugfit/device.hpp"
+#include "snugfit/out_of_memory.hpp"
+#include "snugfit/plugin.h"
+#include "snugfit/snugfit.h"
+
+namespace snugfit::test {
+namespace {
+
+#define ASSERT_OK(call) ASSERT_EQ(call, SNUGFIT_OK) << snugfit_last_error()
+
+testing::AssertionResult is(snugfit_status actual, snugfit_status expected, const char* text) {
+  return testing::AssertionResult(actual == expected && std::strstr(snugfit_last_error(), text))
+         << snugfit_status_name(actual) << ": " << snugfit_last_error();
+}
+
+class CApi : public testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(snugfit_device_open("host", &device_));
+    ASSERT_OK(snugfit_stream_create(device_, &stream_));
+    reopen("limit=16MiB");
+  }
+
+  // Bottom first, since any order must do.
+  ~CApi() override {
+    snugfit_device_destroy(device_);
+    snugfit_stream_destroy(stream_);
+    snugfit_allocator_destroy(allocator_);
+  }
+
+  void reopen(const std::string& options) {
+    snugfit_allocator_destroy(allocator_);
+    ASSERT_OK(snugfit_allocator_create(options.c_str(), device_, &allocator_));
+  }
+
+  snugfit_status allocate(std::size_t bytes) {
+    return snugfit_allocate(allocator_, bytes, &options_, &block_);
+  }
+
+  snugfit_stats stats() const {
+    auto stats = SNUGFIT_INIT(snugfit_stats);
+    EXPECT_EQ(snugfit_get_stats(allocator_, &stats), SNUGFIT_OK);
+    return stats;
+  }
+
+  snugfit_device* device_ = nullptr;
+  snugfit_stream* stream_ = nullptr;
+  snugfit_allocator* allocator_ = nullptr;
+  snugfit_allocation_options options_ = SNUGFIT_INIT(snugfit_allocation_options);
+  void* block_ = nullptr;
+};
+
+TEST(CApiNumbers, AreThoseOfTheCppApi) {
+  const char* const names[] = {"ok",
+                               "out_of_memory",
+                               "invalid_argument",
+                               "size_overflow",
+                               "bad_alignment",
+                               "double_free",
+                               "foreign_pointer",
+                               "interior_pointer",
+                               "not_found",
+                               "unsupported",
+                               "failed_precondition",
+                               "device_error",
+                               "capturing",
+                               "forked",
+                               "corruption",
+                               "malformed_input",
+                               "io_error",
+                               "host_memory_exhausted",
+                               "unknown"};
+  for (snugfit_status status = 0; const char* name : names) {
+    EXPECT_STREQ(snugfit_status_name(status++), name);
+  }
+  const auto cause = [](int number) { return to_string(static_cast<OutOfMemoryCause>(number)); };
+  EXPECT_STREQ(cause(SNUGFIT_CAUSE_FRAGMENTATION), "fragmentation");
+  EXPECT_STREQ(cause(SNUGFIT_CAUSE_ADDRESS_SPACE), "address_space");
+  static_assert(MemoryType{SNUGFIT_MEMORY_PINNED_HOST} == MemoryType::kPinnedHost);
+  static_assert(MemoryType{SNUGFIT_MEMORY_UNIFIED} == MemoryType::kUnified);
+  static_assert(CopyKind{SNUGFIT_COPY_HOST_TO_DEVICE} == CopyKind::kHostToDevice);
+  static_assert(CopyKind{SNUGFIT_COPY_DEVICE_TO_HOST} == CopyKind::kDeviceToHost);
+  EXPECT_STREQ(snugfit_version(), VERSION);
+}
+
+TEST_F(CApi, AllocatesDescribesAndFrees) {
+  options_.alignment = 4096;
+  ASSERT_OK(snugfit_tag_create("weights", &options_.tag));
+  ASSERT_OK(allocate(1000));
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(block_) % 4096, 0U);
+  auto block = SNUGFIT_INIT(snugfit_block_info);
+  ASSERT_OK(snugfit_get_block_info(allocator_, block_, &block));
+  EXPECT_EQ(block.requested_bytes, 1000U);
+  EXPECT_STREQ(block.tag_name, "weights");
+  EXPECT_EQ(stats().live_bytes, 1000U);
+  EXPECT_EQ(stats().limit_bytes, 16 * kMiB);
+
+  ASSERT_OK(snugfit_free(allocator_, block_, nullptr));
+  EXPECT_TRUE(is(snugfit_free(allocator_, block_, nullptr), SNUGFIT_DOUBLE_FREE, "already freed"));
+  const std::size_t held = stats().held_bytes;
+  std::size_t released = 0;
+  ASSERT_OK(snugfit_trim(allocator_, SNUGFIT_TRIM_WAIT, &released));
+  EXPECT_EQ(released, held);
+  EXPECT_EQ(stats().peak_live_bytes, 1000U);
+  ASSERT_OK(snugfit_reset_peaks(allocator_));
+  EXPECT_EQ(stats().peak_live_bytes, 0U);
+  ASSERT_OK(snugfit_check(allocator_));
+}
+
+TEST_F(CApi, OrdersWorkOnItsOwnAndOnNativeStreams) {
+  snugfit_stream* other = nullptr;
+  void* native = nullptr;
+  char byte = 0;
+  ASSERT_OK(snugfit_stream_create(device_, &other));
+  ASSERT_OK(snugfit_stream_get_native(other, &native));
+  options_.stream = stream_;
+  ASSERT_OK(allocate(kMiB));
+  ASSERT_OK(snugfit_device_fill(device_, block_, 5, kMiB, stream_));
+  ASSERT_OK(snugfit_stream_wait_for(other, stream_));
+  ASSERT_OK(snugfit_device_copy(device_, &byte, block_, 1, SNUGFIT_COPY_DEVICE_TO_HOST, other));
+  ASSERT_OK(snugfit_record_use(allocator_, block_, other));
+  ASSERT_OK(snugfit_record_use_native(allocator_, block_, native));
+  ASSERT_OK(snugfit_free(allocator_, block_, stream_));
+
+  options_.native_stream = native;
+  EXPECT_TRUE(is(allocate(1), SNUGFIT_INVALID_ARGUMENT, "not both"));
+  options_.stream = nullptr;
+  ASSERT_OK(allocate(kMiB));
+  ASSERT_OK(snugfit_free_native(allocator_, block_, native));
+  ASSERT_OK(snugfit_stream_synchronize(other));
+  EXPECT_EQ(byte, 5);
+  snugfit_stream_destroy(other);
+}
+
+TEST_F(CApi, ExplainsRunningOutOfMemoryToTheThreadThatDid) {
+  ASSERT_OK(allocate(10 * kMiB));
+  EXPECT_TRUE(is(allocate(8 * kMiB), SNUGFIT_OUT_OF_MEMORY, "8.00 MiB"));
+  EXPECT_EQ(block_, nullptr);
+  auto report = SNUGFIT_INIT(snugfit_out_of_memory);
+  std::thread([&] {
+    EXPECT_STREQ(snugfit_last_error(), "");
+    EXPECT_EQ(snugfit_last_out_of_memory(&report), SNUGFIT_NOT_FOUND);
+    EXPECT_TRUE(is(allocate(SIZE_MAX), SNUGFIT_SIZE_OVERFLOW, "negative"));
+  }).join();
+  EXPECT_EQ(snugfit_last_out_of_memory(nullptr), SNUGFIT_INVALID_ARGUMENT);
+  ASSERT_OK(snugfit_last_out_of_memory(&report));
+  EXPECT_EQ(report.cause, SNUGFIT_CAUSE_TOO_MUCH_LIVE_DATA);
+  EXPECT_EQ(report.requested_bytes, 8 * kMiB);
+  EXPECT_EQ(report.live_bytes, 10 * kMiB);
+}
+
+TEST_F(CApi, AGroupSleepsAndWakesAndAGraphKeepsItsMemory) {
+  ASSERT_OK(snugfit_group_create(allocator_, &options_.group));
+  ASSERT_OK(allocate(4 * kMiB));
+  std::memset(block_, 3, 4 * kMiB);
+  ASSERT_OK(snugfit_group_sleep(allocator_, options_.group, 0));
+  EXPECT_EQ(stats().held_bytes, 0U);
+  ASSERT_OK(snugfit_group_wake(allocator_, options_.group));
+  EXPECT_EQ(static_cast<char*>(block_)[4 * kMiB - 1], 3);
+  ASSERT_OK(snugfit_free(allocator_, block_, nullptr));
+  ASSERT_OK(snugfit_group_release(allocator_, std::exchange(options_.group, 0), nullptr));
+
+  snugfit_group graph = 0;
+  options_.stream = stream_;
+  ASSERT_OK(snugfit_group_create(allocator_, &graph));
+  ASSERT_OK(snugfit_capture_begin(allocator_, graph, stream_));
+  ASSERT_OK(allocate(4 * kMiB));
+  ASSERT_OK(snugfit_free(allocator_, block_, stream_));
+  ASSERT_OK(snugfit_capture_end(allocator_, graph));
+  ASSERT_OK(snugfit_trim(allocator_, SNUGFIT_TRIM_WAIT, nullptr));
+  EXPECT_GE(stats().held_bytes, 4 * kMiB);
+  ASSERT_OK(snugfit_group_release(allocator_, graph, stream_));
+  ASSERT_OK(snugfit_trim(allocator_, SNUGFIT_TRIM_WAIT, nullptr));
+  EXPECT_EQ(stats().held_bytes, 0U);
+
+  reopen("allocator=direct");
+  EXPECT_TRUE(is(snugfit_group_create(allocator_, &graph), SNUGFIT_UNSUPPORTED, "need the pool"));
+}
+
+TEST_F(CApi, ChecksGuards) {
+  reopen("guard=on");
+  ASSERT_OK(allocate(1000));
+  static_cast<char*>(block_)[1000] = 0;
+  EXPECT_TRUE(is(snugfit_check(allocator_), SNUGFIT_CORRUPTION, "1000"));
+  ASSERT_OK(snugfit_free(allocator_, block_, nullptr));
+}
+
+TEST_F(CApi, RecordsReadsAndReplaysATrace) {
+  EXPECT_TRUE(is(snugfit_flush_recording(allocator_), SNUGFIT_FAILED_PRECONDITION, "trace=FILE"));
+  const std::string path = testing::TempDir() + "capi" + std::to_string(getpid()) + ".csv";
+  reopen("trace=" + path);
+  ASSERT_OK(allocate(3 * kMiB));
+  ASSERT_OK(allocate(5 * kMiB));
+  ASSERT_OK(snugfit_flush_recording(allocator_));
+  snugfit_trace* whole = nullptr;
+  snugfit_trace* trace = nullptr;
+  ASSERT_OK(snugfit_trace_read(path.c_str(), &whole));
+  reopen("limit=12MiB");
+  unlink(path.c_str());
+  ASSERT_OK(snugfit_trace_select_device(whole, 0, &trace));
+  snugfit_trace_destroy(whole);
+  EXPECT_TRUE(is(snugfit_trace_read(path.c_str(), &whole), SNUGFIT_NOT_FOUND, "capi"));
+
+  auto info = SNUGFIT_INIT(snugfit_trace_info);
+  ASSERT_OK(snugfit_trace_get_info(trace, &info));
+  EXPECT_EQ(info.events, 2U);
+  EXPECT_EQ(info.peak_live_bytes, 8 * kMiB);
+  std::size_t capacity = 0;
+  ASSERT_OK(snugfit_trace_find_capacity(trace, &capacity));
+  EXPECT_EQ(capacity / kMiB, 8U);
+
+  auto options = SNUGFIT_INIT(snugfit_replay_options);
+  auto result = SNUGFIT_INIT(snugfit_replay_result);
+  options.flags = SNUGFIT_REPLAY_VERIFY | SNUGFIT_REPLAY_VERIFY_CONTENTS;
+  options.passes = 3;
+  ASSERT_OK(snugfit_trace_replay(trace, allocator_, &options, &result));
+  EXPECT_EQ(result.events, 6U);
+  options.scale = 2;
+  EXPECT_EQ(snugfit_trace_replay(trace, allocator_, &options, &result), SNUGFIT_OUT_OF_MEMORY);
+  EXPECT_EQ(result.events, 1U);
+  snugfit_trace_destroy(trace);
+}
+
+TEST_F(CApi, TakesOlderAndNewerStructs) {
+  struct {
+    snugfit_allocation_options known;
+    std::uint64_t later;
+  } options = {{.struct_size = 16, .alignment = 8192, .group = 999}, 1};
+  ASSERT_OK(snugfit_allocate(allocator_, 1, &options.known, &block_));  // The group lies beyond.
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(block_) % 8192, 0U);
+  options.known = {.struct_size = sizeof options};
+  EXPECT_TRUE(is(snugfit_allocate(allocator_, 1, &options.known, &block_), SNUGFIT_UNSUPPORTED,
+                 "newer snugfit"));
+  options.later = 0;
+  ASSERT_OK(snugfit_allocate(allocator_, 1, &options.known, &block_));
+  options_.flags = 1U << 20;
+  EXPECT_TRUE(is(allocate(1), SNUGFIT_UNSUPPORTED, "flags"));
+
+  struct {
+    snugfit_stats known;
+    std::uint64_t later;
+  } stats = {{.struct_size = 16, .live_blocks = 999}, 999};
+  ASSERT_OK(snugfit_get_stats(allocator_, &stats.known));
+  EXPECT_EQ(stats.known.allocation_count, 2U);
+  EXPECT_EQ(stats.known.live_blocks, 999U);
+  stats.known.struct_size = sizeof stats;
+  ASSERT_OK(snugfit_get_stats(allocator_, &stats.known));
+  EXPECT_EQ(stats.known.live_blocks, 2U);
+  EXPECT_EQ(stats.later, 0U);
+  stats.known.struct_size = 0;
+  EXPECT_TRUE(
+      is(snugfit_get_stats(allocator_, &stats.known), SNUGFIT_INVALID_ARGUMENT, "SNUGFIT_INIT"));
+}
+
+TEST_F(CApi, OpensALinkedPluginAndLetsNoExceptionOut) {
+  static const snugfit_plugin table = {
+      SNUGFIT_PLUGIN_HEADER, .name = "linked", .memory_type = SNUGFIT_MEMORY_UNIFIED,
+      .allocate = [](auto...) -> snugfit_status { throw std::runtime_error("no"); },
+      .deallocate = [](auto...) { return 0; }};
+  snugfit_device* linked = nullptr;
+  snugfit_allocator_destroy(allocator_);
+  ASSERT_OK(snugfit_device_open_plugin(&table, 0, &linked));
+  ASSERT_OK(snugfit_allocator_create(nullptr, linked, &allocator_));
+  snugfit_device_destroy(linked);
+  EXPECT_TRUE(is(allocate(1), SNUGFIT_DEVICE_ERROR, "threw"));
+
+  auto info = SNUGFIT_INIT(snugfit_device_info);
+  std::size_t bytes = 0;
+  ASSERT_OK(snugfit_allocator_get_device(allocator_, &linked));
+  ASSERT_OK(snugfit_device_get_info(linked, &info));
+  EXPECT_STREQ(info.name, "linked:0");
+  EXPECT_EQ(info.memory_type, SNUGFIT_MEMORY_UNIFIED);
+  EXPECT_TRUE(is(snugfit_device_get_free_bytes(linked, &bytes), SNUGFIT_UNSUPPORTED, "usage"));
+  EXPECT_TRUE(is(snugfit_device_fill(linked, &bytes, 0, 1, stream_), SNUGFIT_INVALID_ARGUMENT,
+                 "a stream of host"));
+  snugfit_device_destroy(linked);
+}
+
+TEST_F(CApi, AFailedConstructorLeavesNull) {
+  snugfit_allocator* allocator = allocator_;
+  EXPECT_TRUE(is(snugfit_allocator_create("limt=1", nullptr, &allocator), SNUGFIT_INVALID_ARGUMENT,
+                 "limt"));
+  EXPECT_EQ(allocator, nullptr);
+}
+
+/// Calls `function` with nothing but nulls and zeros, and then with a first argument as well.
+template <typename First, typename... Rest>
+void expect_nulls_refused(const char* name, snugfit_status (*function)(First, Rest...),
+                          std::type_identity_t<First> first = {}) {
+  EXPECT_TRUE(is(function(First{}, Rest{}...), SNUGFIT_INVALID_ARGUMENT, "is null")) << name;
+  EXPECT_TRUE(is(function(first, Rest{}...), SNUGFIT_INVALID_ARGUMENT, "is null")) << name;
+}
+
+TEST_F(CApi, RefusesEveryNull) {
+#define REFUSES(name, ...) expect_nulls_refused(#name, snugfit_##name __VA_OPT__(, ) __VA_ARGS__)
+  REFUSES(device_open, "host"), REFUSES(device_open_plugin), REFUSES(device_open_opencl);
+  REFUSES(device_get_info, device_), REFUSES(device_get_free_bytes, device_);
+  REFUSES(device_copy), REFUSES(device_fill);
+  REFUSES(stream_create, device_), REFUSES(stream_borrow, device_), REFUSES(stream_synchronize);
+  REFUSES(stream_get_native, stream_), REFUSES(stream_wait_for, stream_);
+  REFUSES(allocator_create), REFUSES(allocator_get_device, allocator_), REFUSES(tag_create, "a");
+  REFUSES(allocate, allocator_), REFUSES(free), REFUSES(free_native), REFUSES(trim);
+  REFUSES(record_use, allocator_), REFUSES(record_use_native), REFUSES(check);
+  REFUSES(get_stats, allocator_), REFUSES(reset_peaks), REFUSES(get_block_info, allocator_);
+  REFUSES(group_create, allocator_), REFUSES(group_release), REFUSES(group_sleep);
+  REFUSES(group_wake), REFUSES(capture_begin, allocator_), REFUSES(capture_end);
+  REFUSES(flush_recording), REFUSES(trace_read, "a"), REFUSES(trace_select_device);
+  REFUSES(trace_get_info), REFUSES(trace_replay), REFUSES(trace_find_capacity);
+#undef REFUSES
+  snugfit_device* device = nullptr;
+  snugfit_stream* stream = nullptr;
+  snugfit_trace* trace = nullptr;
+  for (const snugfit_status status :
+       {snugfit_device_open(nullptr, &device), snugfit_device_open_plugin(nullptr, 0, &device),
+        snugfit_device_open_opencl(nullptr, 0, &device),
+        snugfit_allocator_get_device(nullptr, &device), snugfit_stream_create(nullptr, &stream),
+        snugfit_stream_borrow(nullptr, nullptr, &stream), snugfit_trace_read(nullptr, &trace),
+        snugfit_trace_select_device(nullptr, 0, &trace),
+        snugfit_device_fill(device_, nullptr, 0, 1, nullptr),
+        snugfit_device_copy(device_, &trace, nullptr, 1, 0, nullptr)}) {
+    EXPECT_EQ(status, SNUGFIT_INVALID_ARGUMENT);
+  }
+  snugfit_device_destroy(device);
+  snugfit_stream_destroy(stream);
+  snugfit_trace_destroy(trace);
+}
+
+}  // namespace
+}  // namespace snugfit::test
