@@ -17,8 +17,12 @@ using detail::opencl_status;
 using detail::OpenClDriver;
 using detail::ScopeExit;
 
-// How long stream_idle() gives the driver to retire a marker that has nothing before it.
+using Clock = std::chrono::steady_clock;
+
+// How long stream_idle() gives the driver to retire a marker that it has passed to the device. On a
+// CPU that takes one of the driver's threads, which may first have to wait for a core.
 constexpr std::chrono::microseconds kMarkerPatience{200};
+constexpr std::chrono::microseconds kMarkerPatienceOnCpu{250'000};
 
 // A driver function's name, for errors, and then the function.
 #define FUNCTION(name) #name, cl_.name
@@ -32,7 +36,8 @@ class SvmDevice final : public OpenClDevice {
         cl_(driver),
         context_(context),
         device_(device),
-        max_allocation_(driver.device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)) {
+        max_allocation_(driver.device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)),
+        on_cpu_((driver.device_number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0) {
     cl_.clRetainContext(context_);
   }
 
@@ -72,15 +77,21 @@ class SvmDevice final : public OpenClDevice {
     const Result<NativeEvent> marker = record_event(stream);
     if (!marker) return marker.error();
     const ScopeExit release([&] { release_event(*marker); });
-    const auto deadline = std::chrono::steady_clock::now() + kMarkerPatience;
-    for (bool late = false;; std::this_thread::yield()) {
+    const Clock::time_point start = Clock::now();
+    while (true) {
+      const Clock::duration waited = Clock::now() - start;
       const Result<cl_int> progress = progress_of(*marker);
       if (!progress) return progress.error();
+      if (*progress == CL_COMPLETE) return true;
       // A marker that is still queued after a flush is held back by earlier work.
-      if (*progress == CL_COMPLETE || *progress == CL_QUEUED || late) {
-        return *progress == CL_COMPLETE;
+      if (*progress == CL_QUEUED || waited > (on_cpu_ ? kMarkerPatienceOnCpu : kMarkerPatience)) {
+        return false;
       }
-      late = std::chrono::steady_clock::now() > deadline;
+      if (waited < kMarkerPatience) {
+        std::this_thread::yield();
+      } else {
+        std::this_thread::sleep_for(kMarkerPatience);
+      }
     }
   }
 
@@ -186,12 +197,13 @@ class SvmDevice final : public OpenClDevice {
   Result<void*> do_allocate(std::size_t bytes) override {
     SNUGFIT_TRY(check_callable());
     const std::size_t padded = bytes + kMinAlignment;
-    void* base = padded <= max_allocation_ ? cl_.clSVMAlloc(context_, CL_MEM_READ_WRITE, padded, 0)
-                                           : nullptr;
+    if (padded > max_allocation_) {
+      return Error(ErrorCode::kOutOfMemory, "one allocation on device " + info().name +
+                                                " must be below " + format_bytes(max_allocation_));
+    }
+    void* base = cl_.clSVMAlloc(context_, CL_MEM_READ_WRITE, padded, 0);
     if (base == nullptr) {
-      return Error(ErrorCode::kOutOfMemory,
-                   "device " + info().name + " refused " + format_bytes(bytes) +
-                       "; one allocation must be below " + format_bytes(max_allocation_));
+      return Error(ErrorCode::kOutOfMemory, "clSVMAlloc refused " + format_bytes(bytes));
     }
     ScopeExit undo([&] { cl_.clSVMFree(context_, base); });
     void* address = detail::to_pointer(detail::align_up(detail::to_address(base), kMinAlignment));
@@ -217,6 +229,7 @@ class SvmDevice final : public OpenClDevice {
   const cl_context context_;
   const cl_device_id device_;
   const std::size_t max_allocation_;
+  const bool on_cpu_;
   cl_command_queue own_queue_ = nullptr;    // For copies and fills that name no stream.
   std::unordered_map<void*, void*> bases_;  // What the driver gave, by aligned address.
   detail::ForkSafeMutex mutex_{detail::LockRank::kDevice};
