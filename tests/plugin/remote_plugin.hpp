@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+
+// A plug-in with every optional ability, two devices, and addresses that the host cannot read.
+// These are the controls that it offers to tests.
+namespace remote {
+
+/// Keeps the stream's later work from running until the result is called.
+std::function<void()> stall(void* stream);
+
+/// Calls of open() less calls of close().
+int open_devices();
+/// Allocations, reservations and handles that were not given back.
+int resources_in_use();
+
+}  // namespace remote

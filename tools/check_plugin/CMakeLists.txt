@@ -1,0 +1,2 @@
+add_executable(snugfit_check_plugin main.cpp)
+target_link_libraries(snugfit_check_plugin PRIVATE snugfit::snugfit snugfit_conformance)
