@@ -1,0 +1,64 @@
+"""Each layer includes only itself and the layers below it."""
+
+import os
+import re
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# Bottom first, each with its public headers. Any other header is above them all.
+LAYERS = {
+    "core": "bytes codes device_memory error out_of_memory result subscription tag",
+    "placement": "",
+    "device": "cuda_device device host_device opencl_device plugin plugin_device "
+    "simulated_device stream",
+    "allocator": "allocator bfc_allocator budget direct_allocator guard_allocator snapshot",
+    "runtime": "adapter memory_resource owning_device_memory scratch",
+    "trace": "recording_allocator replay trace trace_file",
+    "config": "config",
+    "capi": "snugfit",
+}
+
+
+def height(path):
+    """Of a path as an #include writes it, such as core/fork.hpp or snugfit/device.hpp."""
+    folder = Path(path).parts[0]
+    for index, (layer, headers) in enumerate(LAYERS.items()):
+        if folder == layer or (folder == "snugfit" and Path(path).stem in headers.split()):
+            return index
+    return len(LAYERS)
+
+
+def upward_includes(path, text):
+    for mark, name in re.findall(r'^\s*#\s*include\s*([<"])([^>"]+)', text, flags=re.MULTILINE):
+        rooted = Path(name).parts[0] in (*LAYERS, "snugfit")
+        if rooted or mark == '"':
+            target = os.path.normpath(name if rooted else Path(path).parent / name)
+            if height(target) > height(path):
+                yield f"{path} includes {name}"
+
+
+class Layers(unittest.TestCase):
+    def test_no_file_includes_a_higher_layer(self):
+        files = [
+            (path.relative_to(ROOT / top), path.read_text())
+            for top in ("src", "include")
+            for path in (ROOT / top).rglob("*")
+            if path.suffix in (".cpp", ".hpp", ".h")
+        ]
+        self.assertGreater(len(files), len(LAYERS))
+        self.assertEqual([fault for file in files for fault in upward_includes(*file)], [])
+
+    def test_these_are_the_layers_that_are_built(self):
+        self.assertIn(f"layer {' '.join(LAYERS)})", (ROOT / "src/CMakeLists.txt").read_text())
+        folders = {path.name for path in (ROOT / "src").iterdir() if path.is_dir()}
+        self.assertEqual(folders - set(LAYERS), set())
+
+    def test_each_way_of_reaching_up_is_caught(self):
+        for name in ('"allocator/a.hpp"', "<snugfit/allocator.hpp>", '"../../trace/a.hpp"'):
+            self.assertTrue(list(upward_includes("device/host/a.cpp", f"#include {name}")), name)
+
+
+if __name__ == "__main__":
+    unittest.main()
