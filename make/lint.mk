@@ -1,7 +1,6 @@
-.PHONY: lint lint-cpp lint-python format
+.PHONY: lint lint-cpp format
 
 CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp' '*.h' '*.c' '*.cu' '*.cuh')
-LINT_VENV := build/lint-venv
 
 lint: lint-cpp lint-python
 

@@ -1,0 +1,40 @@
+.PHONY: python-venv python-package test-python test-wheel lint-python format-python
+
+PYTHON_VENV := build/python-venv
+PYTHON := $(PYTHON_VENV)/bin/python
+PYTHON_FILES = $(shell git ls-files '*.py' '*.pyi')
+
+test: test-python
+format: format-python
+
+python-venv: $(PYTHON_VENV)/installed
+
+$(PYTHON_VENV)/installed: tests/python/requirements.txt
+	@$(NEED) python3 python3-dev python3-venv
+	python3 -m venv $(PYTHON_VENV)
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile --requirement $<
+	@touch $@
+
+# The dev preset's compiler and flags, so that ccache builds the library once for both.
+python-package: python-venv build-packages
+	CXX=$${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
+	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps \
+	  -Cbuild-dir=build/python \
+	  -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
+	  -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O2 -Ccmake.define.SNUGFIT_WARNINGS_AS_ERRORS=ON .
+
+test-python: python-package
+	@$(NEED) chromium
+	$(PYTHON) -m pytest tests/python
+
+test-wheel: python-venv
+	@$(NEED) g++ git ccache
+	$(PYTHON) -m pytest tests/wheel
+
+lint-python: python-venv
+	@$(PYTHON) -m ruff check --quiet $(PYTHON_FILES)
+	@$(PYTHON) -m ruff format --check --quiet $(PYTHON_FILES)
+	$(PYTHON) -m mypy
+
+format-python: python-venv
+	@$(PYTHON) -m ruff format --quiet $(PYTHON_FILES)

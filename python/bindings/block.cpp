@@ -1,0 +1,163 @@
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/string_view.h>
+
+#include <cstdint>
+
+#include "bindings.hpp"
+
+namespace snugfit::python {
+namespace {
+
+/// One allocation, shared by its Python object and its views. The last to go frees it.
+struct Memory {
+  Memory() = default;
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory() { static_cast<void>(give_back()); }
+
+  Status give_back() noexcept {
+    return address == nullptr ? Status() : allocator().deallocate(std::exchange(address, nullptr));
+  }
+  Allocator& allocator() const noexcept { return *layers->top; }
+
+  std::shared_ptr<AllocatorStack> layers;
+  std::shared_ptr<GroupState> group;
+  std::shared_ptr<Stream> stream;
+  void* address = nullptr;
+};
+
+struct Block {
+  const std::shared_ptr<Memory>& live() const {
+    if (!memory) throw nb::value_error("the buffer has been freed");
+    return memory;
+  }
+
+  std::size_t size = 0;
+  std::shared_ptr<Memory> memory;
+  /// Keeps the memory for as long as this object, for consumers that never say they are done.
+  std::shared_ptr<Memory> pinned;
+};
+
+/// Keeps memory that the host can read allocated and awake. Made and destroyed under the GIL.
+class View {
+ public:
+  explicit View(std::shared_ptr<Memory> memory) : memory_(std::move(memory)) {
+    if (!memory_->allocator().device()->info().host_accessible) return;
+    if (memory_->stream) without_gil([&] { return memory_->stream->synchronize(); });
+    if (!memory_->group) return;
+    if (memory_->group->asleep || memory_->group->changing) {
+      throw nb::buffer_error("the buffer's group is asleep: wake it first");
+    }
+    counted_ = memory_->group.get();
+    ++counted_->host_views;
+  }
+  View(const View&) = delete;
+  View& operator=(const View&) = delete;
+  ~View() {
+    if (counted_ != nullptr) --counted_->host_views;
+  }
+
+  void* address() const noexcept { return memory_->address; }
+
+ private:
+  std::shared_ptr<Memory> memory_;
+  GroupState* counted_ = nullptr;
+};
+
+void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t alignment,
+              const StreamObject* stream, std::string_view tag, const GroupObject* group,
+              bool retry) {
+  auto memory = std::make_shared<Memory>();
+  memory->layers = stack.layers;
+  AllocationOptions options{.alignment = alignment, .retry_on_failure = retry};
+  if (!tag.empty()) options.tag = Tag(tag);
+  if (stream != nullptr) {
+    memory->stream = stream->stream;
+    options.stream = *stream->stream;
+  }
+  if (group != nullptr) {
+    if (group->state->pool != stack.layers->pool) {
+      throw Failure{Error(ErrorCode::kInvalidArgument, "the group belongs to another pool")};
+    }
+    memory->group = group->state;
+    options.group = group->state->id;
+  }
+  memory->address = without_gil([&] { return memory->allocator().allocate(bytes, options); });
+  new (self) Block{bytes, std::move(memory), nullptr};
+}
+
+void release(Block& block, bool refuse_views) {
+  if (refuse_views && block.memory.use_count() > (block.pinned ? 2 : 1)) {
+    throw nb::buffer_error("cannot free a buffer while a view of it is alive");
+  }
+  const std::shared_ptr<Memory> memory = std::move(block.memory);
+  if (memory.use_count() == 1) without_gil([&] { return memory->give_back(); });
+}
+
+void record_use(const Block& block, const StreamObject& stream) {
+  const std::shared_ptr<Memory> memory = block.live();
+  if (memory->address == nullptr) return;
+  without_gil([&] { return memory->allocator().record_use(memory->address, *stream.stream); });
+}
+
+nb::ndarray<nb::array_api> to_array(const Block& block, int device_type, int device_id) {
+  auto view = std::make_unique<View>(block.live());
+  void* address = view->address();
+  const nb::capsule owner(view.get(), [](void* held) noexcept { delete static_cast<View*>(held); });
+  static_cast<void>(view.release());
+  return {address, {block.size}, owner, {}, nb::dtype<std::uint8_t>(), device_type, device_id};
+}
+
+int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
+  buffer->obj = nullptr;
+  try {
+    if (!nb::inst_ready(self)) throw nb::buffer_error("buffers come from Pool.allocate");
+    const Block& block = *nb::inst_ptr<Block>(self);
+    if (!block.live()->allocator().device()->info().host_accessible) {
+      throw nb::buffer_error("the host cannot address this device's memory");
+    }
+    auto view = std::make_unique<View>(block.live());
+    // Consumers take a null address for an error, even with no bytes behind it.
+    void* address = block.size == 0 ? view.get() : view->address();
+    if (PyBuffer_FillInfo(buffer, self, address, static_cast<Py_ssize_t>(block.size), 0, flags)) {
+      return -1;
+    }
+    buffer->internal = view.release();
+    return 0;
+  } catch (const Failure& failure) {
+    PyErr_SetString(PyExc_BufferError, failure.error.message());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_BufferError, error.what());
+  }
+  return -1;
+}
+
+void release_buffer(PyObject* /*self*/, Py_buffer* buffer) noexcept {
+  delete static_cast<View*>(buffer->internal);
+}
+
+PyType_Slot buffer_slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
+                              {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},
+                              {0, nullptr}};
+
+}  // namespace
+
+void bind_block(nb::module_& module) {
+  nb::class_<Block>(module, "Block", nb::type_slots(buffer_slots))
+      .def("__init__", allocate, nb::arg("stack"), nb::arg("size"), nb::arg("alignment"),
+           nb::arg("stream").none(), nb::arg("tag"), nb::arg("group").none(), nb::arg("retry"))
+      .def_ro("size", &Block::size, "The bytes that were asked for.")
+      .def_prop_ro(
+          "address",
+          [](const Block& block) {
+            return reinterpret_cast<std::uintptr_t>(block.live()->address);
+          },
+          "Where the memory starts on its device; 0 if it is empty.")
+      .def_prop_ro("freed", [](const Block& block) { return !block.memory; })
+      .def("_release", release)
+      .def("_record_use", record_use)
+      .def("_pin", [](Block& block) { block.pinned = block.live(); })
+      .def("_array", to_array);
+}
+
+}  // namespace snugfit::python

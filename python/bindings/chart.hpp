@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "snugfit/replay.hpp"
+
+namespace snugfit::python {
+
+/// Boils a replay down to a fixed number of columns, however many events it has.
+class Chart {
+ public:
+  /// A run of events. Its fullest moment stands for it, so that no peak is lost.
+  struct Column {
+    std::size_t event = 0;
+    std::size_t most_live = 0;
+    std::size_t least_live = 0;
+    std::size_t held = 0;
+  };
+
+  struct AddressMap {
+    /// The addresses that blocks ever had, laid end to end without the gaps between them.
+    std::size_t span_bytes = 0;
+    /// Row by row, what lay in the middle of each cell: 0 for nothing, 1 + the index of its tag
+    /// among those given, or one more than the last of these for any other block.
+    std::vector<std::uint8_t> cells;
+  };
+
+  Chart(const Trace& trace, std::size_t columns);
+
+  /// Allocates nothing, so that it can be a replay's callback.
+  void add(const ReplaySample& sample) noexcept;
+
+  const std::vector<Column>& columns() const noexcept { return columns_; }
+  /// The most that the original allocator held during each column; empty if the trace is silent.
+  std::vector<std::size_t> original_held() const;
+  AddressMap address_map(std::size_t rows, const std::vector<std::string>& tags) const;
+
+ private:
+  /// Rewrites addresses as offsets that skip what no block ever covered, and returns their end.
+  std::size_t close_gaps(std::vector<std::uintptr_t>& addresses) const;
+
+  const Trace& trace_;
+  std::size_t events_per_column_;
+  std::vector<Column> columns_;
+  std::vector<std::uintptr_t> addresses_;  ///< By block; 0 if it never had one.
+};
+
+}  // namespace snugfit::python

@@ -1,0 +1,74 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <exception>
+
+#include "bindings.hpp"
+
+namespace snugfit::python {
+
+nb::str to_str(std::string_view text) {
+  PyObject* decoded =
+      PyUnicode_DecodeUTF8(text.data(), static_cast<Py_ssize_t>(text.size()), "backslashreplace");
+  if (decoded == nullptr) throw nb::python_error();
+  return nb::steal<nb::str>(decoded);
+}
+
+nb::list to_list(std::span<const Holder> holders) {
+  nb::list list;
+  for (const Holder& holder : holders) {
+    list.append(nb::make_tuple(to_str(holder.tag.name()), holder.bytes, holder.blocks));
+  }
+  return list;
+}
+
+nb::object to_exception(const Error& error) {
+  nb::dict figures;
+  if (const OutOfMemoryReport* report = error.report()) {
+    figures["cause"] = to_string(report->cause);
+    figures["requested_bytes"] = report->requested_bytes;
+    figures["live_bytes"] = report->live_bytes;
+    figures["held_bytes"] = report->held_bytes;
+    figures["limit_bytes"] = report->limit_bytes;
+  }
+  return nb::module_::import_("snugfit._errors")
+      .attr("make_error")(to_string(error.code()), to_str(error.message()), figures);
+}
+
+namespace {
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Failure& failure) {
+    try {
+      const nb::object exception = to_exception(failure.error);
+      PyErr_SetObject(exception.type().ptr(), exception.ptr());
+    } catch (nb::python_error& error) {
+      error.restore();
+    }
+  }
+}
+
+}  // namespace
+}  // namespace snugfit::python
+
+NB_MODULE(_core, module) {
+  using namespace snugfit;
+  using namespace snugfit::python;
+
+  // Frameworks keep arrays, and so buffers, until the process ends.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate);
+
+  module.attr("VERSION") = SNUGFIT_VERSION;
+  module.attr("MAX_REQUEST_BYTES") = kMaxRequestBytes;
+  module.def("format_bytes", &format_bytes);
+  module.def("parse_bytes", [](std::string_view text) { return unwrap(parse_bytes(text)); });
+
+  bind_pool(module);
+  bind_block(module);
+  bind_trace(module);
+  bind_replay(module);
+  bind_pickle_check(module);
+}

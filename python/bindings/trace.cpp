@@ -1,0 +1,189 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "bindings.hpp"
+#include "snugfit/trace_file.hpp"
+#include "trace/file/cells.hpp"
+
+namespace snugfit::python {
+namespace {
+
+struct Level {
+  void apply(TraceOp op, std::size_t bytes) {
+    if (op == TraceOp::kAlloc) peak = std::max(peak, live += bytes);
+    if (op == TraceOp::kFree) live -= bytes;
+    if (op == TraceOp::kFailed) ++failures;
+  }
+
+  std::size_t live = 0;
+  std::size_t peak = 0;
+  std::size_t failures = 0;
+};
+
+nb::dict summarise_devices(const Trace& trace) {
+  std::array<Level, kMaxTraceDevices> levels;
+  const auto blocks = trace.blocks();
+  for (const TraceEvent& event : trace.events()) {
+    levels[blocks[event.block].device].apply(event.op, blocks[event.block].bytes);
+  }
+  nb::dict summary;
+  for (const std::uint32_t device : trace.devices()) {
+    summary[nb::int_(device)] = nb::make_tuple(levels[device].failures, levels[device].peak);
+  }
+  return summary;
+}
+
+std::optional<nb::dict> last_failure(const Trace& trace) {
+  const auto events = trace.events();
+  const auto blocks = trace.blocks();
+  Level level;
+  Level at_failure;
+  std::size_t failed_event = 0;
+  for (std::size_t index = 0; index < events.size(); ++index) {
+    level.apply(events[index].op, blocks[events[index].block].bytes);
+    if (events[index].op != TraceOp::kFailed) continue;
+    at_failure = level;
+    failed_event = index;
+  }
+  if (level.failures == 0) return std::nullopt;
+
+  const TraceBlock& request = blocks[events[failed_event].block];
+  nb::dict failure;
+  failure["event"] = failed_event;
+  failure["count"] = level.failures;
+  failure["requested_bytes"] = request.bytes;
+  failure["tag"] = to_str(trace.tag_name(request.tag));
+  failure["live_bytes"] = at_failure.live;
+
+  std::optional<std::size_t> held;
+  std::optional<std::size_t> available;
+  std::optional<std::size_t> capacity;
+  std::size_t most_held = at_failure.peak;
+  for (const TraceReading& reading : trace.readings()) {
+    if (reading.events_before > failed_event) break;
+    if (reading.op == TraceOp::kHeld) most_held = std::max(most_held, *(held = reading.bytes));
+    if (reading.op == TraceOp::kCapacity) capacity = reading.bytes;
+    // What was available at an earlier failure says nothing about this one.
+    if (reading.op == TraceOp::kAvailable && reading.events_before == failed_event) {
+      available = reading.bytes;
+    }
+  }
+  failure["held_bytes"] = held;
+  failure["available_bytes"] = available;
+  failure["capacity_bytes"] = capacity;
+  failure["most_held_bytes"] = most_held;
+  return failure;
+}
+
+// The events up to a failed request, which becomes an ordinary one. Earlier failures are left out.
+Result<Trace> through_request(const Trace& trace, std::size_t request, bool only_live) {
+  const auto events = trace.events().first(std::min(request + 1, trace.events().size()));
+  const auto blocks = trace.blocks();
+  std::vector<bool> left_out(blocks.size());
+  for (const TraceEvent& event : events) {
+    if (only_live && event.op == TraceOp::kFree) left_out[event.block] = true;
+  }
+  Trace prefix;
+  for (const TraceEvent& event : events) {
+    const bool failed = event.op == TraceOp::kFailed;
+    if (left_out[event.block] || (failed && &event != &events.back())) continue;
+    const TraceBlock& block = blocks[event.block];
+    TraceRow row{.op = failed ? TraceOp::kAlloc : event.op,
+                 .id = event.block,
+                 .bytes = block.bytes,
+                 .stream = event.stream};
+    if (row.op == TraceOp::kAlloc) row.alignment = block.alignment();
+    if (Status added = prefix.append(row); !added) return added.error();
+  }
+  return prefix;
+}
+
+void append(Trace& trace, std::uint8_t op, std::uint64_t id, std::size_t bytes,
+            std::uint64_t stream, std::size_t alignment, std::string_view tag,
+            std::uint32_t device) {
+  unwrap(trace.append({static_cast<TraceOp>(op), id, bytes, stream, alignment, tag, device}));
+}
+
+void write(const Trace& trace, const nb::callable& sink) {
+  std::optional<nb::python_error> raised;
+  const Status status = format_trace(trace, [&](std::string_view piece) -> Status {
+    try {
+      sink(nb::bytes(piece.data(), piece.size()));
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      return {};
+    } catch (nb::python_error& error) {
+      raised.emplace(std::move(error));
+      return Error(ErrorCode::kIoError, "the write was interrupted");
+    }
+  });
+  if (raised) throw std::move(*raised);
+  unwrap(status);
+}
+
+}  // namespace
+
+void bind_trace(nb::module_& module) {
+  module.attr("MAX_TRACE_ROWS") = kMaxTraceRows;
+  module.attr("MAX_TRACE_DEVICES") = kMaxTraceDevices;
+  module.attr("MAX_TRACE_TAG_BYTES") = kMaxTraceTagBytes;
+  module.attr("MAX_TRACE_TEXTS") = kMaxTraceTexts;
+  module.attr("MAX_TRACE_ROW_BYTES") = kMaxTraceRowBytes;
+  module.attr("MAX_TRACE_TITLE_ROWS") = kMaxTraceTitleRows;
+
+  module.def("parse_number", [](std::string_view cell, char decimal_mark) {
+    return unwrap(detail::parse_number(cell, decimal_mark));
+  });
+
+  nb::class_<Trace>(module, "Trace")
+      .def(nb::init<>())
+      .def("append", append)
+      .def("add_warning",
+           [](Trace& trace, std::string_view text) { unwrap(trace.add_warning(text)); })
+      .def("notes",
+           [](const Trace& trace) {
+             nb::dict notes;
+             for (const auto& note : trace.notes()) notes[to_str(note.first)] = to_str(note.second);
+             return notes;
+           })
+      .def("warnings",
+           [](const Trace& trace) {
+             nb::list warnings;
+             for (const auto& warning : trace.warnings()) warnings.append(to_str(warning));
+             return warnings;
+           })
+      .def("event_count", [](const Trace& trace) { return trace.events().size(); })
+      .def("peak_live_bytes", &Trace::peak_live_bytes)
+      .def("events_to_peak", &Trace::events_to_peak)
+      .def("original_peak_held_bytes", &Trace::original_peak_held_bytes)
+      .def("devices", summarise_devices)
+      .def("last_failure", last_failure)
+      .def("holders_after",
+           [](const Trace& trace, std::size_t events) {
+             return to_list(without_gil([&] { return trace.holders_after(events); }));
+           })
+      .def("select_device",
+           [](const Trace& trace, std::uint32_t device) {
+             return without_gil([&] { return trace.select_device(device); });
+           })
+      .def("through_request",
+           [](const Trace& trace, std::size_t request, bool only_live) {
+             return without_gil([&] { return through_request(trace, request, only_live); });
+           })
+      .def("write", write);
+
+  nb::class_<TraceReader>(module, "TraceReader")
+      .def(nb::init<>())
+      .def("feed",
+           [](TraceReader& reader, const nb::bytes& piece) {
+             const std::string_view bytes = view_of(piece);
+             without_gil([&] { return reader.feed(bytes); });
+           })
+      .def("finish", [](TraceReader& reader) { return unwrap(reader.finish()); });
+}
+
+}  // namespace snugfit::python

@@ -1,0 +1,83 @@
+"""A pool's memory, and the protocols that share it without a copy."""
+
+from typing import TYPE_CHECKING, Any
+
+from snugfit import _core
+
+if TYPE_CHECKING:
+    from snugfit._pool import Pool, Stream
+
+_DLPACK_CPU = 1
+_DLPACK_CUDA = 2
+_CUDA_LEGACY_STREAM = 1
+_NO_SYNCHRONISATION = -1
+
+
+class Buffer(_core.Block):
+    """Bytes from `Pool.allocate`, freed by `free`, by leaving a `with` block, or when collected."""
+
+    __slots__ = ("__weakref__", "_pool", "_stream")
+    _pool: "Pool"
+    _stream: "Stream | None"
+
+    def free(self) -> None:
+        """Frees the memory, or raises BufferError if a view is alive. Again, it does nothing."""
+        self._release(True)
+
+    def record_use(self, stream: "Stream") -> None:
+        """Declares that another stream uses the buffer, so that its free waits for that one too."""
+        self._record_use(stream._native)
+
+    def __enter__(self) -> "Buffer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Frees the memory now, or when the last view of it goes."""
+        self._release(False)
+
+    def __repr__(self) -> str:
+        place = "freed" if self.freed else f"at {self.address:#x}"
+        return f"<snugfit.Buffer of {self.size} bytes on {self._pool.device}, {place}>"
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        info = self._pool._info
+        # PyTorch knows neither of DLPack's codes for pinned and unified memory.
+        if info["backend"] == "cuda" and info["memory_type"] != "pinned_host":
+            return _DLPACK_CUDA, info["ordinal"]
+        if info["host_accessible"]:
+            return _DLPACK_CPU, 0
+        raise BufferError(f"memory on {info['name']} cannot be shared through DLPack")
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> object:
+        device = self.__dlpack_device__()
+        capsule = self._array(*device).__dlpack__(**options)
+        if device[0] == _DLPACK_CUDA and stream != _NO_SYNCHRONISATION:
+            self._hand_to(stream or _CUDA_LEGACY_STREAM)
+        return capsule
+
+    def _hand_to(self, handle: int) -> None:
+        if self._stream is None and handle != _CUDA_LEGACY_STREAM:
+            return
+        consumer = self._pool.stream(handle)
+        if self._stream is not None:
+            consumer.wait_for(self._stream)
+        # A consumer's own stream may be destroyed without notice; the default one never is.
+        if handle == _CUDA_LEGACY_STREAM:
+            self._pool._default_stream = self._pool._default_stream or consumer
+            self.record_use(self._pool._default_stream)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self._pool._info["backend"] != "cuda":
+            raise AttributeError(f"memory on {self._pool.device} is not a CUDA array")
+        # The interface has no release: a consumer just keeps this object, so that keeps the memory.
+        self._pin()
+        self._hand_to(_CUDA_LEGACY_STREAM)
+        return {
+            "version": 3,
+            "shape": (self.size,),
+            "typestr": "|u1",
+            "data": (self.address, False),
+            "strides": None,
+            "stream": None if self._stream is None else self._stream.handle or _CUDA_LEGACY_STREAM,
+        }

@@ -1,0 +1,173 @@
+"""Pools, with their streams, sleep groups and tags."""
+
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from snugfit import _core
+from snugfit._buffer import Buffer
+from snugfit._errors import BadValueError
+from snugfit._records import Block, Holder, Region, Snapshot, Stats
+
+
+def _unsigned(name: str, value: int) -> int:
+    value = operator.index(value)
+    if not 0 <= value < 1 << 64:
+        raise BadValueError(f"{name} must be from 0 to 2**64 - 1, not {value}")
+    return value
+
+
+def _size(name: str, value: int | str) -> int:
+    return _core.parse_bytes(value) if isinstance(value, str) else _unsigned(name, value)
+
+
+class Stream:
+    """A queue of device work, from `Pool.stream`."""
+
+    def __init__(self, native: _core.Stream) -> None:
+        self._native = native
+
+    @property
+    def handle(self) -> int:
+        """The driver's own handle, such as a CUstream."""
+        return self._native.handle()
+
+    def synchronize(self) -> None:
+        """Blocks until the work queued so far has finished."""
+        self._native.synchronize()
+
+    def wait_for(self, other: "Stream") -> None:
+        """Makes later work here wait for what `other` has queued so far, without blocking."""
+        self._native.wait_for(other._native)
+
+
+class Group:
+    """Buffers that can give their memory back and keep their addresses, from `Pool.group`."""
+
+    def __init__(self, native: _core.Group) -> None:
+        self._native = native
+
+    @property
+    def asleep(self) -> bool:
+        return self._native.asleep()
+
+    def sleep(self, *, keep_contents: bool = True) -> None:
+        """Gives the memory back. Nothing may touch the group's buffers until `wake`."""
+        self._native.set_asleep(True, bool(keep_contents))
+
+    def wake(self) -> None:
+        """Backs the same addresses again, or raises OutOfMemoryError and stays asleep."""
+        self._native.set_asleep(False, True)
+
+
+class Pool:
+    """An allocator on one device. It is thread-safe, and lasts as long as any of its buffers.
+
+    `device` is "host" (the default), "simulated", "cuda:0", "opencl:0" or a plug-in's path.
+    `limit` is in bytes, or text such as "8GiB" or "80%". `trace` names a file to record to.
+    `options` is an option string such as "guard=on". SNUGFIT_CONF overrides all but the device.
+    """
+
+    def __init__(
+        self,
+        device: str | os.PathLike[str] | None = None,
+        limit: int | str | None = None,
+        *,
+        trace: str | os.PathLike[str] | None = None,
+        options: str = "",
+    ) -> None:
+        if isinstance(device, os.PathLike):
+            device = os.path.abspath(device)
+        if limit is not None and not isinstance(limit, str):
+            limit = str(_unsigned("limit", limit))
+        self._stack = _core.Stack(
+            os.fsencode(device or ""), options, limit, os.fsencode(trace or ""), True
+        )
+        self._info = self._stack.info()
+        self._default_stream: Stream | None = None
+
+    def __repr__(self) -> str:
+        limit = _core.format_bytes(self.stats().limit_bytes)
+        return f"<snugfit.Pool on {self.device}, limit {limit}>"
+
+    @property
+    def device(self) -> str:
+        """The device's name, such as "cuda:0"."""
+        return self._info["name"]
+
+    def allocate(
+        self,
+        nbytes: int | str,
+        alignment: int = 256,
+        *,
+        stream: Stream | None = None,
+        tag: str = "",
+        group: Group | None = None,
+        retry_on_failure: bool = False,
+    ) -> Buffer:
+        """Returns uninitialised memory, or raises OutOfMemoryError.
+
+        With a `stream`, the buffer is ready for work queued there, and is freed in that stream's
+        order. With `retry_on_failure`, the call waits a while for other threads to free memory.
+        """
+        buffer = Buffer(
+            self._stack,
+            _size("nbytes", nbytes),
+            _unsigned("alignment", alignment),
+            None if stream is None else stream._native,
+            tag,
+            None if group is None else group._native,
+            bool(retry_on_failure),
+        )
+        buffer._pool = self
+        buffer._stream = stream
+        return buffer
+
+    def stats(self) -> Stats:
+        return Stats(**self._stack.stats())
+
+    def reset_peaks(self) -> None:
+        """Lowers the peaks to the present figures."""
+        self._stack.reset_peaks()
+
+    def trim(self, *, wait: bool = False) -> int:
+        """Gives idle memory back and returns its size. `wait` blocks for work still using it."""
+        return self._stack.trim(bool(wait))
+
+    def snapshot(self) -> Snapshot:
+        stats, blocks, regions, holders = self._stack.snapshot()
+        return Snapshot(
+            Stats(**stats),
+            [Block(*block) for block in blocks],
+            [Region(*region) for region in regions],
+            [Holder(*holder) for holder in holders],
+        )
+
+    def stream(self, handle: int | None = None) -> Stream:
+        """Makes a stream, or borrows `handle`, which must outlive the result and its buffers."""
+        handle = None if handle is None else _unsigned("handle", handle)
+        return Stream(_core.Stream(self._stack, handle))
+
+    def group(self) -> Group:
+        """Makes a sleep group, which shares no physical memory with any other."""
+        return Group(_core.Group(self._stack))
+
+    def close_trace(self) -> Path:
+        """Ends the recording and returns its file. The pool goes on working."""
+        return Path(os.fsdecode(self._stack.close_trace()))
+
+    def _capsule(self) -> object:
+        """For the framework hooks: a capsule "snugfit.AllocatorStack" that points to one."""
+        return self._stack.capsule()
+
+
+@contextmanager
+def tag(name: str) -> Iterator[None]:
+    """Labels this thread's allocations, in any pool, that name no tag themselves."""
+    scope = _core.TagScope(name)
+    try:
+        yield
+    finally:
+        scope.close()

@@ -1,0 +1,85 @@
+"""The `snugfit` command.
+
+Each subcommand is a module here with `add_arguments(parser)` and `run(arguments)`, which returns
+the exit status. Its docstring is its help. Only the one that is asked for gets imported.
+"""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from snugfit import Error, OutOfMemoryError, __version__
+from snugfit.text import printable
+
+EXIT_OUT_OF_MEMORY = 1
+EXIT_BAD_INPUT = 2
+
+COMMANDS = {
+    "explain": "say why a run failed, and whether snugfit would have saved it",
+    "fit": "find the smallest device that runs a trace",
+    "replay": "run a trace through snugfit, under a limit if you like",
+    "report": "draw a trace as one self-contained web page",
+    "convert": "write any supported file as a snugfit trace",
+    "devices": "list the devices found here, and why not the rest",
+    "demo": "explain a small failing trace that comes with snugfit",
+}
+
+
+def _make_parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="snugfit",
+        description="Learn why a job ran out of device memory, and whether it had to.",
+        epilog="Start with 'snugfit demo'. 'snugfit COMMAND --help' says more.",
+    )
+    parser.add_argument("--version", action="version", version=f"snugfit {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name,
+            help=summary,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        if name == chosen:
+            module = importlib.import_module(f"{__name__}.{name}")
+            command.description = module.__doc__
+            command.set_defaults(run=module.run)
+            module.add_arguments(command)
+    return parser
+
+
+def _fail(arguments: argparse.Namespace, message: str, status: int) -> int:
+    lines = message.split("\n") if status == EXIT_OUT_OF_MEMORY else [message]
+    print("snugfit: error:", "\n".join(map(printable, lines)), file=sys.stderr)
+    if getattr(arguments, "json", False):
+        import json
+
+        print(json.dumps({"error": message}))
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
+    arguments = _make_parser(words[0]).parse_args(words)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+        return status
+    except OutOfMemoryError as error:
+        return _fail(arguments, str(error), EXIT_OUT_OF_MEMORY)
+    except Error as error:
+        return _fail(arguments, str(error), EXIT_BAD_INPUT)
+    except MemoryError:
+        return _fail(arguments, "this machine has too little memory for the file", EXIT_BAD_INPUT)
+    except BrokenPipeError:
+        # Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        place = "" if error.filename is None else f"{error.filename}: "
+        return _fail(arguments, f"{place}{error.strerror or error}", EXIT_BAD_INPUT)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT

@@ -1,0 +1,69 @@
+"""Find the smallest device that runs a trace, by replaying it on simulated ones.
+
+The figure is the memory that the allocator needs, in pages of 2 MiB. A real card also needs room
+for its driver context and for other libraries.
+
+example: snugfit fit snapshot.pickle
+"""
+
+import argparse
+
+from snugfit import _core
+from snugfit._core import format_bytes
+from snugfit.cli import options
+from snugfit.cli.output import Output, progress_bar
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_file(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    output = Output(arguments)
+    file = output.open_run(arguments)
+    trace, failure = file.trace, file.trace.last_failure()
+    with progress_bar("Searching") as progress:
+        pages = _core.find_capacity(trace, False, progress)
+        regions = _core.find_capacity(trace, True, progress)
+        with_request = None
+        if failure is not None:
+            prefix = trace.through_request(failure["event"], False)
+            with_request = max(pages, _core.find_capacity(prefix, False, progress))
+    live, original = trace.peak_live_bytes(), trace.original_peak_held_bytes() or None
+
+    output.say()
+    output.say(format_bytes(pages), lead="Smallest device: ")
+    rows = [
+        ("Peak live", live),
+        ("snugfit needs", pages),
+        ("Classic regions need", regions),
+        ("The original allocator held", original),
+    ]
+    output.table(
+        (
+            (name, "not recorded")
+            if size is None
+            else (name, format_bytes(size), f"{size / live:.3f}x" if live else "")
+            for name, size in rows
+        ),
+        right=(1, 2),
+    )
+    if original is not None:
+        output.say()
+        output.say("What it held includes its cache, so it might have run in less.")
+    if with_request is not None:
+        output.say(
+            f"The original run had a failed request. With it snugfit needs "
+            f"{format_bytes(with_request)}; what the run would have asked for next is unknown."
+        )
+    output.result(
+        {
+            "min_capacity_bytes": pages,
+            "regions_min_capacity_bytes": regions,
+            "original_peak_held_bytes": original,
+            "peak_live_bytes": live,
+            "min_capacity_with_failed_request_bytes": with_request,
+        },
+        file,
+    )
+    return 0

@@ -1,0 +1,162 @@
+"""Text, JSON and progress bars. Nothing that is printed is ever read as markup."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import BinaryIO
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from snugfit import Holder
+from snugfit._core import format_bytes
+from snugfit._errors import BadValueError
+from snugfit.formats import source
+from snugfit.run_file import RunFile, open_run
+from snugfit.text import count, holder_name, printable
+
+HOLDERS_SHOWN = 5
+HOLDERS_IN_JSON = 20
+_WIDEST = 100
+_QUIET_SECONDS = 0.3
+
+
+class Output:
+    """Prints the JSON or the text, whichever was asked for."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        self._json: bool = arguments.json
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        self._console = Console(quiet=self._json, highlight=False)
+        # In a pipe or a log, lines stay whole so that they can be searched.
+        self._wraps = self._console.is_terminal
+        self._console.width = min(self._console.width, _WIDEST) if self._wraps else 10_000
+
+    def say(self, text: str = "", *, lead: str = "", style: str = "bold") -> None:
+        self._console.print(Text.assemble((printable(lead), style), printable(text)))
+
+    def table(self, rows: Iterable[Sequence[str]], *, right: Sequence[int] = ()) -> None:
+        rows = list(rows)
+        grid = Table.grid(padding=(0, 2))
+        for column in range(max(map(len, rows), default=0)):
+            grid.add_column(
+                justify="right" if column in right else "left",
+                no_wrap=column in right,
+                overflow="fold",
+            )
+        for row in rows:
+            grid.add_row(*(Text(printable(cell)) for cell in row))
+        for line in self._console.render_lines(Padding.indent(grid, 2), pad=False):
+            self._console.print(Text("".join(piece.text for piece in line).rstrip()))
+
+    def holders(self, title: str, holders: list[Holder]) -> None:
+        if not holders:
+            return
+        total = sum(holder.bytes for holder in holders)
+        self.say()
+        self.say(lead=f"{title} ({format_bytes(total)} live)")
+        self.table(
+            (
+                (
+                    format_bytes(holder.bytes),
+                    f"{holder.bytes / max(total, 1):.0%}",
+                    count(holder.blocks, "block"),
+                    holder_name(holder.tag),
+                )
+                for holder in holders[:HOLDERS_SHOWN]
+            ),
+            right=(0, 1, 2),
+        )
+
+    def result(self, figures: Mapping[str, object], run: RunFile | None = None) -> None:
+        if run is not None:
+            figures = {
+                **figures,
+                "file": run.path,
+                "format": run.source,
+                "has_history": run.has_history,
+                "trace_device": run.device,
+                "trace_devices": run.devices,
+                "warnings": run.warnings,
+            }
+        if self._json:
+            print(json.dumps(figures, indent=2))
+
+    def open_run(self, arguments: argparse.Namespace, *, keep_all: bool = False) -> RunFile:
+        with progress_bar("Reading") as progress:
+            run = open_run(arguments.file, arguments.trace_device, progress, keep_all=keep_all)
+        for warning in run.warnings:
+            print(printable(f"snugfit: warning: {run.path}: {warning}"), file=sys.stderr)
+        self.say(run.describe(), lead=f"{os.path.basename(run.path)}: ")
+        return run
+
+
+def holders_json(holders: list[Holder]) -> list[dict[str, object]]:
+    return [asdict(holder) for holder in holders[:HOLDERS_IN_JSON]]
+
+
+@contextmanager
+def progress_bar(activity: str) -> Iterator[source.Progress]:
+    """Appears on standard error, if that is a terminal, once the work has taken a moment."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    bar = Progress(
+        TextColumn(activity),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(activity, total=None)
+    appears_at = time.monotonic() + _QUIET_SECONDS
+
+    def update(done: int, total: int) -> None:
+        # Work comes in several passes, and a task that reaches its total stops its clock.
+        bar.update(task, completed=done, total=total + 1 if total else None)
+        if time.monotonic() >= appears_at:
+            bar.start()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+@contextmanager
+def replacing(path: str, input_path: str) -> Iterator[BinaryIO]:
+    """Opens a file to write, which replaces `path` only once it is whole."""
+    exists = os.path.exists(path)
+    if exists and os.path.samefile(path, input_path):
+        raise BadValueError(f"{path}: the output would replace the input; choose another name")
+    if exists and not os.path.isfile(path):
+        with open(path, "wb") as stream:
+            yield stream
+        return
+    target = os.path.realpath(path)
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=".snugfit-", dir=os.path.dirname(target))
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+        os.umask(umask := os.umask(0))
+        os.chmod(draft, os.stat(target).st_mode if exists else 0o666 & ~umask)
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -1,0 +1,75 @@
+"""Reads any supported file as a trace. The format is chosen by content, never by name."""
+
+import gc
+import re
+from collections.abc import Iterator
+from itertools import chain
+
+from snugfit import _core
+from snugfit._errors import BadValueError
+from snugfit.formats import minimalloc, profiler, rmm, snapshot
+from snugfit.formats.source import Progress, read_pieces, read_whole
+from snugfit.formats.table import Table, opening_rows, opening_text
+
+_BINARY_PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_OLD_PICKLE = re.compile(rb"\(*[ci][\w.]+\n[\w.]+\n|\([dl]p\d+\n|[]}]q\x00")
+_NOT_READ = {
+    b"PK\x03\x04": "a zip archive, a workbook or a torch.save file",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
+    b"BZh": "compressed with bzip2",
+    b"\x1f\x8b": "compressed with gzip twice",
+    b"<": "a web page or XML",
+}
+_EXPECTED = (
+    "expected a snugfit trace, a PyTorch snapshot or profiler trace, an RMM log or a MiniMalloc "
+    "CSV, plain or gzipped"
+)
+
+
+def load(path: str, progress: Progress) -> _core.Trace:
+    """Raises BadValueError with one line that names the file, the place and the cause."""
+    # Snapshots hold millions of containers and no garbage, so collecting would only cost time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return _read(path, read_pieces(path, progress), progress)
+    except BadValueError as error:
+        raise BadValueError(f"{path}: {error}") from None
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _read(path: str, pieces: Iterator[bytes], progress: Progress) -> _core.Trace:
+    head = next(pieces, b"")
+    pieces = chain([head], pieces)
+    if _BINARY_PICKLE.match(head) or _OLD_PICKLE.match(head):
+        return snapshot.read_pickle(read_whole(path, pieces), progress)
+
+    text = opening_text(head)
+    for row in opening_rows(text):
+        if {"op", "id"} <= set(row.names):
+            return _read_own(pieces)
+        if rmm.is_header(row):
+            return rmm.read(Table(pieces, row), progress)
+        if rmm.is_event(row):
+            return rmm.read(Table(pieces, rmm.implied_header(row)), progress)
+        if minimalloc.is_header(row):
+            return minimalloc.read(Table(pieces, row), progress)
+        if "alloc" in row.names and len(row.names) > 2:
+            raise BadValueError(f"line {row.line}: an event, but no header op,id,bytes,stream")
+
+    if text.lstrip().startswith(("{", "[")):
+        return profiler.read_json(read_whole(path, pieces), progress)
+    if not text.strip():
+        raise BadValueError("line 1: the file is empty")
+    kind = next((kind for magic, kind in _NOT_READ.items() if head.startswith(magic)), None)
+    raise BadValueError(f"line 1: the file is {kind or 'in no known format'}; {_EXPECTED}")
+
+
+def _read_own(pieces: Iterator[bytes]) -> _core.Trace:
+    reader = _core.TraceReader()
+    for piece in pieces:
+        reader.feed(piece)
+    return reader.finish()

@@ -1,0 +1,201 @@
+"""PyTorch's memory snapshots."""
+
+import io
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import msgspec
+
+from snugfit import _core
+from snugfit._errors import BadValueError
+from snugfit.formats.frames import Labeller
+from snugfit.formats.history import HOST_DEVICE, PROGRESS_ROWS, History, Op, add_note, warn
+from snugfit.formats.source import Progress
+
+MAX_CONTAINERS = 100_000_000
+_NO_HISTORY = (
+    "the snapshot has no history, so only the blocks live when it was saved are known. To record "
+    "one, call torch.cuda.memory._record_memory_history() before the job allocates"
+)
+_HELD_CHANGE = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+_REQUESTS = {"alloc", "free", "free_requested", "free_completed"}
+_ADDRESS_MASK = (1 << 64) - 1
+
+Size = Annotated[int, msgspec.Meta(ge=0, le=_core.MAX_REQUEST_BYTES)]
+_Record = TypeVar("_Record")
+
+
+class _Entry(msgspec.Struct, gc=False):
+    action: str
+    # A failed request can name any size at all.
+    size: Annotated[int, msgspec.Meta(ge=0)] = 0
+    addr: int | None = None
+    stream: int = 0
+    device_free: Size | None = None
+    frames: Any = None
+
+
+class _Segment(msgspec.Struct):
+    total_size: Size
+    blocks: Any
+    address: int = 0
+    device: Annotated[int, msgspec.Meta(ge=0, lt=HOST_DEVICE)] = 0
+    stream: int = 0
+    is_expandable: bool = False
+
+
+class _Block(msgspec.Struct):
+    size: Size
+    state: str
+    address: int | None = None
+    requested_size: Size | None = None
+    frames: Any = None
+    history: Any = None
+
+
+class _OldRecord(msgspec.Struct):
+    real_size: Size
+    frames: Any = None
+
+
+class _DataOnly(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> NoReturn:
+        raise pickle.UnpicklingError("it names a class")
+
+
+def read_pickle(data: bytes, progress: Progress) -> _core.Trace:
+    _core.check_pickle(data, MAX_CONTAINERS)
+    try:
+        content = _DataOnly(io.BytesIO(data)).load()
+    except (pickle.UnpicklingError, ValueError, EOFError) as error:
+        raise BadValueError(
+            f"within bytes 0-{len(data)}: the pickle is damaged ({error})"
+        ) from None
+    del data
+    return read(content, progress)
+
+
+def read(content: object, progress: Progress) -> _core.Trace:
+    if isinstance(content, list):
+        content = {"segments": content}
+    if not isinstance(content, dict) or content.keys().isdisjoint(("segments", "device_traces")):
+        raise BadValueError("top level: no 'segments', so this is not a PyTorch memory snapshot")
+    return _Reader(progress).read(content)
+
+
+class _Reader:
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._label = Labeller()
+        self._lists_seen: set[int] = set()
+
+    def _list(self, items: object, place: str) -> list[object]:
+        if items is None:
+            return []
+        if not isinstance(items, list):
+            raise BadValueError(f"{place}: expected a list")
+        # Through shared references, a small pickle could stand for billions of entries.
+        if items and id(items) in self._lists_seen:
+            raise BadValueError(f"{place}: the same list appears twice")
+        self._lists_seen.add(id(items))
+        return items
+
+    def _records(self, items: object, kind: type[_Record], place: str) -> Iterator[_Record]:
+        for index, item in enumerate(self._list(items, place)):
+            try:
+                yield msgspec.convert(item, kind)
+            except (msgspec.ValidationError, UnicodeError) as error:
+                raise BadValueError(f"{place}[{index}]: {error}") from None
+
+    def read(self, content: dict[Any, object]) -> _core.Trace:
+        segments: defaultdict[int, list[tuple[str, _Segment]]] = defaultdict(list)
+        expandable = False
+        for index, segment in enumerate(
+            self._records(content.get("segments"), _Segment, "segments")
+        ):
+            segments[segment.device].append((f"segments[{index}].blocks", segment))
+            expandable |= segment.is_expandable
+        histories = self._list(content.get("device_traces"), "device_traces")
+        if len(histories) > HOST_DEVICE:
+            raise BadValueError(f"device_traces: past the limit of {HOST_DEVICE} devices")
+
+        trace = _core.Trace()
+        add_note(trace, "source", "PyTorch snapshot")
+        has_history = False
+        for device in range(HOST_DEVICE):
+            place = f"device_traces[{device}]"
+            items = histories[device] if device < len(histories) else None
+            entries = list(self._records(items, _Entry, place))
+            if not entries and device not in segments:
+                continue
+            history = History(device)
+            self._add_entries(history, entries, segments[device], place)
+            self._add_survivors(history, segments[device])
+            history.write_to(trace, self._progress)
+            actions = {entry.action for entry in entries}
+            expandable |= "segment_map" in actions
+            # Legacy recording keeps one entry, unless it is told otherwise.
+            has_history |= len(entries) > 1 and not actions.isdisjoint(_REQUESTS)
+
+        settings = content.get("allocator_settings")
+        expandable |= isinstance(settings, dict) and settings.get("expandable_segments") is True
+        add_note(trace, "expandable_segments", "on" if expandable else "off")
+        if not has_history:
+            add_note(trace, "history", "none")
+            warn(trace, _NO_HISTORY)
+        return trace
+
+    def _add_entries(
+        self,
+        history: History,
+        entries: list[_Entry],
+        segments: list[tuple[str, _Segment]],
+        place: str,
+    ) -> None:
+        held = sum(segment.total_size for _, segment in segments)
+        held -= sum(_HELD_CHANGE.get(entry.action, 0) * entry.size for entry in entries)
+        held = max(held, 0)
+        if segments or held:
+            history.opening_readings[Op.HELD] = held
+        # Memory is reusable only once a free completes, but recording can leave those entries out.
+        completes = any(entry.action == "free_completed" for entry in entries)
+        frees = ("free", "free_completed" if completes else "free_requested")
+        try:
+            for index, entry in enumerate(entries):
+                stream = entry.stream & _ADDRESS_MASK
+                if entry.action == "alloc" or entry.action in frees:
+                    if entry.addr is None:
+                        raise BadValueError(f"'{entry.action}' has no 'addr'")
+                    if entry.action == "alloc":
+                        history.alloc(entry.addr, entry.size, stream, self._label(entry.frames))
+                    else:
+                        history.free(entry.addr, entry.size, stream)
+                elif entry.action in _HELD_CHANGE:
+                    held += _HELD_CHANGE[entry.action] * entry.size
+                    history.reading(Op.HELD, held)
+                elif entry.action == "oom":
+                    if entry.device_free is not None:
+                        history.reading(Op.AVAILABLE, entry.device_free)
+                    history.failed(entry.size, stream, self._label(entry.frames))
+                if index % PROGRESS_ROWS == 0:
+                    self._progress(index, len(entries))
+        except BadValueError as error:
+            raise BadValueError(f"{place}[{index}]: {error}") from None
+
+    def _add_survivors(self, history: History, segments: list[tuple[str, _Segment]]) -> None:
+        """Blocks that were live at the end and that the history never allocated."""
+        for place, segment in segments:
+            end = segment.address
+            for index, block in enumerate(self._records(segment.blocks, _Block, place)):
+                address = end if block.address is None else block.address
+                end = address + block.size
+                if not block.state.startswith("active") or history.is_live(address):
+                    continue
+                size, frames = block.requested_size, block.frames
+                for old in self._records(block.history, _OldRecord, f"{place}[{index}].history"):
+                    size, frames = size or old.real_size, frames or old.frames
+                history.earlier(
+                    size or block.size, segment.stream & _ADDRESS_MASK, self._label(frames)
+                )

@@ -1,0 +1,70 @@
+"""One device's part of a recorded file."""
+
+from dataclasses import dataclass
+
+from snugfit import _core, formats
+from snugfit._errors import BadValueError
+from snugfit._records import Holder
+from snugfit.formats.history import HOST_DEVICE
+from snugfit.formats.source import Progress
+from snugfit.text import count
+
+
+@dataclass(frozen=True)
+class RunFile:
+    path: str
+    trace: _core.Trace
+    # The device chosen, unless all were kept, and those that the file has.
+    device: str | None
+    devices: list[str]
+
+    @property
+    def source(self) -> str:
+        return self.trace.notes().get("source", "snugfit trace")
+
+    @property
+    def has_history(self) -> bool:
+        return self.trace.notes().get("history") != "none"
+
+    @property
+    def warnings(self) -> list[str]:
+        kept = [text for key, text in self.trace.notes().items() if key.startswith("warning.")]
+        return list(dict.fromkeys(self.trace.warnings() + kept))
+
+    def describe(self) -> str:
+        events = self.trace.event_count()
+        text = f"{self.source}, {count(events, 'event' if self.has_history else 'live block')}"
+        if self.device is not None and len(self.devices) > 1:
+            others = ", ".join(name for name in self.devices if name != self.device)
+            text += f" on device {self.device} (--trace-device picks another: {others})"
+        return text
+
+    def holders(self, events: int | None = None) -> list[Holder]:
+        """Who held the memory after this many events, or at the peak; largest first."""
+        moment = self.trace.events_to_peak() if events is None else events
+        return [Holder(*holder) for holder in self.trace.holders_after(moment)]
+
+
+def open_run(
+    path: str, device: str | None, progress: Progress, *, keep_all: bool = False
+) -> RunFile:
+    """With no device named, it takes one that failed, or else the fullest accelerator."""
+    trace = formats.load(path, progress)
+    summaries, notes = trace.devices(), trace.notes()
+    numbers = {notes.get(f"device.{number}", str(number)): number for number in summaries}
+    if device is not None:
+        device = device.lower().removeprefix("cuda:")
+        if device not in numbers:
+            raise BadValueError(
+                f"{path}: no events on device '{device}'; it has {', '.join(numbers) or 'none'}"
+            )
+    elif numbers and not keep_all:
+
+        def interest(name: str) -> tuple[bool, bool, int]:
+            failures, peak = summaries[numbers[name]]
+            return failures > 0, numbers[name] != HOST_DEVICE, peak
+
+        device = max(numbers, key=interest)
+    if device is not None and len(numbers) > 1:
+        trace = trace.select_device(numbers[device])
+    return RunFile(path, trace, device, list(numbers))
