@@ -1,0 +1,1 @@
+"""Measures snugfit beside its peers; `make bench` runs it."""

@@ -1,0 +1,138 @@
+"""The command line behind `make bench` and `make bench-docs`."""
+
+import argparse
+import datetime
+import json
+import platform
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from . import peers
+from .chart import draw_chart
+from .contenders import CONTENDERS, PROGRAMS
+from .measure import PARTS, Run
+from .page import provenance, rewrite_page
+from .results import Results
+from .tables import detail_tables, target_table
+from .targets import judge
+from .workers import CORES, Workers
+
+OWN_TRACES = Path(__file__).resolve().parents[2] / "traces"
+ROUNDS = 9
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="compare")
+    parser.add_argument("--build", type=Path, required=True, help="a configured CMake folder")
+    commands = parser.add_subparsers(required=True)
+    run = commands.add_parser("run", help="measure, and write results.json and chart.png")
+    run.set_defaults(action=measure)
+    run.add_argument("--cache", type=Path, required=True, help="where the peers are installed")
+    run.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    run.add_argument("--contenders", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
+    run.add_argument("--rounds", type=int, default=ROUNDS)
+    run.add_argument("traces", nargs="+", type=Path)
+    docs = commands.add_parser("docs", help="rewrite a page from results.json")
+    docs.set_defaults(action=document)
+    docs.add_argument("page", type=Path)
+    return parser.parse_args()
+
+
+def name_traces(paths: list[Path]) -> dict[str, Path]:
+    traces: dict[str, Path] = {}
+    for path in paths:
+        if not path.is_file():
+            raise RuntimeError(f"no such trace: {str(path)!r}")
+        if traces.setdefault(path.stem, path.resolve()) != path.resolve():
+            raise RuntimeError(f"two traces are named {path.stem!r}")
+    return traces
+
+
+def command_line(arguments: argparse.Namespace, traces: dict[str, Path]) -> str:
+    """The make command of this run, with `$OTHER` for folders outside the project."""
+    own = sorted(path for path in traces.values() if path.parent == OWN_TRACES)
+    all_own = own == sorted(OWN_TRACES.glob("*.csv"))
+    paths = ["traces/*.csv"] if all_own else [f"traces/{path.name}" for path in own]
+    paths += ["$OTHER/*.csv"] if len(own) < len(traces) else []
+    settings = {
+        "TRACES": (paths, ["traces/*.csv"]),
+        "PARTS": (arguments.parts, list(PARTS)),
+        "CONTENDERS": (arguments.contenders, list(PROGRAMS)),
+        "ROUNDS": ([str(arguments.rounds)], [str(ROUNDS)]),
+    }
+    given = [f'{key}="{" ".join(now)}"' for key, (now, usual) in settings.items() if now != usual]
+    return " ".join(["make bench", *given])
+
+
+def describe_machine(build: Path) -> dict[str, Any]:
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    compiler = re.findall(r"CMAKE_CXX_COMPILER:\w+=(.*)", (build / "CMakeCache.txt").read_text())[0]
+    return {
+        "date": datetime.date.today().isoformat(),
+        "processor": model[1] if model else platform.machine(),
+        "cores": CORES,
+        "compiler": subprocess.check_output([compiler, "--version"], text=True).splitlines()[0],
+        "libc": " ".join(platform.libc_ver()),
+    }
+
+
+def measure(arguments: argparse.Namespace) -> None:
+    if arguments.rounds < 1:
+        raise RuntimeError("a run needs at least one round")
+    traces = name_traces(arguments.traces)
+    programs = arguments.contenders
+    workers = Workers(arguments.build)
+    lag = ["lag"] if "lag" in arguments.parts else []
+    workers.compile([*programs, *lag], peers.install(programs, arguments.cache))
+
+    chosen = [each for each in CONTENDERS if each.program in programs]
+    run = Run(workers, traces, chosen, arguments.rounds)
+    figures = {}
+    for part in arguments.parts:
+        start = time.monotonic()
+        figures.update(PARTS[part](run))
+        print(f"Measured {part} in {time.monotonic() - start:.0f} s", file=sys.stderr)
+
+    described = describe_machine(arguments.build) | {
+        "command": command_line(arguments, traces),
+        "parts": arguments.parts,
+        "contenders": programs,
+        "rounds": arguments.rounds,
+        "peers": [peer.packages[0] for peer in peers.PEERS if peer.program in programs],
+    }
+    own = {name: path.parent == OWN_TRACES for name, path in traces.items()}
+    report(Results({"run": described, "traces": own, "figures": figures}), arguments.build)
+
+
+def report(results: Results, build: Path) -> None:
+    keys = ("measure", "snugfit", "peer", "figure", "target", "verdict")
+    targets = [dict(zip(keys, target.row(), strict=True)) for target in judge(results)]
+    written = [build / "results.json", build / "chart.png"]
+    written[0].write_text(json.dumps(results.data | {"targets": targets}, indent=1) + "\n")
+    if not draw_chart(results, written[1]):
+        written.pop().unlink(missing_ok=True)
+    print(*detail_tables(results), "### Targets", target_table(results), sep="\n\n")
+    print(f"\n{provenance(results)}\nWrote", *written)
+
+
+def document(arguments: argparse.Namespace) -> None:
+    path = arguments.build / "results.json"
+    if not path.exists():
+        raise RuntimeError(f"there is no {path}; run `make bench` first")
+    rewrite_page(Results(json.loads(path.read_text())), arguments.page)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    try:
+        arguments.action(arguments)
+    except (RuntimeError, OSError, json.JSONDecodeError, subprocess.CalledProcessError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""The figures that snugfit aims for, each judged within one run."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from .contenders import BFC_GROW, BFC_PREALLOCATE, EXPANDABLE, SNUGFIT, TORCH, VMA, Contender
+from .measure import CHURN_LARGEST_BYTES
+from .results import Grid, Results
+
+Reduce = Callable[[list[float]], float]
+
+RIVALS = {"VMA": (VMA,), "BFC": (BFC_GROW, BFC_PREALLOCATE), "PyTorch": (TORCH, EXPANDABLE)}
+CAPACITY = 1.015
+# On these the best peer needs as much, and they are left out of the total of calls at 1.03x.
+HARD_TRACES = ("attention-quantise", "pangu-2.6b")
+HARD_CAPACITY = 1.028
+COMPARISONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
+
+
+@dataclass(frozen=True)
+class Target:
+    measure: str
+    ours: str
+    peer: str
+    figure: float
+    """What is held against the bound: a ratio of the two, or snugfit's own number."""
+    comparison: str
+    bound: float
+    style: str
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.figure):
+            return "not measured"
+        return "met" if COMPARISONS[self.comparison](self.figure, self.bound) else "missed"
+
+    def row(self) -> list[str]:
+        target = f"{self.comparison} {self.bound:g}{'x' if self.style.endswith('x') else ''}"
+        figure = _show(self.figure, self.style)
+        return [self.measure, self.ours, self.peer, figure, target, self.verdict]
+
+
+def _show(value: float, style: str) -> str:
+    if math.isnan(value):
+        return "-"
+    return "out of memory" if math.isinf(value) else style.format(value)
+
+
+def _over(grid: Grid, who: Contender, cases: Iterable[str], reduce: Reduce = max) -> float:
+    """NaN if it was not measured. Running out of memory counts as infinity."""
+    values = [grid.get(who.name, {}).get(case, math.nan) for case in cases]
+    numbers = [math.inf if value is None else value for value in values]
+    return math.nan if not numbers or any(map(math.isnan, numbers)) else reduce(numbers)
+
+
+def _best(
+    grid: Grid, modes: Iterable[Contender], cases: list[str], reduce: Reduce, style: str
+) -> tuple[float, str]:
+    """The lowest figure among the modes, and the words for it."""
+    figures = [(_over(grid, mode, cases, reduce), mode.name) for mode in modes]
+    measured = [each for each in figures if not math.isnan(each[0])]
+    if not measured:
+        return math.nan, "-"
+    value, name = min(measured)
+    return value, f"{name} {_show(value, style)}"
+
+
+def _speed(
+    measure: str, grid: Grid, cases: list[str], rival: str, comparison: str, bound: float
+) -> Target:
+    ours = _over(grid, SNUGFIT, cases, median)
+    theirs, peer = _best(grid, RIVALS[rival], cases, median, "{:.1f} ns")
+    figure, what = (theirs / ours, "speed") if comparison == "at least" else (ours / theirs, "time")
+    measure = f"{measure}: {what} over {rival}'s"
+    return Target(measure, _show(ours, "{:.1f} ns"), peer, figure, comparison, bound, "{:.2f}x")
+
+
+def _own(
+    measure: str,
+    grid: Grid,
+    cases: list[str],
+    reduce: Reduce,
+    bound: float,
+    style: str = "{:.4f}x",
+    comparison: str = "at most",
+    rivals: Iterable[str] = RIVALS,
+) -> Target:
+    """A target for snugfit's own figure, shown beside the best peer's."""
+    ours = _over(grid, SNUGFIT, cases, reduce)
+    modes = [mode for rival in rivals for mode in RIVALS[rival]]
+    peer = _best(grid, modes, cases, reduce, style)[1]
+    return Target(measure, _show(ours, style), peer, ours, comparison, bound, style)
+
+
+def _calls(measure: str, grid: Grid, traces: list[str], bound: float) -> Target:
+    """Totals over the traces that PyTorch completes."""
+    traces = [trace for trace in traces if not math.isinf(_over(grid, EXPANDABLE, [trace]))]
+    ours = _over(grid, SNUGFIT, traces, sum)
+    theirs, peer = _best(grid, [EXPANDABLE], traces, sum, "{:,.0f}")
+    measure = f"{measure}, total of {len(traces)} traces"
+    return Target(measure, _show(ours, "{:,.0f}"), peer, ours / theirs, "at most", bound, "{:.2f}x")
+
+
+def _scaling(grid: Grid) -> Target:
+    def gain(who: Contender) -> float:
+        return _over(grid, who, ["alone"]) / _over(grid, who, ["own"])
+
+    peers = [
+        (gain(who), who.name) for modes in RIVALS.values() for who in modes if who.name in grid
+    ]
+    peer = "{1} {0:.2f}x".format(*max(peers)) if peers else "-"
+    measure = "Two threads, own streams: throughput over one thread's"
+    ours = _show(_over(grid, SNUGFIT, ["own"]), "{:.1f} ns")
+    return Target(measure, ours, peer, gain(SNUGFIT), "at least", 1.6, "{:.2f}x")
+
+
+def _time_targets(results: Results) -> Iterator[Target]:
+    time, blocks, threads = map(results.nanoseconds, ("time", "blocks", "threads"))
+    recorded = results.recorded_traces
+    measure = f"Median of {len(recorded)} traces"
+    yield _speed(measure, time, recorded, "VMA", "at most", 1)
+    yield _speed(measure, time, recorded, "BFC", "at least", 3.5)
+    yield _speed(measure, time, recorded, "PyTorch", "at least", 8)
+    for count in CHURN_LARGEST_BYTES:
+        yield _speed(f"{count:,} live blocks", blocks, [str(count)], "VMA", "at most", 1.5)
+    yield _scaling(threads)
+    yield _speed("Two threads, one stream", threads, ["shared"], "BFC", "at least", 3)
+
+
+def _memory_targets(results: Results) -> Iterator[Target]:
+    traces = results.traces
+    usual = [trace for trace in traces if trace not in HARD_TRACES]
+    capacity, held = results.capacity(), results.held()
+    yield _own("Capacity, median", capacity, traces, median, 1.004)
+    yield _own(f"Capacity, worst of {len(usual)} traces", capacity, usual, max, CAPACITY)
+    for trace in traces:
+        if trace in HARD_TRACES:
+            yield _own(f"Capacity, {trace}", capacity, [trace], max, HARD_CAPACITY)
+    yield _own("Held at 1.5x live, median", held, traces, median, 1.05)
+    yield _own("Held at 1.5x live, worst", held, traces, max, 1.21)
+
+    yield _calls(
+        "Driver calls at 1.5x live", results.counted("roomy", "driver_calls"), traces, 0.75
+    )
+    again = results.counted("roomy", "driver_calls", pass_index=1)
+    measure = "Driver calls at 1.5x live, second pass"
+    yield _own(measure, again, traces, sum, 0, "{:,.0f}", rivals=["PyTorch"])
+    yield _calls("Driver calls at 1.03x live", results.counted("tight", "driver_calls"), usual, 1.5)
+    for count in CHURN_LARGEST_BYTES:
+        measure = f"Host bytes a block, {count:,} live"
+        yield _own(measure, results.book_bytes(), [str(count)], max, 128, "{:,.0f}", "under")
+
+
+def judge(results: Results) -> list[Target]:
+    return [*_time_targets(results), *_memory_targets(results)]

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <random>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace snugfit::bench {
+
+/// One allocation or free, decoded ahead of time so that the replay loop adds little to a timing.
+struct Operation {
+  std::size_t bytes = 0;   ///< 0 frees the block in `slot`.
+  std::uint32_t slot = 0;  ///< Where the replay keeps the block's pointer.
+  std::uint32_t stream = 0;
+};
+
+/// Sizes whose logarithms are uniform, the same with every standard library.
+std::size_t draw_size(std::mt19937_64& random, std::size_t smallest, std::size_t largest);
+
+/// Operations that set the scene, then any number of passes. The sequence is the same in every
+/// process.
+class Workload {
+ public:
+  /// Each pass is the trace's allocations and frees, then frees of whatever it left live.
+  static Workload from_trace(const std::string& path);
+  /// Keeps `blocks` live; each pass replaces randomly chosen ones with blocks of new sizes.
+  static Workload churn(std::size_t blocks, std::size_t largest_bytes);
+
+  std::span<const Operation> opening() const { return opening_; }
+  /// Valid until the next call.
+  std::span<const Operation> next_pass();
+
+  std::size_t pass_length() const { return pass_.size(); }
+  /// For churn, the live bytes after the opening.
+  std::size_t peak_live_bytes() const { return peak_live_bytes_; }
+  std::uint32_t slots() const { return slots_; }
+  std::uint32_t streams() const { return streams_; }
+
+  /// Puts every operation of a trace on one stream.
+  void move_to_stream(std::uint32_t stream);
+
+ private:
+  std::vector<Operation> opening_;
+  std::vector<Operation> pass_;
+  std::size_t peak_live_bytes_ = 0;
+  std::uint32_t slots_ = 0;
+  std::uint32_t streams_ = 1;
+  std::size_t largest_churn_bytes_ = 0;  ///< 0 for a trace.
+  std::mt19937_64 random_;
+};
+
+}  // namespace snugfit::bench

@@ -1,0 +1,8 @@
+add_library(bench_snugfit_contender OBJECT snugfit.cpp)
+target_link_libraries(bench_snugfit_contender PUBLIC bench_harness)
+
+add_executable(bench_snugfit)
+target_link_libraries(bench_snugfit PRIVATE bench_snugfit_contender bench_worker)
+
+add_executable(bench_lag lag.cpp)
+target_link_libraries(bench_lag PRIVATE bench_harness)

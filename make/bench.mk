@@ -1,0 +1,41 @@
+.PHONY: bench bench-docs bench-warm-path soak bench-build bench-tools test-bench
+
+# PARTS and CONTENDERS narrow a run; docs/benchmarks.md lists their values.
+TRACES ?= traces/*.csv
+BENCH_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/snugfit/bench
+BENCH_VENV := $(BENCH_CACHE)/venv
+BENCH_BUILD := build/bench
+BENCH_COMPARE := PYTHONPATH=bench "$(BENCH_VENV)/bin/python" -m compare --build $(BENCH_BUILD)
+
+bench: bench-build bench-tools
+	@$(BENCH_COMPARE) run --cache "$(BENCH_CACHE)" $(if $(PARTS),--parts $(PARTS)) \
+		$(if $(CONTENDERS),--contenders $(CONTENDERS)) $(if $(ROUNDS),--rounds $(ROUNDS)) -- $(TRACES)
+
+# Rewrites the tables and the chart in the docs from the last run, which must be a full one.
+bench-docs: bench-tools
+	@$(BENCH_COMPARE) docs docs/benchmarks.md
+
+bench-warm-path: bench-build
+	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_warm_path
+	$(BENCH_BUILD)/bin/bench_warm_path $(TRACES)
+
+soak: bench-build
+	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_soak
+	$(BENCH_BUILD)/bin/bench_soak $(OPERATIONS)
+
+bench-build:
+	@$(NEED) g++ cmake ninja-build libbenchmark-dev
+	@cmake --preset release -B $(BENCH_BUILD) -G Ninja --log-level=WARNING \
+		-DSNUGFIT_BUILD_BENCHMARKS=ON -DSNUGFIT_BUILD_EXAMPLES=OFF >/dev/null
+
+bench-tools:
+	@cmp -s bench/requirements.txt "$(BENCH_VENV)/requirements.txt" || { \
+		$(NEED) python3 python3-venv && python3 -m venv "$(BENCH_VENV)" && \
+		"$(BENCH_VENV)/bin/pip" install --quiet -r bench/requirements.txt && \
+		cp bench/requirements.txt "$(BENCH_VENV)"; }
+
+test: test-bench
+
+test-bench:
+	@$(NEED) python3
+	PYTHONPATH=bench python3 -m unittest discover --quiet -s tests/bench
