@@ -7,6 +7,7 @@
 #include "snugfit/budget.hpp"
 #include "snugfit/bytes.hpp"
 #include "snugfit/config.hpp"
+#include "snugfit/cuda_allocators.hpp"
 #include "snugfit/cuda_device.hpp"
 #include "snugfit/device.hpp"
 #include "snugfit/device_memory.hpp"

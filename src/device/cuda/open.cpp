@@ -1,10 +1,8 @@
-#include <unistd.h>
-
-#include <algorithm>
 #include <array>
 #include <vector>
 
 #include "device/cuda/memory_device.hpp"
+#include "device/host/system_memory.hpp"
 
 namespace snugfit {
 namespace detail::cuda {
@@ -55,7 +53,7 @@ Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOpti
     SNUGFIT_TRY(describe_pages(cu, gpu, version, info));
   } else if (options.memory_type == MemoryType::kPinnedHost) {
     info.name += ":pinned";
-    info.total_bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    info.total_bytes = system_memory_bytes();
   } else {
     info.name += ":unified";
     const Result<bool> managed = supports(cu, gpu, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY);

@@ -1,0 +1,64 @@
+// The allocators' conformance suite and random programs, on the stand-in or on a real driver.
+#include "allocator_conformance/suite.hpp"
+#include "property/random_program.hpp"
+#include "snugfit/cuda_allocators.hpp"
+#include "snugfit/cuda_device.hpp"
+#include "support/results.hpp"
+
+#ifdef ON_STAND_IN
+#include "cuda/fixture.hpp"
+#endif
+
+namespace snugfit::test {
+namespace {
+
+std::shared_ptr<CudaDevice> open(MemoryType type) {
+  // Making a real context takes most of a second, so one serves all the tests.
+  static const std::shared_ptr<CudaDevice> keeps_the_context = must(CudaDevice::open());
+  return must(CudaDevice::open({.memory_type = type}));
+}
+
+void expect_clean_driver() {
+#ifdef ON_STAND_IN
+  const stand_in::Usage left = stand_in::usage();
+  EXPECT_EQ(left.device_bytes + left.host_bytes + left.reserved_bytes, 0u);
+  EXPECT_EQ(stand_in::take_violations(), std::vector<std::string>{});
+#endif
+}
+
+ConformanceDevice describe(const char* name, MemoryType type) {
+  ConformanceDevice described{name, [type] { return open(type); }};
+  described.verify = [](Device&) { expect_clean_driver(); };
+#ifdef ON_STAND_IN
+  described.stall = [](Device&, NativeStream stream) -> std::function<void()> {
+    stand_in::stall(static_cast<CUstream>(stream));
+    return [] {};  // Whoever blocks for the work makes it run.
+  };
+#endif
+  return described;
+}
+
+const bool kRegistered =
+    register_allocator_conformance(describe("Cuda", MemoryType::kDevice)) &&
+    register_allocator_conformance(describe("CudaPinned", MemoryType::kPinnedHost));
+
+void run_programs(const std::function<std::shared_ptr<Allocator>()>& make) {
+  for (std::uint64_t seed = 1; seed <= 3; ++seed) {
+    const ProgramOutcome outcome = run_random_program(*make(), seed, {.operations = 600});
+    EXPECT_EQ(outcome.failure, "") << "seed " << seed;
+    EXPECT_GT(outcome.allocations, 0u);
+    expect_clean_driver();
+  }
+}
+
+TEST(CudaRandomPrograms, RegionsOfUnifiedMemory) {
+  run_programs(
+      [] { return must(BfcAllocator::create(open(MemoryType::kUnified), {{kConformanceLimit}})); });
+}
+
+TEST(CudaRandomPrograms, Direct) {
+  run_programs([] { return must(make_cuda_direct_allocator(0, {kConformanceLimit})); });
+}
+
+}  // namespace
+}  // namespace snugfit::test
