@@ -1,0 +1,73 @@
+#pragma once
+
+// Needs CCCL 3.0 or later. Version 3.0 hides cuda::mr unless this is defined before its first use.
+#ifndef LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
+#define LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
+#endif
+#include <cuda/memory_resource>
+
+#include "snugfit/cuda_adaptor_base.hpp"
+
+namespace snugfit {
+
+/// A device-accessible cuda::mr resource, which RMM accepts too. It has the calls of CCCL 3.0 and
+/// their new names from 3.1. Copies are equal and keep the allocator alive. Failures throw
+/// AllocationError; a failed free cannot be reported.
+class CudaResource {
+ public:
+  /// The allocator's device must be a CUDA one.
+  explicit CudaResource(std::shared_ptr<Allocator> allocator)
+      : allocator_(detail::reachable_from_kernels(std::move(allocator), true)) {}
+  // No move: a container that was moved from may allocate again.
+  CudaResource(const CudaResource&) = default;
+  CudaResource& operator=(const CudaResource&) = default;
+
+  const std::shared_ptr<Allocator>& allocator() const noexcept { return allocator_; }
+
+  void* allocate(::cuda::stream_ref stream, std::size_t bytes,
+                 std::size_t alignment = kMinAlignment) const {
+    return allocate_on(detail::callers_stream(stream.get()), bytes, alignment);
+  }
+  void deallocate(::cuda::stream_ref stream, void* pointer, std::size_t,
+                  std::size_t = kMinAlignment) const noexcept {
+    (void)allocator_->deallocate(pointer, detail::callers_stream(stream.get()));
+  }
+
+  /// The block is ready for any stream.
+  void* allocate_sync(std::size_t bytes, std::size_t alignment = kMinAlignment) const {
+    return allocate_on({}, bytes, alignment);
+  }
+  /// The block is not reused before the default stream's work so far has finished.
+  void deallocate_sync(void* pointer, std::size_t, std::size_t = kMinAlignment) const noexcept {
+    (void)allocator_->deallocate(pointer, detail::callers_stream(nullptr));
+  }
+
+  // The same four, as CCCL 3.0 names them.
+  void* allocate_async(std::size_t bytes, std::size_t alignment, ::cuda::stream_ref stream) const {
+    return allocate(stream, bytes, alignment);
+  }
+  void deallocate_async(void* pointer, std::size_t bytes, std::size_t alignment,
+                        ::cuda::stream_ref stream) const noexcept {
+    deallocate(stream, pointer, bytes, alignment);
+  }
+  void* allocate(std::size_t bytes, std::size_t alignment = kMinAlignment) const {
+    return allocate_sync(bytes, alignment);
+  }
+  void deallocate(void* pointer, std::size_t bytes,
+                  std::size_t alignment = kMinAlignment) const noexcept {
+    deallocate_sync(pointer, bytes, alignment);
+  }
+
+  bool operator==(const CudaResource& other) const noexcept = default;
+  friend void get_property(const CudaResource&, ::cuda::mr::device_accessible) noexcept {}
+
+ private:
+  void* allocate_on(const StreamRef& stream, std::size_t bytes, std::size_t alignment) const {
+    return detail::value_or_throw(
+        allocator_->allocate(bytes, {.alignment = alignment, .stream = stream}));
+  }
+
+  std::shared_ptr<Allocator> allocator_;
+};
+
+}  // namespace snugfit
