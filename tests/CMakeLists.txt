@@ -17,4 +17,6 @@ function(snugfit_add_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-snugfit_add_folders(*)
+set(SNUGFIT_TEST_FOLDERS * CACHE STRING "The folders of tests/ to build")
+mark_as_advanced(SNUGFIT_TEST_FOLDERS)
+snugfit_add_folders(${SNUGFIT_TEST_FOLDERS})
