@@ -16,7 +16,7 @@ LAYERS = {
     "allocator": "allocator bfc_allocator budget direct_allocator guard_allocator snapshot",
     "runtime": "adapter memory_resource owning_device_memory scratch",
     "trace": "recording_allocator replay trace trace_file",
-    "config": "config",
+    "config": "config cuda_allocators",
     "capi": "snugfit",
 }
 

@@ -12,6 +12,9 @@ endif()
 snugfit_add_test(cuda_no_driver_test absent_test.cpp)
 snugfit_add_test(cuda_test device_test.cpp pool_test.cpp process_life_test.cpp traces_test.cpp
                  LIBRARIES cuda_stand_in snugfit_conformance)
+if(SNUGFIT_SANITIZE)
+  set_source_files_properties(traces_test.cpp PROPERTIES COMPILE_DEFINITIONS SANITIZED)
+endif()
 
 set(suites snugfit_allocator_conformance snugfit_property)
 snugfit_add_test(cuda_conformance_test conformance_test.cpp LIBRARIES ${suites} cuda_stand_in)

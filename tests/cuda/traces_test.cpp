@@ -26,7 +26,9 @@ TEST_P(CudaTraces, ReplayUnderATightLimit) {
   const std::shared_ptr<Allocator> allocators[] = {must(make_cuda_pool(0, limit)),
                                                    must(make_cuda_direct_allocator(0, limit))};
   for (const std::shared_ptr<Allocator>& allocator : allocators) {
+#ifndef SANITIZED  // There the whole traces would take a minute.
     expect_completes(*allocator, {});
+#endif
     expect_completes(*allocator, {.verify_contents = true, .max_events = 1500});
   }
 }
