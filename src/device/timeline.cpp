@@ -113,6 +113,7 @@ bool Timeline::poll(Stamp stamp) noexcept {
     if (!retired_ && !is_bare()) {
       const Stamp asked = now_++;
       const Result<bool> idle = device_->stream_idle(native_);
+      seen_capturing_ = !idle && idle.error().code() == ErrorCode::kCapturing;
       if (!idle) return idle.error();
       if (*idle) {
         advance(asked);
@@ -229,6 +230,7 @@ void Timeline::retire() noexcept {
   std::unique_lock lock(mutex_);
   const bool fenced = capturing_ || catching([&] { return record(kForever); }).ok();
   retired_ = true;
+  seen_capturing_ = false;
   if (fenced) return;
   lock.unlock();
   if (!catching([&] { return device_->synchronize_stream(native_); })) return;

@@ -31,6 +31,8 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   bool is_bare() const noexcept { return kind_ == Kind::kBare; }
   bool is_retired() const noexcept { return retired_; }
   bool is_capturing() const noexcept { return capturing_ > 0; }
+  /// False during a capture, also one that was not announced but that the last poll ran into.
+  bool can_be_waited_for() const noexcept { return !is_capturing() && !seen_capturing_; }
 
   /// Covers all work queued so far; for a bare handle, all before the last mark().
   Stamp now() const noexcept { return now_; }
@@ -81,6 +83,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   const NativeStream native_;
   const Kind kind_;
   std::atomic<bool> retired_{false};
+  std::atomic<bool> seen_capturing_{false};
   std::atomic<int> capturing_{0};  // Several pools may be told of one capture.
   std::vector<Fence> fences_;      // Oldest first.
   ForkSafeMutex mutex_{LockRank::kTimeline};

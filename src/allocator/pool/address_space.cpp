@@ -16,7 +16,8 @@ AddressSpace::AddressSpace(Range reserved, std::size_t page_bytes)
       zone_bits_(static_cast<unsigned>(
           std::countr_zero(std::bit_ceil(std::max(page_bytes, reserved.size() / kMostZones))))),
       shards_(zone_of(reserved.end - 1) + 1),
-      lent_(shards_.size()) {}
+      lent_(shards_.size()),
+      unlent_zones_(shards_.size()) {}
 
 Range AddressSpace::pages_in(std::size_t first_zone, std::size_t end_zone) const noexcept {
   const Address begin = page_ceiling(reserved_.begin + (first_zone << zone_bits_));
@@ -37,6 +38,7 @@ std::optional<Range> AddressSpace::lend(std::size_t needed, std::size_t wanted,
   if (best.size() < needed) return std::nullopt;
   for (std::size_t zone = zone_of(best.begin); zone <= zone_of(best.end - 1); ++zone) {
     lent_[zone] = true;
+    --unlent_zones_;
     shards_[zone].store(static_cast<std::uint8_t>(shard), std::memory_order_release);
   }
   return best;
@@ -45,7 +47,13 @@ std::optional<Range> AddressSpace::lend(std::size_t needed, std::size_t wanted,
 void AddressSpace::take_back(Range lent) noexcept {
   for (std::size_t zone = zone_of(lent.begin); zone <= zone_of(lent.end - 1); ++zone) {
     lent_[zone] = false;
+    ++unlent_zones_;
   }
+}
+
+void AddressSpace::take_back_end(Address new_end, Address old_end) noexcept {
+  const Address next_zone = reserved_.begin + ((zone_of(new_end - 1) + 1) << zone_bits_);
+  if (next_zone < old_end) take_back({next_zone, old_end});
 }
 
 }  // namespace snugfit::detail

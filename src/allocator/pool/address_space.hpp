@@ -27,6 +27,9 @@ class AddressSpace {
   /// Whole pages: `wanted` bytes if it can, else the most it has, if that is `needed` at least.
   std::optional<Range> lend(std::size_t needed, std::size_t wanted, unsigned shard) noexcept;
   void take_back(Range lent) noexcept;
+  /// Shortens what was lent up to `old_end`.
+  void take_back_end(Address new_end, Address old_end) noexcept;
+  std::size_t unlent_bytes() const noexcept { return unlent_zones_ << zone_bits_; }
 
   /// Needs no lock. Addresses outside the reservation belong to shard 0.
   unsigned shard_of(Address address) const noexcept {
@@ -45,6 +48,7 @@ class AddressSpace {
   unsigned zone_bits_ = 0;
   std::vector<std::atomic<std::uint8_t>> shards_;
   std::vector<bool> lent_;
+  std::size_t unlent_zones_ = 0;
 };
 
 }  // namespace snugfit::detail

@@ -4,13 +4,15 @@
 
 #include "allocator/pool/claim.hpp"
 #include "allocator/pool/handle_policy.hpp"
-#include "allocator/pool/tune.hpp"
+
 #include "core/status.hpp"
 
 namespace snugfit::detail {
 namespace {
 
 constexpr std::size_t kFirstRegionBytes = 2 * kMiB;
+// Spares that are too large for one request usually fit a later one.
+constexpr std::size_t kLargeSparesKept = 8;
 
 /// Starts a chain over `range`, and returns the taken node that covers it. `entry` is the span's
 /// record, made beforehand.
@@ -24,16 +26,31 @@ NodeId start_chain(Arena& arena, Range range, std::map<Address, Span>& entry) no
   return body;
 }
 
+/// Generous while addresses are plentiful, since blocks do not merge across spans.
 std::size_t wanted_span_bytes(const PoolState& pool, const Arena& arena, std::size_t needed) {
   const std::size_t reserved = pool.addresses.reserved().size();
-  std::size_t wanted = reserved / 2048;
-  if (arena.kind == ArenaKind::kLargePages && !arena.pinned) {
-    wanted = reserved / (arena.group == Group{} ? 32 : 128);
-  }
   std::size_t owned = 0;
   for (const auto& entry : arena.spans) owned += entry.second.bytes;
-  if (&arena == pool.main.plain.large) return owned == 0 ? reserved / 2 : std::max(needed, wanted);
-  return std::max({wanted, 2 * needed, owned});
+  if (&arena == pool.main.plain.large && owned == 0) return reserved / 2;
+  std::size_t share = 0;
+  if (pool.addresses.unlent_bytes() > reserved / 4) {
+    const bool small = arena.kind == ArenaKind::kSmallPages;
+    share = reserved / (small ? 2048 : arena.group == Group{} ? 32 : 128);
+  }
+  return std::max({share, 2 * needed, std::min(owned, reserved / 16)});
+}
+
+/// Takes back half of the addresses that each arena has never reached.
+void shorten_spans(PoolState& pool) {
+  pool.for_each_arena([&](Arena& arena) {
+    if (arena.top == kNoNode) return;
+    Node& top = arena.shard->blocks[arena.top];
+    const Address end = pool.addresses.page_ceiling(top.end() - top.size / 2);
+    if (end == top.end()) return;
+    pool.addresses.take_back_end(end, top.end());
+    std::prev(arena.spans.upper_bound(top.offset))->second.bytes -= top.end() - end;
+    top.size = end - top.offset;
+  });
 }
 
 Attempt adopt_region(PoolState& pool, Arena& arena, Lane& lane, std::size_t bytes) {
@@ -72,11 +89,19 @@ Attempt back_pedal(PoolState& pool, Arena& arena, Lane& lane, std::size_t wanted
 bool add_span(PoolState& pool, Arena& arena, std::size_t needed) {
   Shard& shard = *arena.shard;
   std::map<Address, Span> entry{{0, {}}};
+  const auto lend = [&] {
+    return pool.addresses.lend(needed, wanted_span_bytes(pool, arena, needed), shard.index);
+  };
+  std::optional<Range> range = lend();
+  if (!range && needed < pool.addresses.reserved().size() / 2) {
+    shorten_spans(pool);
+    range = lend();
+  }
+  if (!range) return false;
+  ScopeExit undo([&] { pool.addresses.take_back(*range); });
   const std::lock_guard lock(shard.lock);
   shard.reserve_nodes(2);
-  const auto range =
-      pool.addresses.lend(needed, wanted_span_bytes(pool, arena, needed), shard.index);
-  if (!range) return false;
+  undo.dismiss();
   const NodeId old_top = arena.top;
   const NodeId top = start_chain(arena, *range, entry);
   shard.blocks[top].state = kTop;
@@ -106,8 +131,7 @@ Attempt add_region(PoolState& pool, Arena& arena, Lane& lane, std::size_t needed
 
 std::size_t room_for_pages(const PoolState& pool, bool driver_refused) {
   const std::size_t unspent = driver_refused ? 0 : pool.supply.budget().available_bytes();
-  return round_down(std::min(unspent, kMaxRequestBytes), pool.page_bytes) +
-         pool.supply.spare_bytes();
+  return std::min(unspent, kMaxRequestBytes) + pool.supply.spare_bytes();
 }
 
 Attempt make_room(PoolState& pool, std::size_t bytes) {
@@ -139,14 +163,16 @@ Attempt Backing::add_handle(Address address, std::size_t wanted, std::size_t gap
   Supply& supply = pool_.supply;
   const std::size_t page = pool_.page_bytes;
   const bool may_release = supply.may_give_back();
-  // Small spares are better released: one large handle in their place is cheaper to move again.
-  Supply::UnitNode unit =
-      supply.take_spare(may_release ? std::size_t(wanted * tune("SP", 0.25)) : 0, wanted);
-  if (unit.empty() && !may_release) unit = supply.take_spare(0, gap_bytes);
+
+  Supply::UnitNode unit = supply.take_spare(wanted);
+  if (unit.empty() && !may_release) unit = supply.take_spare(gap_bytes);
   while (unit.empty()) {
     const std::size_t unspent = supply.budget().available_bytes();
     wanted = std::min(wanted, largest_granted_);
     if (may_release && unspent < wanted) SNUGFIT_TRY(supply.release_spares(wanted - unspent));
+    if (may_release && supply.spare_bytes() > kLargeSparesKept * pool_.largest_handle_bytes) {
+      SNUGFIT_TRY(supply.release_spares(wanted));
+    }
     wanted = std::min(wanted, round_down(supply.budget().available_bytes(), page));
     if (wanted == 0) return Obstacle{};
     Result<Supply::UnitNode> created = supply.create_handle(wanted);
@@ -154,8 +180,6 @@ Attempt Backing::add_handle(Address address, std::size_t wanted, std::size_t gap
       unit = std::move(*created);
     } else if (created.error().code() != ErrorCode::kOutOfMemory) {
       return created.error();
-    } else if (unit = supply.take_spare(0, wanted); !unit.empty()) {
-      break;
     } else if (may_release && supply.spare_bytes() > 0) {
       SNUGFIT_TRY(supply.release_spares(wanted));
     } else if (wanted > page) {

@@ -3,15 +3,19 @@
 #include <algorithm>
 
 #include "allocator/pool/runs.hpp"
-#include "allocator/pool/tune.hpp"
 
 namespace snugfit::detail {
 namespace {
 
-#define kLargestHandle std::size_t(tune("LH", 64) * kMiB)
-#define kHandlesPerLimit std::size_t(tune("HL", 256))
-#define kRoomPerAllowance std::size_t(tune("RA", 64))
-#define kHeldPerGrowthAhead std::size_t(tune("GA", 256))
+constexpr std::size_t kLargestHandle = 64 * kMiB;
+constexpr std::size_t kHandlesPerLimit = 256;
+// Waste cannot be undone while its blocks live, and one request can be a quarter of the limit, so
+// care has to start well before the limit is reached.
+constexpr std::size_t kCarefulFromPercent = 70;
+constexpr std::size_t kAllowancesPerLimit = 5000;
+constexpr std::size_t kHeldPerGrowthAhead = 256;
+// From this share of the largest handle on, a block is worth handles of its own.
+constexpr std::size_t kOwnHandlesShare = 3;
 
 bool is_careful(const PoolState& pool) {
   return pool.overhang_allowance < pool.largest_handle_bytes;
@@ -47,14 +51,15 @@ void update_allowance(PoolState& pool, std::size_t size) {
   if (const std::size_t total = pool.supply.device().info().total_bytes; total != 0) {
     limit = std::min(limit, total);
   }
-  const std::size_t room = limit - std::min(limit, pool.highest_demand);
-  pool.overhang_allowance =
-      std::max(std::size_t(tune("MA", 1) * pool.page_bytes), room / kRoomPerAllowance);
+  const std::size_t carefree = limit / 100 * kCarefulFromPercent;
+  pool.overhang_allowance = pool.highest_demand <= carefree
+                                ? pool.largest_handle_bytes
+                                : std::clamp(limit / kAllowancesPerLimit, pool.page_bytes,
+                                             pool.largest_handle_bytes - pool.page_bytes);
 
   // Memory that is already held serves the warm path unseen, so it must know when to stop.
-  const std::size_t carefree =
-      limit - std::min(limit, pool.largest_handle_bytes * kRoomPerAllowance);
-  const std::size_t margin = is_careful(pool) ? 0 : (carefree - live) / pool.shard_count;
+  const std::size_t margin =
+      is_careful(pool) ? 0 : (carefree - std::min(carefree, live)) / pool.shard_count;
   pool.for_each_shard([&](Shard& shard) {
     const std::lock_guard lock(shard.lock);
     shard.careful_above = is_careful(pool) ? 0 : shard.live_bytes + margin;
@@ -79,17 +84,18 @@ std::optional<Range> overhung_handle(const Arena& arena, NodeId first, Range blo
 std::size_t growth_ahead(const PoolState& pool, const Arena& arena, std::size_t bytes,
                          std::size_t room) {
   if (arena.kind != ArenaKind::kLargePages || arena.group != Group{}) return 0;
-  const std::size_t step = std::min({pool.largest_handle_bytes, pool.overhang_allowance.load(),
-                                     pool.supply.held_bytes / kHeldPerGrowthAhead});
-  const std::size_t last_handle = (bytes - 1) % pool.largest_handle_bytes + 1;
-  return round_down(std::min(step - std::min(step, last_handle), room), pool.page_bytes);
+  const std::size_t step =
+      std::min(pool.overhang_allowance.load(), pool.supply.held_bytes / kHeldPerGrowthAhead);
+  if (bytes >= step / kOwnHandlesShare) return 0;
+  return round_down(std::min(step - bytes, room), pool.page_bytes);
 }
 
 std::size_t next_handle_bytes(const PoolState& pool, const Arena& arena, Range gap, Range block) {
   if (arena.kind == ArenaKind::kSmallPages) return pool.page_bytes;
   const std::size_t bytes = std::min(gap.size(), pool.largest_handle_bytes);
-  if (!is_careful(pool) || arena.pinned || bytes <= pool.overhang_allowance * tune("EA", 1))
-    return bytes;
+  const bool own_handles =
+      is_careful(pool) || block.size() >= pool.largest_handle_bytes / kOwnHandlesShare;
+  if (arena.pinned || !own_handles) return bytes;
   // A page that the block shares with a neighbour gets a handle of its own.
   if (gap.begin < block.begin) return pool.page_bytes;
   if (gap.begin + bytes <= block.end) return bytes;

@@ -8,11 +8,10 @@
 // How large physical handles are.
 //
 // A handle is mapped whole, so one live byte pins all of it: large handles save driver calls and
-// cost capacity. Capacity matters only near the limit, so one figure governs the trade, the
-// overhang allowance: how many idle bytes a block may pin at its edge. It is a fixed share of the
-// room between the highest demand seen and the limit. While it exceeds the largest handle the pool
-// grows ahead in large handles and the warm path never looks at them. Below that, handles are cut
-// to the block, and an idle one that a new block would overhang by more is cut again.
+// cost capacity. Large blocks get handles cut to their size, with single pages at shared edges;
+// lesser ones share a handle that is made ahead. Capacity matters only near the limit. Until demand
+// has come near it, the warm path never looks at handles. From then on the pool is careful: an
+// idle handle that a new block would overhang by more than a small allowance is cut again.
 namespace snugfit::detail {
 
 std::size_t default_largest_handle(const DeviceInfo& info, std::size_t limit_bytes);

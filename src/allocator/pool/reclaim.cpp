@@ -5,7 +5,7 @@
 
 #include "allocator/pool/claim.hpp"
 #include "allocator/pool/runs.hpp"
-#include "allocator/pool/tune.hpp"
+
 #include "core/status.hpp"
 
 namespace snugfit::detail {
@@ -27,7 +27,7 @@ void find_idle_locked(const PoolState& pool, Arena& arena, std::vector<IdleUnit>
       if (range.end > run.range.end || range.begin >= within.end) break;
       if (range.end <= within.begin) continue;
       while (blocks[first].end() <= range.begin) first = blocks[first].after;
-      IdleUnit found{&arena, range, first, run.range.size()};
+      IdleUnit found{&arena, range, first};
       found.parked =
           blocks[first].owner == arena.parked->set.id && blocks[first].end() >= range.end;
       for (NodeId id = first; id != kNoNode && blocks[id].offset < range.end;
@@ -163,14 +163,11 @@ Result<bool> evict(PoolState& pool, const IdleUnit& unit) {
 
 Result<std::size_t> evict_finished(PoolState& pool, std::vector<IdleUnit>& idle,
                                    std::size_t bytes) {
-  // Within a run, lowest first: the node that was found then still holds the next unit.
+  // Largest first, for the fewest calls. Then lowest, as the node that was found for one unit of a
+  // run then still holds the next.
   std::sort(idle.begin(), idle.end(), [](const IdleUnit& left, const IdleUnit& right) {
-    const auto key = [](const IdleUnit& unit) {
-      const double size = double(unit.range.size());
-      return std::tuple(-tune("DS", 1) * size + tune("DR", 0) * double(unit.run_bytes),
-                        unit.range.begin);
-    };
-    return key(left) < key(right);
+    return std::pair(right.range.size(), left.range.begin) <
+           std::pair(left.range.size(), right.range.begin);
   });
   std::size_t evicted = 0;
   const auto take = [&](IdleUnit& unit) -> Status {
@@ -183,10 +180,7 @@ Result<std::size_t> evict_finished(PoolState& pool, std::vector<IdleUnit>& idle,
   const auto available = [](const IdleUnit& unit) { return unit.arena && unit.waits.empty(); };
   for (IdleUnit& unit : idle) {
     if (evicted >= bytes) break;
-    if (available(unit) && unit.range.size() <= bytes - evicted &&
-        (tune("DM", 0) == 0 || unit.range.size() * tune("DM", 0) >=
-                                   double(std::min(bytes - evicted, pool.largest_handle_bytes))))
-      SNUGFIT_TRY(take(unit));
+    if (available(unit) && unit.range.size() <= bytes - evicted) SNUGFIT_TRY(take(unit));
   }
   while (evicted < bytes) {
     // What is left is less than any of them: the smallest that covers it, or else the largest.
@@ -208,7 +202,7 @@ PendingWork oldest_wait(const Waits& waits) {
   PendingWork oldest;
   std::uint64_t oldest_age = 0;
   for (const PendingWork& work : waits) {
-    if (work.timeline->is_capturing()) continue;
+    if (!work.timeline->can_be_waited_for()) continue;
     const std::uint64_t age = work.timeline->age(work.stamp);
     if (oldest.timeline && age >= oldest_age) continue;
     oldest = work;

@@ -11,8 +11,8 @@ namespace snugfit::detail {
 struct IdleUnit {
   Arena* arena = nullptr;
   Range range;
-  NodeId first = kNoNode;     ///< The node that held its first byte when it was found.
-  std::size_t run_bytes = 0;  ///< Of the freed memory around it.
+  NodeId first = kNoNode;  ///< The node that held its first byte when it was found.
+
   bool parked = false;
   Waits waits{};  ///< Empty if no queued work uses it.
 };

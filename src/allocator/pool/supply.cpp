@@ -92,10 +92,10 @@ void Supply::add_spare(UnitNode unit) noexcept {
   spares_.insert(std::move(unit));
 }
 
-Supply::UnitNode Supply::take_spare(std::size_t at_least, std::size_t at_most) noexcept {
+Supply::UnitNode Supply::take_spare(std::size_t at_most) noexcept {
   auto found = spares_.upper_bound(at_most);
-  if (found == spares_.begin() || (--found)->first < at_least) return {};
-  spare_bytes_ -= found->first;
+  if (found == spares_.begin()) return {};
+  spare_bytes_ -= (--found)->first;
   return spares_.extract(found);
 }
 

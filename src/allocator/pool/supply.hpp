@@ -40,8 +40,8 @@ class Supply {
 
   std::size_t spare_bytes() const noexcept { return spare_bytes_; }
   void add_spare(UnitNode unit) noexcept;
-  /// The largest spare with a size in the given bounds, or an empty node.
-  UnitNode take_spare(std::size_t at_least, std::size_t at_most) noexcept;
+  /// The largest spare of `at_most` bytes or less, or an empty node.
+  UnitNode take_spare(std::size_t at_most) noexcept;
   /// Releases spares until `bytes` have gone or none is left.
   Status release_spares(std::size_t bytes) noexcept;
   /// For the pool's destructor: stops charging the budget for what the driver would not take back.

@@ -9,7 +9,7 @@ namespace {
 
 bool can_reuse(const Request& request, Reuse reuse, Timeline& other) {
   if (&other == request.timeline) return true;
-  if (reuse == Reuse::kFinished || other.is_capturing()) return false;
+  if (reuse == Reuse::kFinished || !other.can_be_waited_for()) return false;
   if (reuse == Reuse::kAfterHostWait) return true;
   return request.timeline != nullptr && !request.timeline->is_capturing() &&
          other.device().info().backend == request.timeline->device().info().backend;
