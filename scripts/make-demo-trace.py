@@ -11,7 +11,7 @@ from pathlib import Path
 
 import snugfit
 
-LAYERS, WIDTH, VOCABULARY, BATCH = 12, 2048, 50_000, 4
+LAYERS, WIDTH, VOCABULARY, BATCH = 12, 2048, 128_000, 4
 PARAMETERS_PER_LAYER = 12 * WIDTH * WIDTH
 TARGET = Path(__file__).parent.parent / "python/snugfit/demo-trace.csv.gz"
 
@@ -23,8 +23,8 @@ def train(pool: snugfit.Pool) -> None:
     lengths = random.Random(1)
     kept = [tensor("weights", PARAMETERS_PER_LAYER) for _ in range(LAYERS)]
     kept.append(tensor("weights", VOCABULARY * WIDTH))
-    for step in range(40):
-        length = 300 + int(lengths.random() * (500 + 60 * step))
+    for step in range(100):
+        length = 300 + int(lengths.random() * (500 + 100 * step))
         tokens = BATCH * length
         saved = []
         for _ in range(LAYERS):

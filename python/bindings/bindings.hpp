@@ -1,6 +1,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <unistd.h>
 
 #include <memory>
 #include <span>
@@ -25,10 +26,29 @@ T unwrap(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
 
+/// As nb::gil_scoped_release, but safe in a daemon thread at exit. Before 3.14 Python ends such a
+/// thread by unwinding its stack, which a destructor turns into an abort; later versions park it.
+class GilRelease {
+ public:
+  GilRelease() noexcept : state_(PyEval_SaveThread()) {}
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      for (;;) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 /// Runs a library call that may be slow, and raises its error.
 template <typename Call>
 auto without_gil(const Call& call) {
-  const nb::gil_scoped_release release;
+  const GilRelease release;
   return unwrap(call());
 }
 

@@ -33,6 +33,7 @@ class Chart {
   /// Allocates nothing, so that it can be a replay's callback.
   void add(const ReplaySample& sample) noexcept;
 
+  std::size_t events_per_column() const noexcept { return events_per_column_; }
   const std::vector<Column>& columns() const noexcept { return columns_; }
   /// The most that the original allocator held during each column; empty if the trace is silent.
   std::vector<std::size_t> original_held() const;

@@ -177,7 +177,7 @@ class PickleCheck {
 void bind_pickle_check(nb::module_& module) {
   module.def("check_pickle", [](const nb::bytes& pickle, std::size_t max_containers) {
     PickleCheck check(view_of(pickle), max_containers);
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     check.run();
   });
 }

@@ -116,7 +116,7 @@ void set_asleep(const GroupObject& object, bool asleep, bool keep_contents) {
   group.changing = true;
   Status status;
   {
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     status = asleep ? group.pool->sleep(group.id, mode) : group.pool->wake(group.id);
   }
   group.changing = false;
@@ -151,7 +151,7 @@ void bind_pool(nb::module_& module) {
            })
       .def(
           "reset_peaks", [](const Stack& stack) { stack.layers->top->reset_peaks(); },
-          nb::call_guard<nb::gil_scoped_release>())
+          nb::call_guard<GilRelease>())
       .def("trim",
            [](const Stack& stack, bool wait) {
              return without_gil([&] { return stack.layers->top->trim({.wait = wait}); });

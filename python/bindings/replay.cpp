@@ -31,7 +31,7 @@ auto interruptibly(ReplayOptions& options, const nb::callable& progress, const C
     return !raised;
   };
   auto result = [&] {
-    const nb::gil_scoped_release release;
+    const GilRelease release;
     return call();
   }();
   if (raised) throw std::move(*raised);
@@ -90,6 +90,7 @@ nb::dict draw(const Trace& trace, std::size_t capacity, std::size_t columns, std
   }
   nb::dict dict;
   dict["replay"] = to_dict(result);
+  dict["events_per_column"] = chart.events_per_column();
   dict["columns"] = series;
   dict["original_held"] = chart.original_held();
   dict["span_bytes"] = map.span_bytes;

@@ -50,6 +50,7 @@ class ReplayResult(TypedDict):
 @type_check_only
 class Drawing(TypedDict):
     replay: ReplayResult
+    events_per_column: int
     columns: list[tuple[int, int, int, int]]
     original_held: list[int]
     span_bytes: int

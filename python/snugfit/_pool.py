@@ -80,6 +80,8 @@ class Pool:
     ) -> None:
         if isinstance(device, os.PathLike):
             device = os.path.abspath(device)
+        if isinstance(limit, str) and "," in limit:
+            raise BadValueError(f"limit must be one size, written without commas, not {limit!r}")
         if limit is not None and not isinstance(limit, str):
             limit = str(_unsigned("limit", limit))
         self._stack = _core.Stack(

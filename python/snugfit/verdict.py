@@ -5,6 +5,7 @@ from enum import Enum
 
 from snugfit import _core
 from snugfit._core import format_bytes
+from snugfit._errors import OutOfMemoryError
 from snugfit.formats.source import Progress
 
 # An allocator rounds a request up before it asks the driver: PyTorch by as much as this.
@@ -30,7 +31,7 @@ class Verdict:
     # The memory that the original allocator could use when it failed, if the file tells.
     room_bytes: int | None
     would_fit: bool | None
-    min_capacity_bytes: int
+    min_capacity_bytes: int | None
     reason: str
     outcome: str
     caveat: str
@@ -43,6 +44,14 @@ class Verdict:
             Cause.ALLOCATOR_LIMIT: "a limit on the allocator",
             Cause.UNKNOWN: "unknown",
         }.get(self.cause, self.cause.value.replace("_", " "))
+
+
+def smallest_capacity(trace: _core.Trace, progress: Progress) -> int | None:
+    """None if no device would do, as when a failed request was absurd."""
+    try:
+        return _core.find_capacity(trace, False, progress)
+    except OutOfMemoryError:
+        return None
 
 
 def judge(trace: _core.Trace, capacity: int | None, progress: Progress) -> Verdict | None:
@@ -67,7 +76,7 @@ def judge(trace: _core.Trace, capacity: int | None, progress: Progress) -> Verdi
     would_fit = None
     if room is not None:
         would_fit = needed <= room and _core.simulate(prefix, room, False, progress)["completed"]
-    smallest = _core.find_capacity(prefix, False, progress)
+    smallest = smallest_capacity(prefix, progress)
     return Verdict(
         failure,
         cause,
@@ -139,9 +148,10 @@ def _too_much(needed: int, room: int) -> str:
 
 
 def _outcome(
-    cause: Cause, would_fit: bool | None, room: int | None, smallest: int, *, measured: bool
+    cause: Cause, would_fit: bool | None, room: int | None, smallest: int | None, *, measured: bool
 ) -> str:
-    needs = f"a replay up to and including it needs {format_bytes(smallest)}"
+    amount = "more than any device has" if smallest is None else format_bytes(smallest)
+    needs = f"a replay up to and including it needs {amount}"
     if room is None:
         return f"Whether the request would have fitted with snugfit is unknown: {needs}."
     if not would_fit:
@@ -170,7 +180,7 @@ def _advice(
 ) -> list[str]:
     advice = []
     if cause is Cause.FRAGMENTATION and would_fit:
-        advice.append("Run the job on snugfit's page-mapping pool: snugfit run SCRIPT.")
+        advice.append("Run the job on snugfit. For PyTorch that is: snugfit run train.py")
     if cause is Cause.OUTSIDE_MEMORY:
         advice.append("Find what else uses the device (nvidia-smi lists the processes).")
     elif cause is Cause.ALLOCATOR_LIMIT:
@@ -183,12 +193,12 @@ def _advice(
     if setting == "off" and cause is Cause.FRAGMENTATION:
         advice.append(
             "PyTorch's expandable segments were off, and also prevent most fragmentation: try "
-            f"{_EXPANDABLE_SEGMENTS}."
+            f"{_EXPANDABLE_SEGMENTS}"
         )
     elif setting == "off":
         advice.append(
-            f"{_EXPANDABLE_SEGMENTS} was off. It is worth setting against fragmentation, but would "
-            "not have helped here."
+            f"Expandable segments were off. {_EXPANDABLE_SEGMENTS} is worth setting against "
+            "fragmentation, but would not have helped here."
         )
     elif setting is None and cause is Cause.FRAGMENTATION and "PyTorch" in notes.get("source", ""):
         advice.append(f"If it was off, {_EXPANDABLE_SEGMENTS} also prevents most fragmentation.")

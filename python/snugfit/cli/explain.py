@@ -70,7 +70,7 @@ def _print_verdict(output: Output, verdict: Verdict) -> None:
         ("Request", failure["requested_bytes"], failure["tag"]),
         ("Live", failure["live_bytes"], ""),
         ("Held by the allocator", failure["held_bytes"], ""),
-        ("Free on the device", failure["available_bytes"], ""),
+        ("Still free to take", failure["available_bytes"], ""),
     ]
     output.table(
         ((name, format_bytes(size), tag) for name, size, tag in rows if size is not None),

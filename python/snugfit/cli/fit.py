@@ -12,6 +12,7 @@ from snugfit import _core
 from snugfit._core import format_bytes
 from snugfit.cli import options
 from snugfit.cli.output import Output, progress_bar
+from snugfit.verdict import smallest_capacity
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +29,8 @@ def run(arguments: argparse.Namespace) -> int:
         with_request = None
         if failure is not None:
             prefix = trace.through_request(failure["event"], False)
-            with_request = max(pages, _core.find_capacity(prefix, False, progress))
+            if with_request := smallest_capacity(prefix, progress):
+                with_request = max(pages, with_request)
     live, original = trace.peak_live_bytes(), trace.original_peak_held_bytes() or None
 
     output.say()
@@ -51,10 +53,11 @@ def run(arguments: argparse.Namespace) -> int:
     if original is not None:
         output.say()
         output.say("What it held includes its cache, so it might have run in less.")
-    if with_request is not None:
+    if failure is not None:
+        amount = format_bytes(with_request) if with_request else "more than any device has"
         output.say(
-            f"The original run had a failed request. With it snugfit needs "
-            f"{format_bytes(with_request)}; what the run would have asked for next is unknown."
+            f"The original run had a failed request. With it snugfit needs {amount}; "
+            "what the run would have asked for next is unknown."
         )
     output.result(
         {

@@ -5,16 +5,16 @@ import json
 import os
 import sys
 import tempfile
+import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
+from itertools import zip_longest
 from typing import BinaryIO
 
 from rich.console import Console
-from rich.padding import Padding
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Table
 from rich.text import Text
 
 from snugfit import Holder
@@ -27,6 +27,7 @@ from snugfit.text import count, holder_name, printable
 HOLDERS_SHOWN = 5
 HOLDERS_IN_JSON = 20
 _WIDEST = 100
+_NARROWEST_CELL = 30
 _QUIET_SECONDS = 0.3
 
 
@@ -39,25 +40,26 @@ class Output:
             sys.stdout.reconfigure(errors="backslashreplace")
         self._console = Console(quiet=self._json, highlight=False)
         # In a pipe or a log, lines stay whole so that they can be searched.
-        self._wraps = self._console.is_terminal
-        self._console.width = min(self._console.width, _WIDEST) if self._wraps else 10_000
+        wraps = self._console.is_terminal
+        self._console.width = min(self._console.width, _WIDEST) if wraps else 10_000
 
     def say(self, text: str = "", *, lead: str = "", style: str = "bold") -> None:
         self._console.print(Text.assemble((printable(lead), style), printable(text)))
 
     def table(self, rows: Iterable[Sequence[str]], *, right: Sequence[int] = ()) -> None:
-        rows = list(rows)
-        grid = Table.grid(padding=(0, 2))
-        for column in range(max(map(len, rows), default=0)):
-            grid.add_column(
-                justify="right" if column in right else "left",
-                no_wrap=column in right,
-                overflow="fold",
+        """Lines the cells up. At a terminal, the last of a row wraps under itself."""
+        texts = [[printable(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip_longest(*texts, fillvalue="")]
+        for row in texts:
+            *first, last = (
+                cell.rjust(width) if column in right else cell.ljust(width)
+                for column, (cell, width) in enumerate(zip(row, widths, strict=False))
             )
-        for row in rows:
-            grid.add_row(*(Text(printable(cell)) for cell in row))
-        for line in self._console.render_lines(Padding.indent(grid, 2), pad=False):
-            self._console.print(Text("".join(piece.text for piece in line).rstrip()))
+            start = "  ".join(["", *first, ""])
+            room = max(self._console.width - len(start), _NARROWEST_CELL)
+            lines = textwrap.wrap(last, room, break_long_words=False, break_on_hyphens=False)
+            text = start + ("\n" + " " * len(start)).join(lines)
+            self._console.print(Text(text.rstrip()), soft_wrap=True)
 
     def holders(self, title: str, holders: list[Holder]) -> None:
         if not holders:

@@ -114,7 +114,8 @@ class History:
         return _core.MAX_TRACE_ROWS + len(self._earlier)
 
     def failed(self, size: int, stream: int = 0, tag: str = "") -> None:
-        self._add(Op.FAILED, None, size, stream, tag)
+        # A program that miscalculates can ask for any size at all.
+        self._add(Op.FAILED, None, min(size, _core.MAX_REQUEST_BYTES), stream, tag)
 
     def reading(self, op: Op, size: int) -> None:
         self._add(op, None, max(size, 0), 0, "")

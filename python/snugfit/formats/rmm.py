@@ -4,7 +4,7 @@ import re
 
 from snugfit import _core
 from snugfit._errors import BadValueError
-from snugfit.formats.history import History, add_note, check_bytes, warn
+from snugfit.formats.history import History, add_note, warn
 from snugfit.formats.source import Progress
 from snugfit.formats.table import Header, Table
 
@@ -55,14 +55,13 @@ def read(table: Table, progress: Progress) -> _core.Trace:
         stream = _pointer(table, "stream", row[stream_at])
         address = _pointer(table, "pointer", row[pointer_at])
         try:
-            check_bytes(size)
+            if action == "allocate":
+                history.alloc(address, size, stream)
+            elif action == "free":
+                history.free(address, size, stream)
+            else:
+                history.failed(size, stream)
         except BadValueError as error:
             raise table.error(str(error)) from None
-        if action == "allocate":
-            history.alloc(address, size, stream)
-        elif action == "free":
-            history.free(address, size, stream)
-        else:
-            history.failed(size, stream)
     history.write_to(trace, progress)
     return trace

@@ -29,7 +29,6 @@ _Record = TypeVar("_Record")
 
 class _Entry(msgspec.Struct, gc=False):
     action: str
-    # A failed request can name any size at all.
     size: Annotated[int, msgspec.Meta(ge=0)] = 0
     addr: int | None = None
     stream: int = 0
@@ -131,8 +130,8 @@ class _Reader:
             if not entries and device not in segments:
                 continue
             history = History(device)
-            self._add_entries(history, entries, segments[device], place)
-            self._add_survivors(history, segments[device])
+            awaited = self._add_entries(history, entries, segments[device], place)
+            self._add_survivors(history, segments[device], awaited)
             history.write_to(trace, self._progress)
             actions = {entry.action for entry in entries}
             expandable |= "segment_map" in actions
@@ -153,7 +152,9 @@ class _Reader:
         entries: list[_Entry],
         segments: list[tuple[str, _Segment]],
         place: str,
-    ) -> None:
+    ) -> set[int | None]:
+        """Returns the addresses whose free was requested and has yet to complete."""
+        awaited: set[int | None] = set()
         held = sum(segment.total_size for _, segment in segments)
         held -= sum(_HELD_CHANGE.get(entry.action, 0) * entry.size for entry in entries)
         held = max(held, 0)
@@ -172,6 +173,9 @@ class _Reader:
                         history.alloc(entry.addr, entry.size, stream, self._label(entry.frames))
                     else:
                         history.free(entry.addr, entry.size, stream)
+                        awaited.discard(entry.addr)
+                elif entry.action == "free_requested":
+                    awaited.add(entry.addr)
                 elif entry.action in _HELD_CHANGE:
                     held += _HELD_CHANGE[entry.action] * entry.size
                     history.reading(Op.HELD, held)
@@ -183,15 +187,19 @@ class _Reader:
                     self._progress(index, len(entries))
         except BadValueError as error:
             raise BadValueError(f"{place}[{index}]: {error}") from None
+        return awaited
 
-    def _add_survivors(self, history: History, segments: list[tuple[str, _Segment]]) -> None:
+    def _add_survivors(
+        self, history: History, segments: list[tuple[str, _Segment]], awaited: set[int | None]
+    ) -> None:
         """Blocks that were live at the end and that the history never allocated."""
         for place, segment in segments:
             end = segment.address
             for index, block in enumerate(self._records(segment.blocks, _Block, place)):
                 address = end if block.address is None else block.address
                 end = address + block.size
-                if not block.state.startswith("active") or history.is_live(address):
+                live = block.state == "active_allocated" or address in awaited
+                if not live or history.is_live(address):
                     continue
                 size, frames = block.requested_size, block.frames
                 for old in self._records(block.history, _OldRecord, f"{place}[{index}].history"):

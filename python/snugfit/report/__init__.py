@@ -30,6 +30,7 @@ def render(run: RunFile, verdict: Verdict | None, progress: Progress) -> str:
     drawing, limit = _draw(run, verdict, [holder.tag for holder in coloured], progress)
     data = {
         "columns": drawing["columns"],
+        "eventsPerColumn": drawing["events_per_column"],
         "originalHeld": drawing["original_held"],
         "spanBytes": drawing["span_bytes"],
         "rows": _ROWS,

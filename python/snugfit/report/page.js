@@ -1,7 +1,10 @@
 "use strict";
 // Names from the trace never reach Plotly, which would read them as markup.
 const data = JSON.parse(document.getElementById("data").textContent);
-const [events, mostLive, leastLive, held] = [0, 1, 2, 3].map((i) => data.columns.map((c) => c[i]));
+const step = data.eventsPerColumn;
+const events = data.columns.map(([event]) => event - (event % step));
+const [mostLive, leastLive, held] = [1, 2, 3].map((i) => data.columns.map((column) => column[i]));
+const end = Math.max((events.at(-1) ?? 0) + step, data.failure?.event ?? 0);
 
 const largest = Math.max(1, data.spanBytes, data.roomBytes ?? 0, ...held, ...data.originalHeld);
 const power = Math.min(4, Math.floor(Math.log2(largest) / 10));
@@ -11,9 +14,9 @@ const scaled = (bytes) => bytes / 1024 ** power;
 function line(name, series, style, more = {}) {
   return {
     name,
-    x: events,
-    y: series.map(scaled),
-    mode: events.length > 1 ? "lines" : "markers",
+    x: [...events, end],
+    y: [...series, series.at(-1) ?? 0].map(scaled),
+    mode: "lines",
     line: { shape: "hv", width: 1.6, ...style },
     hovertemplate: `${name}: %{y:.2f} ${unit}<extra></extra>`,
     ...more,
@@ -23,8 +26,9 @@ function line(name, series, style, more = {}) {
 function memoryLines() {
   const blue = "#2a6fbb";
   const area = { fill: "tozeroy", fillcolor: "#2a6fbb24" };
+  const silent = { showlegend: false, hoverinfo: "skip", hovertemplate: "" };
   const lines = [
-    line("Least live", leastLive, { width: 0 }, { ...area, showlegend: false, hoverinfo: "skip", hovertemplate: "" }),
+    line("Least live", leastLive, { width: 0 }, { ...area, ...silent }),
     line("Live", mostLive, { color: blue }, area),
     line("Held by snugfit", held, { color: "#117733" }),
   ];
@@ -50,23 +54,41 @@ function memoryLines() {
   return lines;
 }
 
+const cells = Uint8Array.from(atob(data.cells), (letter) => letter.charCodeAt(0));
+// Which column each stripe of the map shows. Requests that failed have none of their own.
+const stripes = [];
+events.forEach((event, column) => {
+  while (stripes.length < event / step) stripes.push(Math.max(0, column - 1));
+  stripes.push(column);
+});
+const cellAt = (row, stripe) => cells[row * events.length + stripes[stripe]];
+
+// An image, because Plotly takes seconds to draw a heat map of this size.
 function addressMap() {
-  const cells = Uint8Array.from(atob(data.cells), (letter) => letter.charCodeAt(0));
-  const colours = ["#ffffff", ...data.colours];
+  const canvas = Object.assign(document.createElement("canvas"), {
+    width: stripes.length,
+    height: data.rows,
+  });
+  const palette = ["#ffffff", ...data.colours].map((colour) => [
+    ...colour.match(/\w\w/g).map((digits) => parseInt(digits, 16)),
+    255,
+  ]);
+  const image = new ImageData(canvas.width, canvas.height);
+  for (let row = 0, at = 0; row < data.rows; row++) {
+    for (let stripe = 0; stripe < stripes.length; stripe++, at += 4) {
+      image.data.set(palette[cellAt(row, stripe)], at);
+    }
+  }
+  canvas.getContext("2d").putImageData(image, 0, 0);
   const rowHeight = scaled(Math.max(1, data.spanBytes)) / data.rows;
-  const width = events.length;
   return {
-    type: "heatmap",
+    type: "image",
     yaxis: "y2",
-    // One more x than columns makes them edges, so that a block starts where its line steps up.
-    x: [...events, (events.at(-1) ?? 0) + 1],
+    source: canvas.toDataURL(),
+    x0: step / 2,
+    dx: step,
     y0: rowHeight / 2,
     dy: rowHeight,
-    z: Array.from({ length: data.rows }, (_, row) => cells.subarray(row * width, (row + 1) * width)),
-    zmin: -0.5,
-    zmax: colours.length - 0.5,
-    colorscale: colours.flatMap((colour, i) => [i, i + 1].map((at) => [at / colours.length, colour])),
-    showscale: false,
     hoverinfo: "none",
   };
 }
@@ -81,14 +103,21 @@ Plotly.newPlot(
     font: { family: "system-ui, sans-serif", color: "#1c2330" },
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     hovermode: "x",
-    xaxis: axis("Event", { anchor: "y2", showgrid: false, tickformat: ",d" }),
+    xaxis: axis("Event", { anchor: "y2", showgrid: false, range: [0, end * 1.01] }),
     yaxis: axis(`Memory (${unit})`, { domain: [0.56, 1], rangemode: "tozero" }),
-    yaxis2: axis(`Address (${unit})`, { domain: [0, 0.52], showgrid: false }),
+    yaxis2: axis(`Address (${unit})`, {
+      domain: [0, 0.52],
+      range: [0, scaled(Math.max(1, data.spanBytes))],
+      scaleanchor: false,
+      showgrid: false,
+    }),
   },
   { responsive: true, displayModeBar: false },
 ).then(() => {
   chart.on("plotly_hover", ({ points }) => {
-    const cell = points.find((point) => point.data.type === "heatmap");
-    if (cell) document.getElementById("pointed").textContent = data.names[cell.z - 1] ?? "free";
+    const cell = points.find((point) => point.data.type === "image");
+    if (!cell) return;
+    const holder = data.names[cellAt(...cell.pointNumber) - 1];
+    document.getElementById("pointed").textContent = holder ?? "free";
   });
 });

@@ -1,0 +1,65 @@
+import base64
+import json
+import re
+import shutil
+
+from playwright.sync_api import sync_playwright
+from samples import GIB, MIB, failed_snapshot
+
+HOSTILE = "</script><img src=x onerror=alert(1)><b>$title"
+
+
+def chart_data(page):
+    return json.loads(re.search(r'type="application/json">(.*?)</script>', page.read_text())[1])
+
+
+def test_the_page_draws_offline_and_keeps_names_as_text(cli, tmp_path):
+    assert cli("report", failed_snapshot(3 * GIB, GIB, name=HOSTILE)).status == 0
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "this test needs Chromium"
+    address = (tmp_path / "report.html").as_uri()
+    trouble = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        page = browser.new_page(viewport={"width": 1280, "height": 1200}, offline=True)
+        page.on("pageerror", trouble.append)
+        page.on("dialog", trouble.append)
+        page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+        page.on("request", lambda sent: sent.url.startswith("http") and trouble.append(sent.url))
+        page.goto(address)
+        box = page.locator("#chart .im image").bounding_box()
+        assert "fragmentation" in page.inner_text("#verdict")
+        assert page.locator("#chart .legendtext").all_text_contents() == [
+            "Live",
+            "Held by snugfit",
+            "Held in the original run",
+            "Room at the failure",
+            "Failed request",
+        ]
+        assert HOSTILE in page.inner_text("#holders")
+        page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + box["height"] * 0.8)
+        page.locator("#pointed", has_text=HOSTILE).wait_for()
+        assert page.locator("img, b").count() == 0
+        browser.close()
+    assert trouble == []
+
+
+def test_the_map_shows_each_block_while_it_lives(cli, tmp_path):
+    rows = f"alloc,1,{12 * MIB},0,a\nalloc,2,{4 * MIB},0,b\nfree,1,0,0,\n"
+    cli("report", f"op,id,bytes,stream,tag\n{rows}".encode())
+    data = chart_data(tmp_path / "report.html")
+    cells, quarter = base64.b64decode(data["cells"]), data["rows"] // 4
+    assert (data["names"][:2], data["spanBytes"]) == (["a", "b"], 16 * MIB)
+    shares = [[cells[column::3].count(name) / quarter for name in (1, 2)] for column in range(3)]
+    assert shares == [[3, 0], [3, 1], [0, 1]]
+
+
+def test_a_long_trace_gives_a_page_of_the_same_size_with_its_peak(cli, tmp_path):
+    def report(pairs):
+        calm = "alloc,1,512,0\nfree,1,0,0\n" * (pairs // 2)
+        cli("report", f"op,id,bytes,stream\n{calm}alloc,2,{GIB},0\nfree,2,0,0\n{calm}".encode())
+        return (tmp_path / "report.html").stat().st_size
+
+    assert report(5_000) * 1.05 > report(500_000)
+    live = [column[1] for column in chart_data(tmp_path / "report.html")["columns"]]
+    assert live.count(GIB) == 1
