@@ -1,4 +1,4 @@
-.PHONY: python-venv python-package test-python test-wheel lint-python format-python
+.PHONY: python-venv python-package test-python test-wheel lint-python format-python report-picture
 
 PYTHON_VENV := build/python-venv
 PYTHON := $(PYTHON_VENV)/bin/python
@@ -25,11 +25,19 @@ python-package: python-venv build-packages
 
 test-python: python-package
 	@$(NEED) chromium
+	cmake --preset dev
+	cmake --build --preset dev --parallel $(JOBS) --target cuda_stand_in
 	$(PYTHON) -m pytest tests/python
 
 test-wheel: python-venv
 	@$(NEED) g++ git ccache
-	$(PYTHON) -m pytest tests/wheel
+	JOBS=$(JOBS) $(PYTHON) -m pytest tests/wheel
+
+report-picture: python-package
+	@$(NEED) chromium
+	$(PYTHON) -m snugfit report python/snugfit/demo-trace.csv.gz -o build/report.html
+	chromium --headless --no-sandbox --hide-scrollbars --window-size=1200,1240 \
+	  --screenshot=docs/report.png build/report.html
 
 lint-python: python-venv
 	@$(PYTHON) -m ruff check --quiet $(PYTHON_FILES)

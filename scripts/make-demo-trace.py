@@ -1,7 +1,7 @@
 """Records the trace that `snugfit demo` explains. Run it where the package is installed.
 
-The workload is invented: the tensors of a transformer that is fine-tuned on sequences of varying
-length. The failure is the pool's own, in its mode of classic regions.
+The workload is invented: a language-model server that admits a request only if its bytes fit.
+The failure is the pool's own, with classic regions.
 """
 
 import gzip
@@ -11,37 +11,29 @@ from pathlib import Path
 
 import snugfit
 
-LAYERS, WIDTH, VOCABULARY, BATCH = 12, 2048, 128_000, 4
-PARAMETERS_PER_LAYER = 12 * WIDTH * WIDTH
+MIB = 1 << 20
+LAYERS = 16
+STEPS = 1000
+ADMITTED_BYTES = 15 << 30
+CACHE_BYTES_PER_TOKEN = 128 << 10
+WORKSPACE_BYTES_PER_TOKEN = 160 << 10
 TARGET = Path(__file__).parent.parent / "python/snugfit/demo-trace.csv.gz"
 
 
-def train(pool: snugfit.Pool) -> None:
-    def tensor(tag: str, elements: int, bytes_each: int = 2) -> snugfit.Buffer:
-        return pool.allocate(elements * bytes_each, tag=tag)
-
-    lengths = random.Random(1)
-    kept = [tensor("weights", PARAMETERS_PER_LAYER) for _ in range(LAYERS)]
-    kept.append(tensor("weights", VOCABULARY * WIDTH))
-    for step in range(100):
-        length = 300 + int(lengths.random() * (500 + 100 * step))
-        tokens = BATCH * length
-        saved = []
-        for _ in range(LAYERS):
-            saved.append([tensor("attention activations", 4 * tokens * WIDTH)])
-            with tensor("attention scores", 16 * tokens * length):
-                saved[-1].append(tensor("attention activations", tokens * WIDTH))
-            saved[-1].append(tensor("MLP activations", 8 * tokens * WIDTH))
-        with tensor("logits", tokens * VOCABULARY), tensor("loss", tokens * VOCABULARY, 4):
+def serve(pool: snugfit.Pool) -> None:
+    chance = random.Random(1)
+    running = [(STEPS, pool.allocate(256 * MIB, tag="weights")) for _ in range(LAYERS)]
+    for step in range(STEPS):
+        running = [(last_step, buffer) for last_step, buffer in running if last_step > step]
+        tokens = 500 + int(chance.random() ** 2 * (4000 + 60 * step))
+        cache, workspace = tokens * CACHE_BYTES_PER_TOKEN, tokens * WORKSPACE_BYTES_PER_TOKEN
+        if step % 2 == 0 and pool.stats().live_bytes + cache + workspace <= ADMITTED_BYTES:
+            with pool.allocate(workspace, tag="prefill workspace"):
+                tag = f"KV cache, {'long' if tokens > 4000 else 'short'} prompts"
+                last_step = step + 5 + int(chance.random() * 70)
+                running.append((last_step, pool.allocate(cache, tag=tag)))
+        with pool.allocate((1 + len(running) - LAYERS) * 8 * MIB, tag="decode activations"):
             pass
-        gradients = []
-        while saved:
-            with tensor("backward workspace", 4 * tokens * WIDTH):
-                gradients.append(tensor("gradients", PARAMETERS_PER_LAYER))
-            saved.pop()
-        if step == 0:
-            kept += [tensor("optimizer state", PARAMETERS_PER_LAYER, 8) for _ in range(LAYERS)]
-        gradients.clear()
     raise SystemExit("the workload no longer fails")
 
 
@@ -49,7 +41,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         pool = snugfit.Pool("simulated", "16GiB", trace=f"{folder}/t.csv", options="mode=regions")
         try:
-            train(pool)
+            serve(pool)
         except snugfit.OutOfMemoryError as error:
             print(error)
             TARGET.write_bytes(gzip.compress(pool.close_trace().read_bytes(), mtime=0))

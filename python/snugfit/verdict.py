@@ -179,8 +179,13 @@ def _advice(
     cause: Cause, would_fit: bool | None, notes: dict[str, str], *, knows_capacity: bool
 ) -> list[str]:
     advice = []
+    from_pytorch = notes.get("source", "").startswith("PyTorch")
     if cause is Cause.FRAGMENTATION and would_fit:
-        advice.append("Run the job on snugfit. For PyTorch that is: snugfit run train.py")
+        advice.append(
+            "Run the job on snugfit: snugfit run train.py"
+            if from_pytorch
+            else "Use snugfit's pool with pages, its default on any device that maps them."
+        )
     if cause is Cause.OUTSIDE_MEMORY:
         advice.append("Find what else uses the device (nvidia-smi lists the processes).")
     elif cause is Cause.ALLOCATOR_LIMIT:
@@ -200,7 +205,7 @@ def _advice(
             f"Expandable segments were off. {_EXPANDABLE_SEGMENTS} is worth setting against "
             "fragmentation, but would not have helped here."
         )
-    elif setting is None and cause is Cause.FRAGMENTATION and "PyTorch" in notes.get("source", ""):
+    elif setting is None and cause is Cause.FRAGMENTATION and from_pytorch:
         advice.append(f"If it was off, {_EXPANDABLE_SEGMENTS} also prevents most fragmentation.")
     if not knows_capacity and cause in (Cause.UNKNOWN, Cause.TOO_MUCH_LIVE_DATA):
         advice.append(

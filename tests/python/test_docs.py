@@ -3,6 +3,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from samples import GIB, failed_snapshot
@@ -29,6 +30,17 @@ def test_the_examples_pass_a_type_check_against_the_installed_package(tmp_path):
     subprocess.run([sys.executable, "-m", "mypy", "--strict", "."], cwd=tmp_path, check=True)
 
 
+def test_the_snapshot_recipe_writes_a_file_for_its_rank(monkeypatch):
+    torch = Mock()
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setenv("RANK", "3")
+    (recipe,) = blocks("docs/command-line.md", "python")
+    exec(recipe, {})
+    (observer,) = torch._C._cuda_attach_out_of_memory_observer.call_args.args
+    observer(0, 1, 2, 3)
+    torch.cuda.memory._dump_snapshot.assert_called_once_with("oom-rank3.pickle")
+
+
 def test_every_public_name_is_documented():
     text = (ROOT / "docs/python.md").read_text()
     kinds = [getattr(snugfit, name) for name in snugfit.__all__]
@@ -48,4 +60,9 @@ def test_every_command_in_the_manual_runs(cli, tmp_path):
 
 def test_the_manual_shows_the_demos_real_output(cli):
     (shown,) = blocks("docs/command-line.md", "text")
-    assert " ".join(shown.split()) in " ".join(cli("demo").out.split())
+
+    def words(text):
+        # This one figure moves a little whenever the pool is tuned.
+        return re.sub(r"needs (\d+)\.\d+", r"needs \1", " ".join(text.split()))
+
+    assert words(shown) in words(cli("demo").out)

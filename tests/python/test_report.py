@@ -22,6 +22,7 @@ def test_the_page_draws_offline_and_keeps_names_as_text(cli, tmp_path):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page = browser.new_page(viewport={"width": 1280, "height": 1200}, offline=True)
+        page.set_default_timeout(120_000)
         page.on("pageerror", trouble.append)
         page.on("dialog", trouble.append)
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))

@@ -1,7 +1,7 @@
 """Explain a small failing trace that comes with snugfit.
 
-It is an invented fine-tuning loop with sequences of varying length, recorded under classic regions
-on a simulated device of 16 GiB. The other commands can read it too.
+It is an invented language-model server with prompts of varying length, recorded under classic
+regions on a simulated device of 16 GiB. The other commands can read it too.
 """
 
 import argparse
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     output = Output(arguments)
-    output.say("An invented training loop, recorded under classic regions on a simulated device.")
+    output.say("An invented model server, recorded under classic regions on a simulated device.")
     status = explain.run(arguments)
     output.say()
     output.say(f"snugfit report {TRACE} -o report.html", lead="To see it: ")

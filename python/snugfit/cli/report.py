@@ -29,12 +29,5 @@ def run(arguments: argparse.Namespace) -> int:
         verdict = judge(file.trace, arguments.capacity, progress)
         page.write(render(file, verdict, progress).encode())
     output.say(f"Wrote {arguments.output}")
-    output.result(
-        {
-            "output": arguments.output,
-            "events": file.trace.event_count(),
-            "peak_live_bytes": file.trace.peak_live_bytes(),
-        },
-        file,
-    )
+    output.result({"output": arguments.output, "events": file.trace.event_count()}, file)
     return 0

@@ -1,0 +1,76 @@
+"""The CUDA pool on the stand-in driver, which exits with status 70 if its rules are broken."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+STAND_IN = Path(__file__).parents[2] / "build/dev/cuda-stand-in"
+PRELUDE = """
+import ctypes, pytest, snugfit
+driver = ctypes.CDLL("libcuda.so.1")
+pool = snugfit.Pool("cuda:1", "64MiB")
+
+def fill(buffer, value, stream):
+    context = ctypes.c_void_p()
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 1) == 0
+    assert driver.cuCtxSetCurrent(context) == 0
+    address, size = ctypes.c_uint64(buffer.address), ctypes.c_size_t(buffer.size)
+    assert driver.cuMemsetD8Async(address, value, size, ctypes.c_void_p(stream.handle)) == 0
+
+def read(buffer, stream):
+    handle, bytes = ctypes.c_void_p(stream.handle), ctypes.create_string_buffer(buffer.size)
+    address, size = ctypes.c_uint64(buffer.address), ctypes.c_size_t(buffer.size)
+    assert driver.cuMemcpyDtoHAsync_v2(bytes, address, size, handle) == 0
+    stream.synchronize()
+    return bytes.raw
+"""
+SCRIPTS = {
+    "the array interface describes the memory, and keeps it as long as the object": """
+stream = pool.stream()
+buffer = pool.allocate(100, stream=stream)
+assert buffer.__cuda_array_interface__ == {
+    "version": 3, "shape": (100,), "typestr": "|u1", "data": (buffer.address, False),
+    "strides": None, "stream": stream.handle,
+}
+buffer.free()
+assert pool.stats().live_bytes == 100
+del buffer
+assert pool.stats().live_bytes == 0
+""",
+    "DLPack orders the consumer's stream behind the buffer's": """
+producer, consumer = pool.stream(), pool.stream()
+buffer = pool.allocate(64, stream=producer)
+fill(buffer, 7, producer)
+capsule = buffer.__dlpack__(stream=consumer.handle, max_version=(1, 1))
+assert buffer.__dlpack_device__() == (2, 1)
+assert read(buffer, consumer) == bytes([7]) * 64
+pytest.raises(BufferError, buffer.free)
+del capsule
+buffer.free()
+""",
+    "work of a consumer on the default stream holds the memory back": """
+buffer, default = pool.allocate(64), pool.stream(1)
+buffer.__dlpack__()
+fill(buffer, 7, default)
+buffer.free()
+assert pool.trim() == 0 < pool.trim(wait=True)
+""",
+    "the host sees pinned memory only": """
+pytest.raises(BufferError, memoryview, pool.allocate(8))
+pinned = snugfit.Pool("cuda:1:pinned", "8MiB")
+stream = pinned.stream()
+buffer = pinned.allocate(8, stream=stream)
+fill(buffer, 9, stream)
+assert bytes(buffer) == bytes([9]) * 8 and buffer.__dlpack_device__() == (1, 0)
+""",
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_on_the_stand_in_driver(name):
+    assert (STAND_IN / "libcuda.so.1").exists(), "make test-python builds it"
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(STAND_IN)}
+    subprocess.run([sys.executable, "-c", PRELUDE + SCRIPTS[name]], env=environment, check=True)

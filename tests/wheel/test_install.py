@@ -1,0 +1,92 @@
+"""Each way of installing, in an isolated build from a copy of the tracked files."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+# Four builds for about the price of one. Each has temporary folders of its own, whose names -P
+# keeps out of what ccache hashes. The optimised build is the one that tests/python runs on.
+CACHED = {
+    "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+    "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-O0 -P",
+    "CCACHE_NOHASHDIR": "1",
+    "CMAKE_BUILD_PARALLEL_LEVEL": os.environ.get("JOBS", str(os.cpu_count())),
+}
+CHECK = """
+import pathlib, snugfit
+with snugfit.Pool("host", "8MiB").allocate(16) as buffer:
+    memoryview(buffer)[:2] = b"ok"
+folder = pathlib.Path(snugfit.__file__).parent
+for name in "libsnugfit.so include/snugfit/allocator.hpp _core.pyi py.typed".split():
+    assert (folder / name).is_file(), name
+loaded = {line.split()[-1] for line in open("/proc/self/maps") if "libsnugfit" in line}
+assert loaded == {str(folder.resolve() / "libsnugfit.so")}, loaded
+"""
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+@pytest.fixture(scope="module", autouse=True)
+def scratch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("install")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in CACHED.items():
+            patch.setenv(name, value)
+        patch.delenv("CMAKE_INCLUDE_PATH", raising=False)
+        patch.chdir(folder)
+        yield folder
+
+
+@pytest.fixture(scope="module")
+def checkout(scratch):
+    copy = scratch / "checkout"
+    for name in run("git", "ls-files", cwd=ROOT).splitlines():
+        (copy / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, copy / name)
+    author = ["-c", "user.name=test", "-c", "user.email=test@invalid", "-c", "commit.gpgsign=false"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
+        run("git", *author, *command, cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def environment(scratch):
+    run(sys.executable, "-m", "venv", scratch / "venv")
+    return scratch / "venv/bin"
+
+
+def build(kind, checkout):
+    run(sys.executable, "-m", "build", f"--{kind}", "--outdir", kind, checkout)
+    (built,) = Path(kind).iterdir()
+    return built
+
+
+@pytest.mark.parametrize("route", ["folder", "wheel", "sdist", "git"])
+def test_an_install_works_outside_the_checkout(route, checkout, environment):
+    source = {"folder": checkout, "git": f"git+file://{checkout}"}.get(route)
+    source = source or build(route, checkout)
+    if route == "wheel":
+        assert sum("libsnugfit" in name for name in zipfile.ZipFile(source).namelist()) == 1
+    pip = [environment / "pip", "--quiet", "--disable-pip-version-check"]
+    run(*pip, "install", "--no-compile", source)
+    try:
+        run(environment / "python", "-c", CHECK)
+        demo = json.loads(run(environment / "snugfit", "demo", "--json"))
+        assert demo["would_fit"]
+        run(environment / "snugfit", "report", demo["file"], "-o", "report.html")
+        devices = json.loads(run(environment / "snugfit", "devices", "--json"))["devices"]
+        assert {"cuda", "opencl"} <= {device["name"].partition(":")[0] for device in devices}
+        assert not [
+            device for device in devices if "headers" in str(device) or "cuda.h" in str(device)
+        ]
+    finally:
+        run(*pip, "uninstall", "--yes", "snugfit")
