@@ -23,7 +23,7 @@ def fill(buffer, value, stream):
 def read(buffer, stream):
     handle, bytes = ctypes.c_void_p(stream.handle), ctypes.create_string_buffer(buffer.size)
     address, size = ctypes.c_uint64(buffer.address), ctypes.c_size_t(buffer.size)
-    assert driver.cuMemcpyDtoHAsync_v2(bytes, address, size, handle) == 0
+    assert driver.cuMemcpyAsync(bytes, address, size, handle) == 0
     stream.synchronize()
     return bytes.raw
 """
