@@ -3,6 +3,7 @@
 import argparse
 import datetime
 import json
+import os
 import platform
 import re
 import subprocess
@@ -80,6 +81,13 @@ def describe_machine(build: Path) -> dict[str, Any]:
     }
 
 
+def foreign_cpu_seconds() -> float:
+    """A running total of the CPU time that went neither to this program nor to its workers."""
+    ticks = [int(field) for field in Path("/proc/stat").read_text().split(maxsplit=9)[1:9]]
+    idle_and_waiting = sum(ticks[3:5])
+    return (sum(ticks) - idle_and_waiting) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+
+
 def measure(arguments: argparse.Namespace) -> None:
     if arguments.rounds < 1:
         raise RuntimeError("a run needs at least one round")
@@ -92,6 +100,7 @@ def measure(arguments: argparse.Namespace) -> None:
     chosen = [each for each in CONTENDERS if each.program in programs]
     run = Run(workers, traces, chosen, arguments.rounds)
     figures = {}
+    began, foreign = time.monotonic(), foreign_cpu_seconds()
     for part in arguments.parts:
         start = time.monotonic()
         figures.update(PARTS[part](run))
@@ -99,6 +108,7 @@ def measure(arguments: argparse.Namespace) -> None:
 
     described = describe_machine(arguments.build) | {
         "command": command_line(arguments, traces),
+        "foreign_cores": max(0, (foreign_cpu_seconds() - foreign) / (time.monotonic() - began)),
         "parts": arguments.parts,
         "contenders": programs,
         "rounds": arguments.rounds,

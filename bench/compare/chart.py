@@ -18,7 +18,7 @@ Samples = dict[str, list[float]]
 
 def _samples(grid: Grid, cases: list[str], shift: float = 0, scale: float = 1) -> Samples:
     samples = {}
-    for name, column in grid.items():
+    for name, column in grid.items() if cases else ():
         values = [(value - shift) * scale for case in cases if (value := column[case]) is not None]
         samples[name] = values if len(values) == len(cases) else []
     return samples
@@ -49,21 +49,26 @@ def _panels(results: Results) -> list[tuple[str, str, Samples]]:
     return [panel for panel in panels if panel[2]]
 
 
+def _label(values: list[float], style: str) -> str:
+    if not values:
+        return "out of memory on some traces"
+    worst = f", worst {style.format(max(values))}" if len(values) > 1 else ""
+    return style.format(median(values)) + worst
+
+
 def _draw(axes: Axes, names: list[str], title: str, style: str, samples: Samples) -> None:
     widest = max((max(values) for values in samples.values() if values), default=0) or 1
     for row, name in enumerate(names):
-        values = samples.get(name)
+        values = samples[name]
         if values:
             colour = OURS if name in (SNUGFIT.name, BARE.name) else THEIRS
             axes.barh(row, median(values), height=0.62, color=colour)
             if len(values) > 1:
                 axes.plot(values, [row] * len(values), ".", color=INK, markersize=3)
-        label = (
-            style.format(median(values)) if values else "" if values is None else "out of memory"
-        )
+        label = _label(values, style)
         axes.text(max(values or [0]) + 0.03 * widest, row, label, va="center", color=INK, size=9)
     axes.set_title(title, loc="left", size=10, weight="bold", color=INK)
-    axes.set(xlim=(0, 1.25 * widest), ylim=(len(names) - 0.4, -0.6), xticks=[])
+    axes.set(xlim=(0, 1.55 * widest), ylim=(len(names) - 0.4, -0.6), xticks=[])
     axes.set_yticks(range(len(names)), names, size=9)
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
@@ -75,7 +80,7 @@ def draw_chart(results: Results, path: Path) -> bool:
     if not panels:
         return False
     rows = (len(panels) + 1) // 2
-    figure = Figure(figsize=(10, 0.5 + 2 * rows), layout="constrained")
+    figure = Figure(figsize=(11, 0.5 + 2 * rows), layout="constrained")
     for index, (title, style, samples) in enumerate(panels):
         names = [each.name for each in CONTENDERS if each.name in samples]
         _draw(figure.add_subplot(rows, 2, index + 1), names, title, style, samples)

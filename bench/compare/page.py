@@ -16,7 +16,8 @@ def provenance(results: Results) -> str:
     peers = f" Peers: {', '.join(run['peers'])}." if run["peers"] else ""
     sentences = (
         f"Measured on {run['date']} on {plain(run['processor'])}, {run['cores']} cores, with "
-        f"{plain(run['compiler'])} and {run['libc']}, in {run['rounds']} rounds.{peers}"
+        f"{plain(run['compiler'])} and {run['libc']}, in {run['rounds']} rounds. Other "
+        f"programs used {run['foreign_cores']:.2f} cores meanwhile.{peers}"
     )
     return (
         f"```sh\n{run['command']}\n```\n\n{textwrap.fill(sentences, 100, break_on_hyphens=False)}"

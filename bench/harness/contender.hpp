@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -17,6 +18,13 @@ struct Setup {
   std::size_t limit_bytes = 0;
   std::uint32_t streams = 1;
 };
+
+/// For timed runs: room enough that every contender stays warm, on a tiny workload too.
+inline Setup roomy_setup(const std::string& mode, const Workload& workload,
+                         std::size_t copies = 1) {
+  constexpr std::size_t kLeastBytes = std::size_t{1} << 30;
+  return {mode, copies * std::max(2 * workload.peak_live_bytes(), kLeastBytes), workload.streams()};
+}
 
 inline void require_mode(const Setup& setup, std::initializer_list<const char*> modes) {
   std::string known;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <condition_variable>
 #include <cstddef>
 #include <exception>
@@ -23,12 +22,8 @@ struct HostMemory {
 
 HostMemory host_memory();
 
-template <typename Work>
-double nanoseconds_of(const Work& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
-}
+/// The calling thread's CPU time, which leaves out the time given to other programs.
+double nanoseconds_of(const std::function<void()>& work);
 
 /// What one uncontended std::mutex lock and unlock costs just now.
 double mutex_pair_nanoseconds(std::size_t pairs);
@@ -49,7 +44,7 @@ class SecondThread {
   SecondThread();
   ~SecondThread();
 
-  /// Starts both at once, on different cores, and returns the nanoseconds until both have ended.
+  /// Starts both at once, on different cores, and returns the wall nanoseconds until both end.
   double race(const std::function<void()>& here, const std::function<void()>& there);
 
  private:

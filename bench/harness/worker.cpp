@@ -27,8 +27,6 @@ constexpr const char* kUsage =
     "  threads TRACE alone|own|shared\n"
     "                            the same on one thread, or on two with own or shared streams\n";
 
-/// The limit of a timed run, over peak live bytes: room enough for every contender to stay warm.
-constexpr double kTimedRoom = 2;
 constexpr std::size_t kRoundOperations = 100'000;
 /// Long enough that the moments when only one thread runs do not count.
 constexpr double kThreadedRoundNanoseconds = 40e6;
@@ -62,7 +60,8 @@ bool completes(const std::string& mode, Workload& workload, double room) {
 void measure_capacity(const std::string& mode, Workload workload) {
   constexpr double kFirstSlack = 1.0 / 256;
   constexpr double kLastSlack = 1 << 20;
-  constexpr double kPrecision = 0.0005;
+  constexpr double kPrecision = 0.0001;
+  constexpr double kPrecisionOfSlack = 0.005;
   // Probes reuse the heap: faulting in BFC's books each time would take most of the run.
   mallopt(M_MMAP_MAX, 0);
   mallopt(M_TRIM_THRESHOLD, -1);
@@ -72,7 +71,7 @@ void measure_capacity(const std::string& mode, Workload workload) {
     if (passes >= kLastSlack) throw std::runtime_error("the trace completes at no limit");
     fails = std::exchange(passes, 2 * passes);
   }
-  while (passes - fails > kPrecision * (1 + fails)) {
+  while (passes - fails > std::max(kPrecision, kPrecisionOfSlack * fails)) {
     const double middle = (fails + passes) / 2;
     (completes(mode, workload, 1 + middle) ? passes : fails) = middle;
   }
@@ -131,7 +130,7 @@ void time_one_thread(const std::string& mode, Workload workload) {
   const SecondThread idle;
   Player player(std::move(workload));
   const HostMemory before = host_memory();
-  const auto contender = make(mode, player.workload, kTimedRoom);
+  const auto contender = make_contender(roomy_setup(mode, player.workload));
   player.play(*contender, player.workload.opening());
   player.play_passes(*contender,
                      std::max<std::size_t>(kWarmingPasses, player.passes_for(player.slots.size())));
@@ -159,7 +158,7 @@ void time_two_threads(const std::string& mode, const Workload& workload, const s
   Player second(workload);
   first.workload.move_to_stream(0);
   second.workload.move_to_stream(how == "own" ? 1 : 0);
-  const auto contender = make(mode, second.workload, kTimedRoom * threads);
+  const auto contender = make_contender(roomy_setup(mode, second.workload, threads));
   std::size_t passes = 1;
   const auto round = [&] {
     return second_thread.race([&] { first.play_passes(*contender, passes); },

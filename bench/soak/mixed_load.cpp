@@ -10,7 +10,8 @@ namespace {
 constexpr std::size_t kLimitBytes = 8 * kGiB;
 constexpr std::size_t kStreams = 4;
 constexpr std::uint64_t kWorkOperations = 32;  ///< Between one unit of queued work and the next.
-constexpr std::uint64_t kSceneOperations = 5'000;
+constexpr std::uint64_t kSceneOperations = 25'000;
+constexpr std::uint64_t kOffStreamOneIn = 512;
 constexpr std::size_t kRecentBlocks = 32;
 
 /// From 10% of the limit to 90% and back.
@@ -48,7 +49,7 @@ void MixedLoad::run(std::uint64_t operations) {
 }
 
 StreamRef MixedLoad::pick_stream() {
-  if (!one_in(32)) return streams_[main_stream_];
+  if (!one_in(kOffStreamOneIn)) return streams_[main_stream_];
   const Stream& other = streams_[random_() % kStreams];
   if (one_in(4)) return {};
   return one_in(3) ? StreamRef::bare(other.native()) : other;
@@ -57,14 +58,15 @@ StreamRef MixedLoad::pick_stream() {
 void MixedLoad::allocate() {
   const std::size_t bytes =
       one_in(16) ? draw_size(random_, kMiB, 128 * kMiB) : draw_size(random_, 1, kMiB);
-  const std::size_t alignment = one_in(64) ? kMinAlignment << random_() % 9 : kMinAlignment;
+  const std::size_t alignment = one_in(256) ? kMinAlignment << random_() % 9 : kMinAlignment;
   const Result<void*> block =
       pool_.allocator->allocate(bytes, {.alignment = alignment, .stream = pick_stream()});
   if (!block) {
     if (block.error().code() != ErrorCode::kOutOfMemory) fail(block.error());
     return;
   }
-  if (one_in(128)) check(pool_.allocator->record_use(*block, streams_[random_() % kStreams]));
+  if (one_in(kOffStreamOneIn))
+    check(pool_.allocator->record_use(*block, streams_[random_() % kStreams]));
   live_.push_back({*block, bytes});
   live_bytes_ += bytes;
 }

@@ -18,7 +18,7 @@ constexpr double kTargetPairs = 2.5;
 /// Passes and mutex pairs are timed in turn, so that drift touches both. Interference only adds
 /// time, so the ratio is of the fastest of each.
 void warm_path(benchmark::State& state, Workload workload) {
-  const auto pool = make_contender({"stream", 2 * workload.peak_live_bytes(), workload.streams()});
+  const auto pool = make_contender(roomy_setup("stream", workload));
   const auto pass = workload.next_pass();
   std::vector<void*> slots(workload.slots());
   bool completed = pool->replay(pass, slots);
