@@ -18,7 +18,12 @@ bool can_reuse(const Request& request, Reuse reuse, Timeline& other) {
 class WindowSearch {
  public:
   WindowSearch(const PoolState& pool, const Request& request)
-      : pool_(pool), request_(request), arena_(*request.arena), blocks_(arena_.shard->blocks) {}
+      : pool_(pool), request_(request), arena_(*request.arena), blocks_(arena_.shard->blocks) {
+    std::size_t free_blocks = arena_.deferred.size();
+    for (const Lane* lane : arena_.lanes) free_blocks += lane->set.count;
+    // Runs come smallest first, so among very many the first few are as good as the best.
+    if (free_blocks > BlockMap::kCrowded) runs_worth_seeing_ = 8;
+  }
 
   /// Returns true when looking further is not worth its time.
   bool consider(const Run& run) {
@@ -34,7 +39,7 @@ class WindowSearch {
         });
       }
     }
-    return ++runs_seen_ > BlockMap::kCrowded && best_ && best_->unbacked_bytes == 0;
+    return ++runs_seen_ >= runs_worth_seeing_ && best_ && best_->unbacked_bytes == 0;
   }
 
   const std::optional<Window>& best() const { return best_; }
@@ -97,6 +102,7 @@ class WindowSearch {
   std::optional<Window> best_;
   Score best_score_;
   std::size_t runs_seen_ = 0;
+  std::size_t runs_worth_seeing_ = Shard::kNever;
 };
 
 }  // namespace
