@@ -1,0 +1,151 @@
+#include <cstdlib>
+
+#include "pool/pool_fixture.hpp"
+#include "property/random_program.hpp"
+
+namespace snugfit::test {
+namespace {
+
+using RandomPrograms = PoolTestInBothModes;
+SNUGFIT_RUN_IN_BOTH_MODES(RandomPrograms);
+
+/// SNUGFIT_TEST_SEEDS asks for a longer search.
+std::uint64_t seed_count(std::uint64_t usual) {
+  const char* const asked = std::getenv("SNUGFIT_TEST_SEEDS");
+  return asked != nullptr ? std::strtoull(asked, nullptr, 10) : usual;
+}
+
+TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
+  ProgramOutcome total;
+  for (std::uint64_t seed = 0; seed < seed_count(24); ++seed) {
+    const std::size_t limits[] = {16 * kMiB, 256 * kMiB, 1001 * kMiB + 1, 16 * kGiB};
+    const std::size_t limit = limits[seed % 4];
+    open({.limit = {limit}, .mode = GetParam(), .preallocate = seed % 5 == 4});
+    const ProgramOutcome outcome =
+        run_random_program(*pool, seed,
+                           {.largest_block = limit / (seed % 3 == 0 ? 12 : 3),
+                            .streams = seed % 7,
+                            .device_failures = seed % 8 >= 4});
+    ASSERT_EQ(outcome.failure, "") << "seed " << seed;
+    total.refusals += outcome.refusals;
+    total.sleeps += outcome.sleeps;
+    total.injected_failures += outcome.injected_failures;
+  }
+  EXPECT_GT(total.refusals, 0U);
+  EXPECT_GT(total.injected_failures, 0U);
+  EXPECT_EQ(total.sleeps > 0, GetParam() == PoolMode::kPages);
+}
+
+TEST_P(RandomPrograms, HoldOnTheHostWithContentsChecked) {
+  const auto host = must(HostDevice::create({.page_bytes = 64 * kKiB}));
+  std::uint64_t refusals = 0;
+  for (std::uint64_t seed = 0; seed < seed_count(4); ++seed) {
+    const ProgramOutcome outcome =
+        run_random_program(*make_pool(host, 4 * kMiB, GetParam()), seed, {.streams = seed % 4});
+    ASSERT_EQ(outcome.failure, "") << "seed " << seed;
+    refusals += outcome.refusals;
+  }
+  EXPECT_GT(refusals, 0U);
+  EXPECT_EQ(must(host->free_bytes()), host->info().total_bytes);
+}
+
+TEST_P(RandomPrograms, CanBeReadFromBytes) {
+  std::vector<std::uint8_t> bytes(4000);
+  SeededChoices source(1);
+  for (std::uint8_t& byte : bytes) byte = static_cast<std::uint8_t>(source.below(256));
+  ByteChoices choices(bytes);
+  open(256 * kMiB);
+  const ProgramOutcome outcome = run_random_program(*pool, choices);
+  EXPECT_EQ(outcome.failure, "");
+  EXPECT_GT(outcome.allocations, 50U);
+}
+
+enum class Flaw {
+  kIgnoresAlignment,
+  kIgnoresUses,
+  kForgetsFreeStream,
+  kScribbles,
+  kMiscounts,
+  kGivesUp
+};
+
+/// A pool with one flaw, which a random program must find.
+class FlawedPool final : public BfcAllocator {
+ public:
+  FlawedPool(const std::shared_ptr<Device>& device, Flaw flaw)
+      : inner_(make_pool(device, 4 * kMiB)), flaw_(flaw) {}
+
+  Status record_use(void* block, const StreamRef& stream) noexcept override {
+    return flaw_ == Flaw::kIgnoresUses ? Status() : inner_->record_use(block, stream);
+  }
+  Stats stats() const noexcept override { return inner_->stats(); }
+  Result<Snapshot> snapshot() const noexcept override {
+    Result<Snapshot> snapshot = inner_->snapshot();
+    if (flaw_ == Flaw::kMiscounts) snapshot->stats.peak_live_bytes = snapshot->stats.live_bytes;
+    return snapshot;
+  }
+  const std::string& name() const noexcept override { return inner_->name(); }
+  const std::shared_ptr<Device>& device() const noexcept override { return inner_->device(); }
+  Result<BlockInfo> block_info(const void* block) const noexcept override {
+    return inner_->block_info(block);
+  }
+  void reset_peaks() noexcept override { inner_->reset_peaks(); }
+  Status check_invariants() const noexcept override { return inner_->check_invariants(); }
+  PoolMode mode() const noexcept override { return inner_->mode(); }
+  const std::string& fallback_reason() const noexcept override { return inner_->fallback_reason(); }
+  const std::shared_ptr<Budget>& budget() const noexcept override { return inner_->budget(); }
+  Result<Group> create_group() noexcept override { return inner_->create_group(); }
+  Status release_group(Group group, const StreamRef& last) noexcept override {
+    return inner_->release_group(group, last);
+  }
+  Status sleep(Group group, SleepMode mode) noexcept override { return inner_->sleep(group, mode); }
+  Status wake(Group group) noexcept override { return inner_->wake(group); }
+  Status begin_capture(Group graph, const StreamRef& stream) noexcept override {
+    return inner_->begin_capture(graph, stream);
+  }
+  Status end_capture(Group graph) noexcept override { return inner_->end_capture(graph); }
+
+ private:
+  Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& asked) noexcept override {
+    AllocationOptions options = asked;
+    if (flaw_ == Flaw::kIgnoresAlignment && asked.alignment > kKiB) options.alignment = 1;
+    if (flaw_ == Flaw::kGivesUp && bytes < kGiB && inner_->stats().live_bytes > 2 * kMiB)
+      bytes += kGiB;
+    return inner_->allocate(bytes, options);
+  }
+  Status do_deallocate(void* block, const StreamRef& stream) noexcept override {
+    return inner_->deallocate(block, flaw_ == Flaw::kForgetsFreeStream ? StreamRef() : stream);
+  }
+  Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {
+    const Snapshot snapshot = must(inner_->snapshot());
+    for (const BlockInfo& block : snapshot.blocks) {
+      if (flaw_ == Flaw::kScribbles && block.state == BlockState::kLive && block.group == Group{}) {
+        must(device()->fill(block.address, 0, 1, std::nullopt));
+      }
+    }
+    return inner_->trim(options);
+  }
+
+  const std::shared_ptr<BfcAllocator> inner_;
+  const Flaw flaw_;
+};
+
+TEST(RandomProgramsOnAFlawedPool, FindEachFlaw) {
+  const std::pair<Flaw, const char*> cases[] = {
+      {Flaw::kIgnoresAlignment, "misaligned"}, {Flaw::kIgnoresUses, " work"},
+      {Flaw::kForgetsFreeStream, " work"},     {Flaw::kScribbles, "contents changed"},
+      {Flaw::kMiscounts, "peak_live_bytes"},   {Flaw::kGivesUp, "refused although"}};
+  for (const auto& [flaw, symptom] : cases) {
+    const bool needs_bytes = flaw == Flaw::kScribbles;
+    std::shared_ptr<Device> device = must(SimulatedDevice::create({.page_bytes = 64 * kKiB}));
+    if (needs_bytes) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
+    FlawedPool pool(device, flaw);
+    const std::string failure =
+        run_random_program(pool, 1, {.streams = needs_bytes ? 0U : 3U, .device_failures = false})
+            .failure;
+    EXPECT_LT(failure.find(symptom), failure.find('\n')) << symptom << ", but found: " << failure;
+  }
+}
+
+}  // namespace
+}  // namespace snugfit::test
