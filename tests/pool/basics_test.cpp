@@ -83,16 +83,17 @@ TEST_F(Options, AnyGranularityWorks) {
   }
 }
 
-TEST_P(Basics, PreallocationTakesTheLimitAtOnceOrFails) {
+TEST_P(Basics, PreallocationTakesTheLimitOrWhatTheDriverHas) {
   open({.limit = {256 * kMiB}, .mode = GetParam(), .preallocate = true});
   EXPECT_EQ(held(), 256 * kMiB);
   const std::uint64_t calls = device->calls(Calls::kMemory);
   free_many(*pool, allocate_many(*pool, 8, 32 * kMiB));
   take(256 * kMiB);
   EXPECT_EQ(device->calls(Calls::kMemory), calls);
-  EXPECT_TRUE(fails_with(
-      BfcAllocator::create(device, {.limit = {81 * kGiB}, .mode = GetParam(), .preallocate = true}),
-      ErrorCode::kOutOfMemory));
+  close();
+  must(device->set_neighbour_bytes(80 * kGiB - 100 * kMiB));
+  open({.limit = {256 * kMiB}, .mode = GetParam(), .preallocate = true});
+  EXPECT_GE(held(), 90 * kMiB);
 }
 
 TEST_P(Basics, ZeroBytesIsNullAndFreeingNullDoesNothing) {
@@ -116,6 +117,7 @@ TEST_P(Basics, EachMistakeGetsItsOwnErrorAndChangesNothing) {
   void* const freed = take(4000);
   void* const kept = take(4000);
   give(freed);
+  const Stream stream = new_stream();
   const std::uint64_t calls = device->calls();
   int local = 0;
   EXPECT_TRUE(fails_with(pool->allocate(SIZE_MAX), ErrorCode::kSizeOverflow));
@@ -129,7 +131,7 @@ TEST_P(Basics, EachMistakeGetsItsOwnErrorAndChangesNothing) {
   EXPECT_TRUE(fails_with(pool->deallocate(advanced(kept, 256)), ErrorCode::kInteriorPointer));
   EXPECT_TRUE(fails_with(pool->block_info(&local), ErrorCode::kForeignPointer));
   EXPECT_FALSE(pool->block_info(freed));
-  EXPECT_FALSE(pool->record_use(freed, StreamRef::bare(nullptr)));
+  EXPECT_FALSE(pool->record_use(freed, stream));
   EXPECT_FALSE(pool->allocate(1, {.group = Group{99}}));
   EXPECT_EQ(device->calls(), calls);
   EXPECT_EQ(pool->stats().live_bytes, 4000U);

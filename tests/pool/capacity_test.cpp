@@ -115,6 +115,12 @@ TEST_F(Pages, AShareableBlockIsPlainMemoryWithinTheSameLimit) {
   take(256 * kMiB);
 }
 
+TEST_F(Pages, AFreedShareableBlockSmallerThanAPageMakesWayForThatPage) {
+  open(16 * kMiB);
+  give(take(kKiB, {.shareable = true}));
+  take(16 * kMiB);
+}
+
 TEST_F(Regions, GrowByDoubling) {
   open(8 * kGiB, PoolMode::kRegions);
   std::vector<std::size_t> sizes;

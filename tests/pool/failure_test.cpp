@@ -98,7 +98,7 @@ TEST_P(Failure, OfAnyDriverCallInATrimLosesNoMemory) {
 
 TEST_P(Failure, OfAnyDriverCallWhileThePoolIsMadeLeaksNothing) {
   for (std::uint64_t nth = 1, failed = 1; failed > 0; ++nth) {
-    device->inject({.nth = nth, .code = ErrorCode::kDeviceError});
+    device->inject({.calls = Calls::kAcquiring, .nth = nth, .code = ErrorCode::kDeviceError});
     (void)BfcAllocator::create(device,
                                {.limit = {16 * kMiB}, .mode = GetParam(), .preallocate = true});
     failed = device->clear_fault();

@@ -31,21 +31,14 @@ class AddressSpace {
 
   /// Without host memory to note them, the addresses are simply not used again.
   void give_back(Address address, std::size_t bytes) noexcept {
-    bytes = round_up(bytes, unit_);
-    if (const auto after = by_address_.find(address + bytes); after != by_address_.end()) {
-      bytes += erase(after);
-    }
-    if (auto before = by_address_.lower_bound(address); before != by_address_.begin()) {
-      --before;
-      if (before->first + before->second == address) {
-        address = before->first;
-        bytes += erase(before);
-      }
-    }
     try {
-      insert(address, bytes);
+      insert(address, round_up(bytes, unit_));
     } catch (const std::bad_alloc&) {
+      return;
     }
+    const auto gap = by_address_.find(address);
+    absorb_next(gap);
+    if (gap != by_address_.begin()) absorb_next(std::prev(gap));
   }
 
  private:
@@ -55,6 +48,14 @@ class AddressSpace {
     Gaps gap{{address, bytes}};  // Allocated first, so that both indexes change or neither.
     by_size_.emplace(bytes, address);
     by_address_.merge(gap);
+  }
+
+  void absorb_next(Gaps::iterator gap) noexcept {
+    const auto next = std::next(gap);
+    if (next == by_address_.end() || next->first != gap->first + gap->second) return;
+    auto sized = by_size_.extract({gap->second, gap->first});
+    sized.value().first = gap->second += erase(next);
+    by_size_.insert(std::move(sized));
   }
 
   std::size_t erase(Gaps::iterator gap) noexcept {
