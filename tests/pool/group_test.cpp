@@ -1,6 +1,7 @@
 #include <cstring>
 
 #include "pool/pool_fixture.hpp"
+#include "property/choices.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -209,6 +210,92 @@ TEST_P(Capture, ThatWasNotAnnouncedLeavesItsStreamsFreesPending) {
   must(device->set_capturing(stream.native(), true));
   write(take(64 * kMiB, {.stream = other}), other);
   must(device->set_capturing(stream.native(), false));
+}
+
+TEST_P(Capture, ThatWasNotAnnouncedDoesNotFailARequestThatFitsWithoutItsFrees) {
+  open(256 * kMiB);
+  leave_pending(128 * kMiB, stream);
+  const std::vector<void*> blocks = allocate_many(*pool, 2, 64 * kMiB, {.shareable = true});
+  free_many(*pool, blocks);
+  must(device->set_capturing(stream.native(), true));
+  write(take(128 * kMiB, {.stream = other}), other);
+  EXPECT_TRUE(
+      refused_for(pool->allocate(128 * kMiB, {.stream = other}), OutOfMemoryCause::kPendingFrees));
+  must(device->set_capturing(stream.native(), false));
+}
+
+TEST_P(Capture, MayBeAnnouncedLateForAStreamThatJoins) {
+  open(kGiB);
+  const Ticket older = leave_pending(64 * kMiB, other);
+  const Group graph = must(pool->create_group());
+  begin(graph, stream);
+  must(device->set_capturing(other.native(), true));
+  must(pool->begin_capture(graph, other));
+  EXPECT_EQ(must(pool->block_info(take(kMiB, {.stream = other}))).group, graph);
+  must(device->set_capturing(other.native(), false));
+  end(graph, stream);
+  must(pool->trim());
+  EXPECT_FALSE(device->finished(older));
+}
+
+TEST_P(Capture, AGraphsFreedBlockCanBeBroughtBackAtItsAddress) {
+  open(kGiB);
+  const Group graph = must(pool->create_group());
+  void* const block = capture_one_block(graph, 64 * kMiB);
+  const AllocationOptions inside{
+      .stream = stream, .group = graph, .address = advanced(block, kMiB)};
+  EXPECT_EQ(take(1000, inside), inside.address);
+  EXPECT_TRUE(fails_with(pool->allocate(1000, inside), ErrorCode::kFailedPrecondition));
+  EXPECT_TRUE(fails_with(pool->allocate(1000, {.address = block}), ErrorCode::kInvalidArgument));
+  for (void* const outside : {take(kMiB), advanced(block, 4 * kGiB), static_cast<void*>(this)}) {
+    EXPECT_FALSE(pool->allocate(1000, {.group = graph, .address = outside}));
+  }
+}
+
+TEST_P(Capture, RandomGraphsReplayAmidEagerWorkWithoutTouchingAnyonesBytes) {
+  struct Graph {
+    Group group;
+    std::vector<Touch> touches{};
+  };
+  open(256 * kMiB);
+  SeededChoices choices(1);
+  std::vector<Graph> graphs;
+  std::vector<void*> eager;
+  const auto pick_size = [&] { return 1 + choices.below(32 * kMiB >> choices.below(12)); };
+  const auto take_or_give = [&](std::vector<void*>& blocks, const Stream& on) -> Touch {
+    if (!blocks.empty() && choices.one_in(2)) {
+      std::swap(blocks[choices.below(blocks.size())], blocks.back());
+      give(blocks.back(), on);
+      blocks.pop_back();
+      return {};
+    }
+    const std::size_t bytes = pick_size();
+    const Result<void*> block = pool->allocate(bytes, {.stream = on});
+    EXPECT_TRUE(block || fails_with(block, ErrorCode::kOutOfMemory)) << block.error().message();
+    if (!block) return {};
+    write(blocks.emplace_back(*block), on);
+    return {*block, bytes};
+  };
+  for (int round = 0; round < 300; ++round) {
+    Graph& graph = graphs.emplace_back(Graph{must(pool->create_group())});
+    std::vector<void*> captured;
+    begin(graph.group, stream);
+    for (int step = 0; step < 12; ++step) {
+      graph.touches.push_back(take_or_give(captured, stream));
+      take_or_give(eager, other);
+    }
+    free_many(*pool, captured);
+    end(graph.group, stream);
+    if (choices.one_in(4)) must(pool->trim({.wait = choices.one_in(2)}));
+    for (const Graph& each : graphs) {
+      for (const Touch& touch : each.touches) must(device->queue_work(stream.native(), touch));
+    }
+    while (graphs.size() > choices.below(4)) {
+      must(pool->release_group(graphs.front().group, stream));
+      graphs.erase(graphs.begin());
+    }
+    must(pool->check_invariants());
+  }
 }
 
 TEST_P(Capture, CallsAtTheWrongMomentAreRefused) {

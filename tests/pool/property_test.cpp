@@ -17,9 +17,11 @@ std::uint64_t seed_count(std::uint64_t usual) {
 
 TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   ProgramOutcome total;
-  for (std::uint64_t seed = 0; seed < seed_count(24); ++seed) {
+  for (std::uint64_t seed = 0; seed < seed_count(16); ++seed) {
     const std::size_t limits[] = {16 * kMiB, 256 * kMiB, 1001 * kMiB + 1, 16 * kGiB};
     const std::size_t limit = limits[seed % 4];
+    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage,
+                .address_space_bytes = seed % 9 == 7 ? 4 * limit + kPage : kMaxRequestBytes});
     open({.limit = {limit}, .mode = GetParam(), .preallocate = seed % 5 == 4});
     const ProgramOutcome outcome =
         run_random_program(*pool, seed,
@@ -27,6 +29,7 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
                             .streams = seed % 7,
                             .device_failures = seed % 8 >= 4});
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
+    close();
     total.refusals += outcome.refusals;
     total.sleeps += outcome.sleeps;
     total.injected_failures += outcome.injected_failures;

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "pool/pool_fixture.hpp"
+#include "property/choices.hpp"
 #include "support/child_process.hpp"
 #include "support/forwarding_device.hpp"
 
@@ -28,8 +29,8 @@ void run_threads(int count, const std::function<void(int)>& body) {
 }
 
 TEST_P(Threads, WithTheirOwnStreamsNeverFailWhileTheirBlocksFit) {
-  // Four blocks of at most 8 MiB are live at once, so there is room, but not for four caches.
-  open(GetParam() == PoolMode::kPages ? 64 * kMiB : kGiB);
+  // Four blocks of at most 8 MiB are live at once, and each touches five pages at most.
+  open(GetParam() == PoolMode::kPages ? 40 * kMiB : kGiB);
   run_threads(4, [&](int thread) {
     const Stream stream = new_stream();
     for (std::size_t round = 0; round < 2000; ++round) {
@@ -41,6 +42,42 @@ TEST_P(Threads, WithTheirOwnStreamsNeverFailWhileTheirBlocksFit) {
   });
   EXPECT_EQ(pool->stats().allocation_count, 8000U);
   EXPECT_EQ(pool->stats().live_bytes, 0U);
+}
+
+TEST_P(Threads, MixEveryCallAtTheLimitWithoutUnorderedWork) {
+  open({.limit = {128 * kMiB}, .mode = GetParam(), .release = {.idle_time = 1ms}});
+  run_threads(4, [&](int thread) {
+    SeededChoices choices(static_cast<std::uint64_t>(thread));
+    Stream stream = new_stream();
+    const Stream side = new_stream();
+    const Group group = must(pool->create_group());
+    std::deque<void*> blocks;
+    for (int round = 0; round < 1500; ++round) {
+      const Result<void*> block =
+          pool->allocate(1 + choices.below(16 * kMiB >> choices.below(16)),
+                         {.stream = stream, .group = choices.one_in(8) ? group : Group{}});
+      ASSERT_TRUE(block || fails_with(block, ErrorCode::kOutOfMemory)) << block.error().message();
+      if (block) {
+        const Ticket work = write(blocks.emplace_back(*block), stream);
+        if (choices.one_in(8)) device->complete(work);
+      }
+      if (block && choices.one_in(8)) {
+        must(side.wait_for(stream));
+        write(*block, side);
+        must(pool->record_use(*block, side));
+      }
+      for (; blocks.size() > choices.below(32); blocks.pop_front()) give(blocks.front());
+      if (choices.one_in(100)) stream = new_stream();
+      if (choices.one_in(100)) must(pool->trim({.wait = choices.one_in(2)}));
+      if (choices.one_in(100)) must(pool->check_invariants());
+      if (choices.one_in(100)) must(pool->snapshot());
+      if (GetParam() == PoolMode::kPages && choices.one_in(100)) {
+        must(pool->sleep(group));
+        for (; !pool->wake(group); blocks.pop_front()) give(blocks.at(0));
+      }
+    }
+    must(pool->release_group(group));
+  });
 }
 
 TEST_P(Threads, FreeEachOthersBlocksAndNoContentsChange) {
