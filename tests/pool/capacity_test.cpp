@@ -94,6 +94,17 @@ TEST_F(Pages, ASmallAddressSpaceServesAThousandStreams) {
   EXPECT_EQ(pool->stats().host_waits, 0U);
 }
 
+TEST_F(Pages, AThousandLivingGroupsDoNotUseUpTheAddresses) {
+  open(8 * kGiB);
+  for (int index = 0; index < 1000; ++index) {
+    const Group group = must(pool->create_group());
+    take(kKiB, {.group = group});
+    take(4 * kMiB, {.group = group});
+  }
+  take(kKiB);
+  take(2 * kGiB - kPage);
+}
+
 TEST_F(Pages, WithoutAddressesThePoolFallsBackToRegionsAndSaysSo) {
   use_device({.address_space_bytes = 0});
   open(kGiB);

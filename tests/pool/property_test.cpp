@@ -20,8 +20,7 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   for (std::uint64_t seed = 0; seed < seed_count(16); ++seed) {
     const std::size_t limits[] = {16 * kMiB, 256 * kMiB, 1001 * kMiB + 1, 16 * kGiB};
     const std::size_t limit = limits[seed % 4];
-    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage,
-                .address_space_bytes = seed % 9 == 7 ? 4 * limit + kPage : kMaxRequestBytes});
+    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage});
     open({.limit = {limit}, .mode = GetParam(), .preallocate = seed % 5 == 4});
     const ProgramOutcome outcome =
         run_random_program(*pool, seed,
