@@ -10,9 +10,6 @@
 #include "support/child_process.hpp"
 #include "support/devices.hpp"
 
-// The child of a threaded process starts threads of its own here.
-extern "C" const char* __tsan_default_options() { return "die_after_fork=0"; }
-
 namespace snugfit::test {
 namespace {
 
@@ -181,11 +178,8 @@ TEST_F(Host, InAForkedChildInheritedWorkIsFinishedAndWritesArePrivate) {
   EXPECT_TRUE(holds_in_child([&] {
     const bool finished =
         must(device->event_done(event)) && must(device->stream_idle(stream.native()));
-#ifdef __SANITIZE_THREAD__  // It cannot follow a thread that reuses the stack of a vanished one.
-    must(device->fill(bytes, 2, 1, std::nullopt));
-#else
-    must(device->fill(bytes, 2, 1, stream.native()));
-#endif
+    must(device->fill(bytes, 2, 1,
+                      kChildMayStartThreads ? std::optional(stream.native()) : std::nullopt));
     must(stream.synchronize());
     return finished && bytes[0] == 2;
   }));

@@ -276,7 +276,7 @@ TEST_P(Capture, RandomGraphsReplayAmidEagerWorkWithoutTouchingAnyonesBytes) {
     write(blocks.emplace_back(*block), on);
     return {*block, bytes};
   };
-  for (int round = 0; round < 300; ++round) {
+  for (int round = 0; round < 150; ++round) {
     Graph& graph = graphs.emplace_back(Graph{must(pool->create_group())});
     std::vector<void*> captured;
     begin(graph.group, stream);

@@ -175,8 +175,9 @@ TEST_P(Threads, KeepEveryPathWhileOneWaitsForTheDevice) {
 
 TEST_P(Threads, AChildForkedAmidAllocationsUsesTheHostPoolPrivately) {
   const auto host = must(HostDevice::create({.page_bytes = 64 * kKiB}));
-  const auto shared = must(BfcAllocator::create(
-      host, {.limit = {64 * kMiB}, .mode = GetParam(), .release = {.idle_time = 1ms}}));
+  PoolOptions options{.limit = {64 * kMiB}, .mode = GetParam()};
+  if (kChildMayStartThreads) options.release.idle_time = 1ms;
+  const auto shared = must(BfcAllocator::create(host, options));
   auto* const inherited = static_cast<char*>(must(shared->allocate(kMiB)));
   inherited[0] = 1;
   const Stream stream = must(Stream::create(host));

@@ -9,6 +9,19 @@
 
 namespace snugfit::test {
 
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer) && !defined(__SANITIZE_THREAD__)
+#define __SANITIZE_THREAD__
+#endif
+#endif
+
+/// ThreadSanitizer kills the child of a threaded process if it starts a thread.
+#ifdef __SANITIZE_THREAD__
+inline constexpr bool kChildMayStartThreads = false;
+#else
+inline constexpr bool kChildMayStartThreads = true;
+#endif
+
 /// Forks, and tells whether `body` returned true in the child. A child that hangs is killed.
 inline bool holds_in_child(const std::function<bool()>& body) {
   const pid_t child = fork();
