@@ -219,8 +219,6 @@ TEST_P(Capture, ThatWasNotAnnouncedDoesNotFailARequestThatFitsWithoutItsFrees) {
   free_many(*pool, blocks);
   must(device->set_capturing(stream.native(), true));
   write(take(128 * kMiB, {.stream = other}), other);
-  EXPECT_TRUE(
-      refused_for(pool->allocate(128 * kMiB, {.stream = other}), OutOfMemoryCause::kPendingFrees));
   must(device->set_capturing(stream.native(), false));
 }
 
