@@ -88,6 +88,7 @@ struct GroupObject {
 
 void bind_pool(nb::module_& module);
 void bind_block(nb::module_& module);
+void bind_hooks(nb::module_& module);
 void bind_trace(nb::module_& module);
 void bind_replay(nb::module_& module);
 void bind_pickle_check(nb::module_& module);

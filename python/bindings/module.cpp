@@ -68,6 +68,7 @@ NB_MODULE(_core, module) {
 
   bind_pool(module);
   bind_block(module);
+  bind_hooks(module);
   bind_trace(module);
   bind_replay(module);
   bind_pickle_check(module);

@@ -70,11 +70,6 @@ void open_stack(Stack* self, const nb::bytes& device, std::string_view options,
   new (self) Stack{std::make_shared<AllocatorStack>(std::move(layers))};
 }
 
-nb::capsule to_capsule(const Stack& stack) {
-  return nb::capsule(new AllocatorStack(*stack.layers), "snugfit.AllocatorStack",
-                     [](void* copy) noexcept { delete static_cast<AllocatorStack*>(copy); });
-}
-
 nb::bytes close_trace(const Stack& stack) {
   const auto& recorder = stack.layers->recorder;
   if (!recorder) {
@@ -157,8 +152,7 @@ void bind_pool(nb::module_& module) {
              return without_gil([&] { return stack.layers->top->trim({.wait = wait}); });
            })
       .def("snapshot", take_snapshot)
-      .def("close_trace", close_trace)
-      .def("capsule", to_capsule);
+      .def("close_trace", close_trace);
 
   nb::class_<StreamObject>(module, "Stream")
       .def("__init__", open_stream, nb::arg("stack"), nb::arg("handle").none())

@@ -1,5 +1,8 @@
 """A device-memory allocator. The names in `__all__` are public; all others may change."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from snugfit._buffer import Buffer
 from snugfit._core import VERSION
 from snugfit._errors import Error, OutOfMemoryError
@@ -25,3 +28,15 @@ __all__ = [
 # Tracebacks and help() should show the names that users can rely on.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+# The framework hooks are public too, and are loaded when first named.
+if TYPE_CHECKING:
+    from snugfit import hooks as hooks
+    from snugfit import numpy as numpy
+    from snugfit import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in ("hooks", "numpy", "torch"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

@@ -84,11 +84,15 @@ class Pool:
             raise BadValueError(f"limit must be one size, written without commas, not {limit!r}")
         if limit is not None and not isinstance(limit, str):
             limit = str(_unsigned("limit", limit))
-        self._stack = _core.Stack(
-            os.fsencode(device or ""), options, limit, os.fsencode(trace or ""), True
+        self._adopt(
+            _core.Stack(os.fsencode(device or ""), options, limit, os.fsencode(trace or ""), True)
         )
-        self._info = self._stack.info()
+
+    def _adopt(self, stack: _core.Stack) -> "Pool":
+        self._stack = stack
+        self._info = stack.info()
         self._default_stream: Stream | None = None
+        return self
 
     def __repr__(self) -> str:
         limit = _core.format_bytes(self.stats().limit_bytes)
@@ -159,10 +163,6 @@ class Pool:
     def close_trace(self) -> Path:
         """Ends the recording and returns its file. The pool goes on working."""
         return Path(os.fsdecode(self._stack.close_trace()))
-
-    def _capsule(self) -> object:
-        """For the framework hooks: a capsule "snugfit.AllocatorStack" that points to one."""
-        return self._stack.capsule()
 
 
 @contextmanager

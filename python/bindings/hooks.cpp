@@ -1,0 +1,142 @@
+// The pools that frameworks share: one for each device, made on first use and never destroyed.
+
+#include "hooks.hpp"
+
+#include <nanobind/stl/string_view.h>
+#include <pthread.h>
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace snugfit::python {
+namespace {
+
+using hooks::Client;
+
+struct SharedPool {
+  AllocatorStack stack;
+  std::list<Client> clients;
+};
+
+struct Registry {
+  Config host;
+  Config accelerators;
+  std::map<const Device*, SharedPool> pools;  // By object, since "cuda" and "cuda:0" are one.
+  std::mutex mutex;                           // Never held while waiting for the GIL.
+};
+
+Registry& registry() {
+  static Registry& only = *new Registry;
+  return only;
+}
+
+/// Needs the registry's lock.
+SharedPool& open_pool(const std::shared_ptr<Device>& device) {
+  Registry& all = registry();
+  if (const auto found = all.pools.find(device.get()); found != all.pools.end()) {
+    return found->second;
+  }
+  const Config& config = device->info().name == "host" ? all.host : all.accelerators;
+  SharedPool pool{unwrap(make_allocator(config, device)), {}};
+  if (all.pools.empty()) {
+    // Later handlers run earlier, so fork takes this lock before the library's, as we do.
+    const auto unlock = [] { registry().mutex.unlock(); };
+    pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
+  }
+  return all.pools.emplace(device.get(), std::move(pool)).first->second;
+}
+
+Config to_config(std::string_view options, const nb::bytes& trace) {
+  Config config = unwrap(parse_config(options, unwrap(apply_environment())));
+  if (trace.size() != 0) config.trace = view_of(trace);
+  return config;
+}
+
+void configure(std::string_view host_options, const nb::bytes& host_trace,
+               std::string_view accelerator_options, const nb::bytes& accelerator_trace) {
+  Config host = to_config(host_options, host_trace);
+  Config accelerators = to_config(accelerator_options, accelerator_trace);
+  const std::lock_guard lock(registry().mutex);
+  registry().host = std::move(host);
+  registry().accelerators = std::move(accelerators);
+}
+
+Stack shared_stack(std::string_view name) {
+  const nb::gil_scoped_release release;
+  const std::shared_ptr<Device> device = unwrap(open_device(name));
+  const std::lock_guard lock(registry().mutex);
+  return {std::make_shared<AllocatorStack>(open_pool(device).stack)};
+}
+
+nb::list describe_pools() {
+  std::vector<std::pair<AllocatorStack, std::vector<const Client*>>> pools;
+  {
+    const std::lock_guard lock(registry().mutex);
+    for (const auto& [device, pool] : registry().pools) {
+      pools.push_back({pool.stack, {}});
+      for (const Client& client : pool.clients) pools.back().second.push_back(&client);
+    }
+  }
+  nb::list list;
+  for (const auto& [stack, clients] : pools) {
+    nb::dict usage;
+    for (const Client* client : clients) {
+      usage[to_str(client->framework())] = nb::make_tuple(
+          client->allocation_count(), client->live_bytes(), client->peak_live_bytes());
+    }
+    list.append(nb::make_tuple(Stack{std::make_shared<AllocatorStack>(stack)}, usage));
+  }
+  return list;
+}
+
+/// The trace's path, or None. The recording goes on, for the frees that exit brings.
+nb::object flush_trace(const Stack& stack) {
+  const auto& recorder = stack.layers->recorder;
+  if (!recorder) return nb::none();
+  without_gil([&] { return recorder->flush(); });
+  const std::string path = unwrap(recorder->path());
+  return nb::bytes(path.data(), path.size());
+}
+
+/// How much damage the guard has found, or None.
+nb::object check_guard(const Stack& stack) {
+  const auto& guard = stack.layers->guard;
+  if (!guard) return nb::none();
+  return nb::int_(without_gil([&] { return guard->check(); }).size());
+}
+
+}  // namespace
+
+Result<Client*> open_client(std::string_view framework, std::string_view name) noexcept {
+  try {
+    const std::shared_ptr<Device> device = unwrap(open_device(name));
+    const std::lock_guard lock(registry().mutex);
+    SharedPool& pool = open_pool(device);
+    for (Client& client : pool.clients) {
+      if (client.framework() == framework) return &client;
+    }
+    return &pool.clients.emplace_back(pool.stack, framework);
+  } catch (const Failure& failure) {
+    return failure.error;
+  } catch (const std::bad_alloc&) {
+    return Error::host_memory_exhausted();
+  }
+}
+
+void bind_hooks(nb::module_& module) {
+  const hooks::OpenClient open = &open_client;
+  module.attr("OPEN_CLIENT") = reinterpret_cast<std::uintptr_t>(open);
+  module.def("configure_shared_pools", configure);
+  module.def("shared_stack", shared_stack);
+  module.def("describe_shared_pools", describe_pools);
+  module.def("flush_trace", flush_trace);
+  module.def("check_guard", check_guard);
+  bind_numpy_handler(module);
+}
+
+}  // namespace snugfit::python

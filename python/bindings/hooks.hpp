@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "../snugfit/hooks/shims/client.hpp"
+#include "bindings.hpp"
+
+namespace snugfit::python {
+
+/// The hooks::OpenClient of this process.
+Result<hooks::Client*> open_client(std::string_view framework, std::string_view device) noexcept;
+
+void bind_numpy_handler(nb::module_& module);
+
+}  // namespace snugfit::python

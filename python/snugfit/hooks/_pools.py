@@ -1,0 +1,62 @@
+"""The pools that the frameworks of one process share."""
+
+import os
+import threading
+from dataclasses import dataclass
+
+from snugfit import _core
+from snugfit._errors import BadValueError
+from snugfit._pool import Pool
+from snugfit.hooks import _reports
+from snugfit.hooks._install import HookError
+from snugfit.hooks._settings import Settings
+
+_settings: Settings | None = None
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one framework has taken from one pool."""
+
+    allocation_count: int
+    live_bytes: int
+    peak_live_bytes: int
+
+
+def configure(wanted: Settings) -> None:
+    """Sets the pools up once. Later callers may ask for the same again, or for nothing."""
+    global _settings
+    indifferent = wanted == Settings()
+    with _lock:
+        if _settings is not None:
+            if not indifferent and wanted != _settings:
+                raise HookError(
+                    "the shared pools are already set up differently: give limit, trace and "
+                    "guard to the first install() only"
+                )
+            return
+        settings = Settings.inherited() if indifferent else wanted
+        host, cuda = settings.options()
+        host_trace, cuda_trace = map(os.fsencode, settings.claim_traces())
+        _core.configure_shared_pools(host, host_trace, cuda, cuda_trace)
+        _core.shared_stack("host")
+        _settings = settings
+    if settings.folder is not None:
+        _reports.report_at_exit(settings.folder)
+
+
+def shared_pool(device: str = "host") -> Pool:
+    """The pool that the hooks use for "host" or a GPU such as "cuda:0"."""
+    if device != "host" and device.partition(":")[0] != "cuda":
+        raise BadValueError(f"frameworks share pools on 'host' and 'cuda:N', not {device!r}")
+    configure(Settings())
+    return Pool.__new__(Pool)._adopt(_core.shared_stack(device))
+
+
+def usage(device: str = "host") -> dict[str, Usage]:
+    """Each hooked framework's use of a device's shared pool, by name: "torch", "numpy"."""
+    for stack, frameworks in _core.describe_shared_pools():
+        if stack.info()["name"] == device:
+            return {name: Usage(*figures) for name, figures in frameworks.items()}
+    return {}

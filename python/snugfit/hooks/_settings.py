@@ -1,0 +1,81 @@
+"""How the shared pools are set up, and how `snugfit run` tells its descendants."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from snugfit._errors import BadValueError
+
+VARIABLE = "SNUGFIT_RUN"
+RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+
+Limit = int | str | Mapping[str, int | str] | None
+TracePath = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    host_limit: str | None = None
+    cuda_limit: str | None = None
+    trace: str | None = None
+    guard: bool = False
+    folder: str | None = None
+    """Where the processes of one `snugfit run` claim trace names and leave their reports."""
+
+    @classmethod
+    def of(cls, limit: Limit, trace: TracePath, guard: bool) -> "Settings":
+        limits = limit if isinstance(limit, Mapping) else {"host": limit, "cuda": limit}
+        texts = {kind: str(size) for kind, size in limits.items() if size is not None}
+        for kind, size in texts.items():
+            if kind not in ("host", "cuda"):
+                raise BadValueError(f"a limit is for 'host' or 'cuda', not {kind!r}")
+            if "," in size:
+                raise BadValueError(f"a limit is one size, such as 8GiB or 80%, not {size!r}")
+        path = None if trace is None else os.path.abspath(trace)
+        return cls(texts.get("host"), texts.get("cuda"), path, bool(guard))
+
+    @classmethod
+    def inherited(cls) -> "Settings":
+        return cls(**json.loads(os.environ.get(VARIABLE, "{}")))
+
+    def to_environment(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(asdict(self))}
+
+    def options(self) -> tuple[str, str]:
+        """The option strings of the host's pool and of each GPU's."""
+
+        def text(limit: str | None) -> str:
+            return ",".join([f"limit={limit}"] * (limit is not None) + ["guard=on"] * self.guard)
+
+        return text(self.host_limit), text(self.cuda_limit)
+
+    def claim_traces(self) -> tuple[str, str]:
+        """Paths for the host's trace and each GPU's that no other process of the run will use."""
+        if self.trace is None:
+            return "", ""
+        path = Path(self.trace)
+        marks = ""
+        if (number := rank()) is not None and "{rank}" not in self.trace:
+            marks += f".rank{number}"
+        if "{pid}" not in self.trace and not self._is_first(f"rank{number}"):
+            marks += f".pid{os.getpid()}"
+        device = "" if "{device}" in self.trace else ".{device}"
+        stem = f"{path.parent / path.stem}{marks}"
+        return stem + path.suffix, stem + device + path.suffix
+
+    def _is_first(self, claim: str) -> bool:
+        if self.folder is None:
+            return True
+        try:
+            Path(self.folder, claim).touch(exist_ok=False)
+        except OSError:
+            return False
+        return True
+
+
+def rank() -> int | None:
+    """This process's rank in a distributed job, as its launcher says."""
+    values = (os.environ.get(name, "") for name in RANK_VARIABLES)
+    return next((int(value) for value in values if value.isdecimal()), None)

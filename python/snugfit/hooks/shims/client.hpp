@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <string_view>
+
+#include "snugfit/config.hpp"
+
+// What the extension and the shims, which are compiled on the user's machine, have in common.
+namespace snugfit::hooks {
+
+/// One framework's account with one device's pool. It is never destroyed, since frameworks free
+/// memory from their own static destructors.
+class Client {
+ public:
+  Client(const AllocatorStack& stack, std::string_view framework)
+      : stack_(stack), tag_(framework) {}
+
+  const AllocatorStack& stack() const noexcept { return stack_; }
+  std::string_view framework() const noexcept { return tag_.name(); }
+  std::uint64_t allocation_count() const noexcept { return allocation_count_; }
+  std::size_t live_bytes() const noexcept { return live_bytes_; }
+  std::size_t peak_live_bytes() const noexcept { return peak_live_bytes_; }
+
+  /// The block is tagged with the framework's name, unless the user's own tag is in force.
+  Result<void*> allocate(std::size_t bytes, AllocationOptions options = {}) noexcept {
+    if (Tag::current() == Tag()) options.tag = tag_;
+    Result<void*> block = stack_.top->allocate(bytes, options);
+    if (!block || bytes == 0) return block;
+    ++allocation_count_;
+    const std::size_t live = live_bytes_ += bytes;
+    std::size_t peak = peak_live_bytes_;
+    while (peak < live && !peak_live_bytes_.compare_exchange_weak(peak, live)) {
+    }
+    return block;
+  }
+
+  /// False if the pointer is not the pool's: it dates from before the hook. No framework lets a
+  /// free fail, so other faults go to standard error.
+  bool deallocate(void* pointer, const StreamRef& stream = {}) noexcept {
+    const Result<BlockInfo> block = stack_.top->block_info(pointer);
+    if (block) {
+      live_bytes_ -= block->requested_bytes;
+    } else if (block.error().code() == ErrorCode::kForeignPointer) {
+      return false;
+    }
+    complain(stack_.top->deallocate(pointer, stream));
+    return true;
+  }
+
+  static void complain(const Status& status) noexcept {
+    if (status) return;
+    // A guard prints its own findings, and a driver out of reach at exit or after fork is no fault.
+    const ErrorCode code = status.error().code();
+    if (code == ErrorCode::kCorruption || code == ErrorCode::kForked ||
+        code == ErrorCode::kFailedPrecondition) {
+      return;
+    }
+    std::fprintf(stderr, "snugfit: %s\n", status.error().message());
+  }
+
+ private:
+  const AllocatorStack stack_;
+  const Tag tag_;
+  std::atomic<std::uint64_t> allocation_count_{0};
+  std::atomic<std::size_t> live_bytes_{0};
+  std::atomic<std::size_t> peak_live_bytes_{0};
+};
+
+/// Finds or makes an account, and the device's pool with it. Needs no interpreter lock.
+using OpenClient = Result<Client*> (*)(std::string_view framework,
+                                       std::string_view device) noexcept;
+
+}  // namespace snugfit::hooks
