@@ -1,0 +1,29 @@
+import ctypes
+
+import pytest
+
+
+@pytest.fixture
+def stand_in():
+    """The stand-in driver's controls, or None on a real GPU."""
+    process = ctypes.CDLL(None)
+    if not hasattr(process, "stand_in_calls"):
+        return None
+    for name in ("stand_in_calls", "stand_in_device_bytes", "stand_in_take_violations"):
+        getattr(process, name).restype = ctypes.c_uint64
+    return process
+
+
+@pytest.fixture
+def clean_gpu(stand_in):
+    """Starts with an empty cache, and fails a test that broke the driver's contract."""
+    import gc
+
+    import torch
+
+    torch.cuda.init()
+    gc.collect()
+    torch.cuda.empty_cache()
+    yield
+    torch.cuda.synchronize()
+    assert stand_in is None or stand_in.stand_in_take_violations() == 0

@@ -1,0 +1,50 @@
+"""These run kernels, so they need a real GPU. The limit is 1 GiB here."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+from checks import MIB, tag_at
+
+pytestmark = pytest.mark.usefixtures("clean_gpu")
+
+CUPY_EXAMPLE = Path(__file__).parents[3] / "examples/cupy/cupy_on_snugfit.py"
+
+
+def test_cudnn_benchmarking():
+    images, kernels = torch.ones(8, 16, 64, 64).cuda(), torch.ones(16, 16, 3, 3).cuda()
+    with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
+        output = torch.nn.functional.conv2d(images, kernels)
+    torch.testing.assert_close(output, torch.full_like(output, 144))
+
+
+def test_cupy_shares_the_pool():
+    import cupy
+
+    runpy.run_path(str(CUPY_EXAMPLE))
+    array = cupy.ones(600 * MIB, cupy.uint8)
+    assert tag_at(array.data.ptr, "cuda:0") == "cupy"
+    assert int(array.sum()) == array.size
+    with pytest.raises(torch.OutOfMemoryError, match="cupy"):
+        torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
+    del array
+    assert torch.ones(600 * MIB, dtype=torch.uint8, device="cuda").all()
+
+
+def test_training_with_compiled_graphs():
+    def losses(prepare):
+        torch.manual_seed(0)
+        layers = torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 1)
+        model = torch.nn.Sequential(*layers).cuda()
+        optimiser, forward = torch.optim.SGD(model.parameters(), lr=0.01), prepare(model)
+        for batch in [32] * 4 + [48] * 4 + [32, 48]:
+            optimiser.zero_grad()
+            loss = forward(torch.randn(batch, 256).cuda()).square().mean()
+            loss.backward()
+            optimiser.step()
+            yield loss.item()
+
+    graphed = list(losses(lambda model: torch.compile(model, mode="reduce-overhead")))
+    assert graphed == pytest.approx(list(losses(lambda model: model)), rel=1e-3)
+    assert any(segment["segment_pool_id"] != (0, 0) for segment in torch.cuda.memory_snapshot())

@@ -1,0 +1,68 @@
+import contextvars
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from checks import LIMIT, MIB, live_bytes, tag_at
+
+import snugfit
+
+
+def test_arrays_come_and_go():
+    before = live_bytes("numpy")
+    array = np.arange(1000, dtype=np.int64)
+    assert tag_at(array.ctypes.data) == "numpy"
+    assert live_bytes("numpy") == before + 8000
+    del array
+    assert live_bytes("numpy") == before
+
+
+def test_other_threads_and_contexts_use_the_pool():
+    with ThreadPoolExecutor(1) as thread:
+        arrays = [thread.submit(np.ones, 10).result(), contextvars.Context().run(np.ones, 10)]
+    assert [tag_at(array.ctypes.data) for array in arrays] == ["numpy", "numpy"]
+
+
+def test_the_users_tag_wins():
+    with snugfit.tag("mine"):
+        array = np.ones(10)
+    assert tag_at(array.ctypes.data) == "mine"
+
+
+@pytest.mark.parametrize("size", [1, 5000, 40 * MIB + 123])
+def test_zeros_clears_reused_memory_and_nothing_else(size):
+    before, dirty, after = (np.full(size, 7, np.uint8) for _ in range(3))
+    address = dirty.ctypes.data
+    del dirty
+    zeros = [np.zeros(size, np.uint8) for _ in range(2)]
+    assert size == 1 or address in [array.ctypes.data for array in zeros]
+    assert not any(array.any() for array in zeros)
+    assert before.min() == after.min() == 7
+
+
+def test_resizing_keeps_the_contents():
+    before = live_bytes("numpy")
+    array = np.arange(1000, dtype=np.int64)
+    for size in (500_000, 10, 0):
+        array.resize(size, refcheck=False)
+        assert array[:10].tolist() == list(range(min(size, 10)))
+        assert live_bytes("numpy") == before + max(8 * size, 1)
+    assert np.fromiter(iter(range(100_000)), np.int64).sum() == sum(range(100_000))
+
+
+def test_at_the_limit_growing_fails_harmlessly_and_shrinking_works():
+    array = np.full(LIMIT * 3 // 4, 5, np.uint8)
+    with pytest.raises(MemoryError):
+        array.resize(LIMIT, refcheck=False)
+    array.resize(LIMIT // 2, refcheck=False)
+    assert array.min() == array.max() == 5
+
+
+def test_passing_the_limit_raises_numpys_error_with_the_explanation():
+    with pytest.raises(
+        MemoryError, match=r"(?s)^Unable to allocate 512.*snugfit: .*Cause"
+    ) as caught:
+        np.empty(2 * LIMIT, np.uint8)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    assert np.ones(MIB).sum() == MIB

@@ -1,0 +1,52 @@
+"""Starts the processes that these tests look at."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PROGRAMS = HERE / "programs"
+SNUGFIT = [sys.executable, "-m", "snugfit"]
+
+
+def run(*command, env=None, status=0, **options):
+    result = subprocess.run(
+        list(map(str, command)),
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        capture_output=True,
+        text=True,
+        timeout=900,
+        **options,
+    )
+    assert result.returncode == status, f"{result.stdout}\n{result.stderr}"
+    return result
+
+
+def snugfit_run(*words, **options):
+    return run(*SNUGFIT, "run", *words, **options)
+
+
+def code(text):
+    """The command that runs some Python."""
+    return sys.executable, "-c", textwrap.dedent(text)
+
+
+def hooked_tests(*names, limit="256MiB", **options):
+    files = [HERE / "hooked" / f"test_{name}.py" for name in names]
+    pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", HERE / "hooked"]
+    return snugfit_run("--limit", limit, *pytest, *files, **options)
+
+
+def check_training(device, models, folder):
+    """Trains with and without snugfit, expects the same bits, and returns the trace."""
+    program = [PROGRAMS / "train.py", device, *models]
+    plain = run(sys.executable, *program)
+    hooked = snugfit_run("--trace", folder / "run.csv", *program)
+    assert hooked.stdout == plain.stdout
+    assert plain.stdout.count(" loss ") == 3 * len(models)
+
+    trace = folder / ("run.csv" if device == "cpu" else "run.cuda-0.csv")
+    assert f"trace: {trace}" in hooked.stderr
+    return trace

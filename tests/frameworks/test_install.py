@@ -1,0 +1,123 @@
+"""Installing the hooks from code, and what stands in their way."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from launch import code, run, snugfit_run
+
+from snugfit.hooks import HookError, _cuda_headers
+
+INSTALL = code("import snugfit; snugfit.torch.install()")
+
+
+def test_memory_from_before_the_hooks_and_at_exit(torch_release):
+    program = """
+        import ctypes, pathlib, numpy, pytest, torch, snugfit
+        early_array, early_tensor = numpy.arange(1000), torch.arange(1000.0)
+        early_blocked = early_tensor.to_mkldnn()
+
+        snugfit.torch.install(limit="64MiB")
+        with pytest.raises(snugfit.hooks.HookError, match="already set up differently"):
+            snugfit.numpy.install(limit="1GiB")
+        snugfit.numpy.install()
+        assert snugfit.hooks.shared_pool().stats().limit_bytes == 64 << 20
+        for hook in (snugfit.torch, snugfit.numpy):
+            with pytest.raises(snugfit.hooks.HookError, match="already installed"):
+                hook.install()
+
+        early_array.resize(5000, refcheck=False)
+        early_tensor.resize_(5000)
+        assert early_array[999] == early_tensor[999] == early_blocked.to_dense()[999] == 999
+        del early_array, early_tensor, early_blocked
+
+        kept = [torch.ones(10), numpy.ones(10)]
+        kept.append(kept)  # The interpreter frees a cycle last of all.
+        assert {name: usage.live_bytes for name, usage in snugfit.hooks.usage().items()} == {
+            "torch": 40, "numpy": 80}
+    """
+    assert "snugfit: " not in run(*code(program), env=torch_release).stderr.replace(
+        "snugfit: compiling", ""
+    )
+
+
+def test_it_is_too_late_once_cuda_has_started(stand_in_gpus):
+    program = code("import snugfit, torch; torch.cuda.init(); snugfit.torch.install()")
+    assert (
+        "HookError: CUDA has already started" in run(*program, env=stand_in_gpus, status=1).stderr
+    )
+
+
+@pytest.fixture
+def pretend_torch(tmp_path):
+    """Makes a package that looks like PyTorch from outside, and returns its environment."""
+
+    def make(version="2.16.0", hip=None, **more):
+        (tmp_path / "torch/lib").mkdir(parents=True)
+        (tmp_path / "torch/lib/libc10.so").touch()
+        (tmp_path / "torch/__init__.py").write_text(
+            f"__version__ = {version!r}\nclass version: cuda = git_version = None; hip = {hip!r}"
+        )
+        path = os.pathsep.join([str(tmp_path), os.environ["PYTHONPATH"]])
+        return {"PYTHONPATH": path, "XDG_CACHE_HOME": tmp_path / "cache"} | more
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("pretence", "cause"),
+    [
+        ({"version": "2.9.1+cpu"}, "torch 2.9.1+cpu is too old"),
+        ({"hip": "7.0"}, "no ROCm back end"),
+        ({"CXX": "absent++"}, "CXX names absent++, which was not found"),
+        ({"PATH": "", "CXX": ""}, "install g++"),
+        ({"XDG_CACHE_HOME": "/dev/null"}, "set XDG_CACHE_HOME"),
+        ({"version": "9.0"}, "does not compile against PyTorch 9.0"),
+    ],
+)
+def test_the_import_fails_rather_than_fall_back(pretend_torch, pretence, cause):
+    program = """
+        for attempt in range(2):
+            try:
+                import torch
+            except RuntimeError as error:
+                print(error)
+    """
+    assert snugfit_run(*code(program), env=pretend_torch(**pretence)).stdout.count(cause) == 2
+
+
+def test_a_missing_framework():
+    program = code("import sys, snugfit; sys.modules['torch'] = None; snugfit.torch.install()")
+    assert "run `pip install torch`" in run(*program, status=1).stderr
+
+
+def test_an_environment_without_snugfit():
+    program = code("import sys; sys.modules['snugfit'] = None; import numpy")
+    assert "install snugfit in that environment" in snugfit_run(*program, status=1).stderr
+
+
+def test_ranks_that_start_together_compile_once(pretend_torch, tmp_path):
+    compiler = tmp_path / "compiler.py"
+    compiler.write_text(
+        "import subprocess, sys, time\n"
+        f"print('called', file=open({str(tmp_path / 'calls')!r}, 'a'))\n"
+        "time.sleep(1)\n"
+        "output = sys.argv[sys.argv.index('-o') + 1]\n"
+        "subprocess.run(['cc', '-shared', '-xc', '-', '-o', output], check=True,\n"
+        "               input=b'char* snugfit_install(void) { return 0; }')"
+    )
+    environment = pretend_torch(CXX=f"{sys.executable} {compiler}")
+    with ThreadPoolExecutor(4) as ranks:
+        list(ranks.map(lambda _: run(*INSTALL, env=environment), range(4)))
+    assert (tmp_path / "calls").read_text() == "called\n"
+    run(*INSTALL, env=environment | {"CXX": "absent++"})
+
+
+def test_cuda_headers_come_from_pytorchs_own_dependencies():
+    _, runtime, _, crt = _cuda_headers.cuda_include_flags("13.0")
+    assert Path(runtime).is_relative_to(sys.prefix)
+    assert Path(crt).is_relative_to(sys.prefix)
+    with pytest.raises(HookError, match=r"pip install 'nvidia-cuda-runtime==99"):
+        _cuda_headers.cuda_include_flags("99.0")

@@ -1,0 +1,46 @@
+import json
+import re
+
+from launch import PROGRAMS, SNUGFIT, check_training, hooked_tests, run, snugfit_run
+
+
+def test_cpu_tensors(torch_release):
+    hooked_tests("torch_cpu", "batch_finders", env=torch_release | {"CUDA_VISIBLE_DEVICES": ""})
+
+
+def test_cuda_tensors_on_the_stand_in_driver(torch_release, stand_in_gpus):
+    tests = "torch_cuda", "batch_finders", "torch_graphs"
+    result = hooked_tests(*tests, env=torch_release | stand_in_gpus)
+    assert "skipped" not in result.stdout
+    assert re.search(r"cuda:0: .*\n +torch: peak live", result.stderr)
+
+
+def test_real_models_train_to_the_same_bits(tmp_path):
+    trace = check_training("cpu", ["convolutional", "distilgpt2"], tmp_path)
+    replay = json.loads(run(*SNUGFIT, "replay", "--json", trace).stdout)
+    # distilgpt2 has 312 MiB of gradients.
+    assert replay["completed"] and replay["peak_live_bytes"] > 312 << 20
+    run(*SNUGFIT, "report", trace, "-o", tmp_path / "report.html")
+    assert "torch" in (tmp_path / "report.html").read_text()
+
+
+def test_each_rank_and_spawned_worker_has_its_own_pool(tmp_path):
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", 2, "--standalone"]
+    result = snugfit_run(
+        *("--limit", "64MiB", "--trace", tmp_path / "run.csv"),
+        *(*torchrun, "--local-addr", "127.0.0.1", PROGRAMS / "distributed.py", tmp_path),
+        env={"GLOO_SOCKET_IFNAME": "lo"},
+    )
+
+    facts = [json.loads(path.read_text()) for path in tmp_path.glob("*.facts")]
+    assert sorted((fact["role"], fact["rank"]) for fact in facts) == [
+        (role, rank) for role in ("rank", "worker") for rank in (0, 1)
+    ]
+    assert all(fact["on_snugfit"] and fact["limit"] == 64 << 20 for fact in facts)
+    assert len({fact["weights"] for fact in facts if "weights" in fact}) == 1
+
+    for rank in (0, 1):
+        traces = list(tmp_path.glob(f"run.rank{rank}*.csv"))
+        assert len(traces) == 2
+        assert all(f"trace: {trace}" in result.stderr for trace in traces)
+        assert all("torch" in trace.read_text() for trace in traces)
