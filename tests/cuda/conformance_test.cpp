@@ -51,6 +51,10 @@ void run_programs(const std::function<std::shared_ptr<Allocator>()>& make) {
   }
 }
 
+TEST(CudaRandomPrograms, Pages) {
+  run_programs([] { return must(make_cuda_pool(0, {kConformanceLimit})); });
+}
+
 TEST(CudaRandomPrograms, RegionsOfUnifiedMemory) {
   run_programs(
       [] { return must(BfcAllocator::create(open(MemoryType::kUnified), {{kConformanceLimit}})); });
