@@ -29,7 +29,8 @@ class BoundStream {
 }  // namespace detail
 
 /// A block that frees itself on its stream. It keeps its allocator alive and may outlive a Stream;
-/// a bare handle must stay valid until the block is freed.
+/// a bare handle must stay valid until the block is freed, and a per-thread one needs the free to
+/// come from the same thread.
 class OwningDeviceMemory {
  public:
   OwningDeviceMemory() noexcept = default;

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <cmath>
 
 #include "allocator/pool/poison.hpp"
@@ -204,6 +206,20 @@ TEST(Guard, DoesNotTouchASleepingGroup) {
   must(stack.pool->sleep(group, SleepMode::kDiscardContents));
   EXPECT_TRUE(must(stack.guard->check()).empty());
   must(stack.top->deallocate(block));
+}
+
+TEST(Guard, WaitsForPendingFreesBesideASleepingGroup) {
+  const auto device = must(HostDevice::create());
+  const auto stack = must(make_allocator(must(parse_config("guard=on,limit=16MiB")), device));
+  const Group group = must(stack.pool->create_group());
+  void* const asleep = must(stack.top->allocate(12 * kMiB, {.group = group}));
+  must(stack.pool->sleep(group, SleepMode::kDiscardContents));
+  const Stream stream = must(Stream::create(device));
+  void* const block = must(stack.top->allocate(12 * kMiB, {.stream = stream}));
+  must(device->enqueue(stream.native(), [] { usleep(30'000); }));
+  must(stack.top->deallocate(block));
+  must(stack.top->deallocate(must(stack.top->allocate(12 * kMiB))));
+  must(stack.top->deallocate(asleep));
 }
 
 TEST(Guard, PrintsTagsAsTextAndAScreenOfLeaksAtMost) {

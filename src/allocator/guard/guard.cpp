@@ -95,18 +95,24 @@ Result<void*> Guard::take(std::size_t bytes, const AllocationOptions& options) {
     const std::uint64_t evictions_before = evictions_;
     Result<void*> base = inner_->allocate(bytes, options);
     if (!is_out_of_memory(base) || !may_touch_device()) return base;
-    const std::size_t limit_bytes = inner_->stats().limit_bytes;
     Lock lock(mutex_);
-    if (ledger_.held_bytes() - ledger_.freed_bytes() + bytes > limit_bytes) return base;
     settle(sweep);
     SNUGFIT_TRY(shrink_quarantine(0, lock));
     if (evictions_ != evictions_before) continue;
-    if (ledger_.pending().empty() || !options.allow_host_wait) return base;
+    const OutOfMemoryReport* const report = base.error().report();
+    const bool hopeless =
+        report != nullptr && live_without_freed(*report) + bytes > report->limit_bytes;
+    if (hopeless || ledger_.pending().empty() || !options.allow_host_wait) return base;
     ++host_waits_;
     SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
     settle(Sweep::kFew);
     SNUGFIT_TRY(shrink_quarantine(0, lock));
   }
+}
+
+/// To the inner allocator, the blocks that the guard holds back are live.
+std::size_t Guard::live_without_freed(const OutOfMemoryReport& report) const noexcept {
+  return report.live_bytes - std::min(report.live_bytes, ledger_.freed_bytes());
 }
 
 Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
@@ -117,8 +123,7 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   OutOfMemoryReport report = *inner_error.report();
   const std::lock_guard lock(mutex_);
   report.requested_bytes = bytes;
-  report.live_bytes -= std::min(report.live_bytes, ledger_.freed_bytes());
-  report.live_bytes += padded_bytes - bytes;
+  report.live_bytes = live_without_freed(report) + padded_bytes - bytes;
   report.pending_bytes += ledger_.pending_bytes();
   if (ledger_.freed_bytes() > 0 && report.live_bytes + bytes <= report.limit_bytes) {
     if (capturing()) report.graph_bytes += ledger_.freed_bytes();

@@ -43,6 +43,7 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
 
   // These need mutex_.
   bool may_touch_device() const noexcept { return !forked() && !capturing(); }
+  std::size_t live_without_freed(const OutOfMemoryReport& report) const noexcept;
   Status poison_in_stream_order(Entry block, const StreamRef& stream);
   void settle(Sweep sweep) noexcept;
   void quarantine(Block& block) noexcept;
