@@ -31,6 +31,8 @@ TEST_P(Stress, RandomProgramsHold) {
 }
 
 TEST_P(Stress, AFailureOfAnyHeapAllocationLosesNothing) {
+  constexpr std::size_t kQuarter = 64 * kKiB;
+  config.pool.limit.bytes = 4 * kQuarter;
   const auto device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
   const Stream first = must(Stream::create(device));
   const Stream second = must(Stream::create(device));
@@ -42,14 +44,14 @@ TEST_P(Stress, AFailureOfAnyHeapAllocationLosesNothing) {
     AllocatorStack stack = must(despite_the_heap([&] { return make_allocator(config, device); }));
     Allocator& top = *stack.top;
     void* const block =
-        must(despite_the_heap([&] { return top.allocate(kMiB, {.stream = first}); }));
+        must(despite_the_heap([&] { return top.allocate(kQuarter, {.stream = first}); }));
     must(despite_the_heap([&] { return top.record_use(block, bare); }));
-    EXPECT_FALSE(top.allocate(3 * kMiB + 1));
+    EXPECT_FALSE(top.allocate(3 * kQuarter + 1));
     must(despite_the_heap([&] { return top.snapshot(); }));
     must(despite_the_heap([&] { return top.deallocate(block, first); }));
     {
       OwningScratchAllocator scratch(stack.top, first);
-      must(despite_the_heap([&] { return scratch.allocate(3 * kMiB); }));
+      must(despite_the_heap([&] { return scratch.allocate(3 * kQuarter); }));
       made = heap_calls - start;
       failing_heap_call = 0;
     }
