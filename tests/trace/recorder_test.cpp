@@ -1,5 +1,4 @@
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 #include <csignal>
 #include <thread>
@@ -9,6 +8,7 @@
 #include "snugfit/host_device.hpp"
 #include "snugfit/recording_allocator.hpp"
 #include "snugfit/simulated_device.hpp"
+#include "support/child_process.hpp"
 #include "trace/trace_support.hpp"
 
 namespace snugfit::test {
@@ -27,29 +27,10 @@ class Recorder : public testing::Test {
     }
   }
 
-  /// Runs `body` in a forked child, and returns its wait status.
-  template <typename Body>
-  int in_child(Body body) {
-    std::fflush(nullptr);
-    child_ = fork();
-    if (child_ == 0) {
-      try {
-        body();
-      } catch (...) {
-        _exit(1);
-      }
-      _exit(0);
-    }
-    int status = -1;
-    waitpid(child_, &status, 0);
-    return status;
-  }
-
   ScratchFolder folder_;
   std::shared_ptr<Device> device_ = must(HostDevice::create());
   std::shared_ptr<Allocator> pool_ =
       must(BfcAllocator::create(device_, {.limit = {.bytes = 16 * kMiB}}));
-  pid_t child_ = 0;
 };
 
 TEST_F(Recorder, WritesStreamsUsesTagsAndFailures) {
@@ -146,14 +127,14 @@ TEST_F(Recorder, AFullDiskFailsNoAllocation) {
 }
 
 TEST_F(Recorder, ADiskThatFillsUpLeavesTheRowsSoFar) {
-  const int status = in_child([&] {
+  const bool child_passed = holds_in_child([&] {
     const rlimit limit{10000, 10000};
     setrlimit(RLIMIT_FSIZE, &limit);
     const auto recorder = record();
     churn(*recorder, 1000);
-    if (!fails_with(recorder->flush(), ErrorCode::kIoError)) _exit(2);
+    return bool{fails_with(recorder->flush(), ErrorCode::kIoError)};
   });
-  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(child_passed);
   const Trace trace = recorded();
   EXPECT_GT(trace.events().size(), 400U);
   EXPECT_EQ(trace.peak_live_bytes(), 1000U);
@@ -161,24 +142,25 @@ TEST_F(Recorder, ADiskThatFillsUpLeavesTheRowsSoFar) {
 }
 
 TEST_F(Recorder, AKilledProcessLosesLittle) {
-  const int status = in_child([&] {
+  const bool child_passed = holds_in_child([&] {
     const auto recorder = record();
     churn(*recorder, 1000);
-    raise(SIGKILL);
+    return raise(SIGKILL) != 0;
   });
-  EXPECT_TRUE(WIFSIGNALED(status));
+  EXPECT_FALSE(child_passed);
   const Trace trace = recorded();
   EXPECT_GT(trace.events().size(), 1800U);
   EXPECT_EQ(trace.warnings().size(), 1U);
 }
 
 TEST_F(Recorder, ANormalExitEndsTheFileOfARecorderThatIsNeverDestroyed) {
-  const int status = in_child([&] {
+  std::fflush(nullptr);
+  const bool child_passed = holds_in_child([&]() -> bool {
     const auto recorder = record();
     churn(*recorder, 3);
     std::exit(0);
   });
-  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(child_passed);
   EXPECT_EQ(recorded().events().size(), 6U);
   EXPECT_TRUE(recorded().warnings().empty());
 }
@@ -186,11 +168,12 @@ TEST_F(Recorder, ANormalExitEndsTheFileOfARecorderThatIsNeverDestroyed) {
 TEST_F(Recorder, AForkedChildLeavesItsParentsFileAlone) {
   auto recorder = record();
   churn(*recorder, 2);
-  const int status = in_child([&] {
+  const bool child_passed = holds_in_child([&] {
     churn(*recorder, 1000);
     recorder.reset();
+    return true;
   });
-  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(child_passed);
   churn(*recorder, 1);
   must(recorder->close());
   EXPECT_EQ(recorded().events().size(), 6U);
@@ -200,16 +183,17 @@ TEST_F(Recorder, AForkedChildLeavesItsParentsFileAlone) {
 TEST_F(Recorder, AForkedChildGetsItsOwnFileIfThePathNamesThePid) {
   const auto recorder = record("{pid}.csv");
   void* const inherited = must(recorder->allocate(77));
-  const int status = in_child([&] {
+  const bool child_passed = holds_in_child([&] {
     churn(*recorder, 1);
     must(recorder->deallocate(inherited));
     must(recorder->close());
+    return events_of(recorded(std::to_string(getpid()) + ".csv")) ==
+           "alloc 0 77 @0; alloc 1 1000 @0; free 1 1000 @0; free 0 77 @0; ";
   });
-  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(child_passed);
   must(recorder->close());
   EXPECT_EQ(events_of(recorded(std::to_string(getpid()) + ".csv")), "alloc 0 77 @0; ");
-  EXPECT_EQ(events_of(recorded(std::to_string(child_) + ".csv")),
-            "alloc 0 77 @0; alloc 1 1000 @0; free 1 1000 @0; free 0 77 @0; ");
+  EXPECT_EQ(folder_.file_count(), 2);
 }
 
 TEST_F(Recorder, ReplacesAnOldFileButNotOneInUse) {
