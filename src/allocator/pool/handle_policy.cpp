@@ -12,7 +12,7 @@ constexpr std::size_t kHandlesPerLimit = 256;
 // Waste cannot be undone while its blocks live, and one request can be a quarter of the limit, so
 // care has to start well before the limit is reached.
 constexpr std::size_t kCarefulFromPercent = 70;
-constexpr std::size_t kAllowancesPerLimit = 5000;
+constexpr std::size_t kAllowancesPerLargestHandle = 32;
 constexpr std::size_t kHeldPerGrowthAhead = 256;
 // From this share of the largest handle on, a block is worth handles of its own.
 constexpr std::size_t kOwnHandlesShare = 3;
@@ -52,10 +52,10 @@ void update_allowance(PoolState& pool, std::size_t size) {
     limit = std::min(limit, total);
   }
   const std::size_t carefree = limit / 100 * kCarefulFromPercent;
-  pool.overhang_allowance = pool.highest_demand <= carefree
-                                ? pool.largest_handle_bytes
-                                : std::clamp(limit / kAllowancesPerLimit, pool.page_bytes,
-                                             pool.largest_handle_bytes - pool.page_bytes);
+  pool.overhang_allowance =
+      pool.highest_demand <= carefree
+          ? pool.largest_handle_bytes
+          : round_up(pool.largest_handle_bytes / kAllowancesPerLargestHandle, pool.page_bytes);
 
   // Memory that is already held serves the warm path unseen, so it must know when to stop.
   const std::size_t margin =
@@ -90,6 +90,10 @@ std::size_t growth_ahead(const PoolState& pool, const Arena& arena, std::size_t 
   return round_down(std::min(step - bytes, room), pool.page_bytes);
 }
 
+bool is_worth_a_hole(const PoolState& pool, std::size_t bytes) {
+  return bytes > pool.largest_handle_bytes / kOwnHandlesShare;
+}
+
 std::size_t next_handle_bytes(const PoolState& pool, const Arena& arena, Range gap, Range block) {
   if (arena.kind == ArenaKind::kSmallPages) return pool.page_bytes;
   const std::size_t bytes = std::min(gap.size(), pool.largest_handle_bytes);
@@ -101,7 +105,7 @@ std::size_t next_handle_bytes(const PoolState& pool, const Arena& arena, Range g
   if (gap.begin + bytes <= block.end) return bytes;
   const std::size_t inside =
       round_down(block.end - std::min(block.end, gap.begin), pool.page_bytes);
-  return inside > 0 ? inside : bytes;
+  return inside > 0 ? inside : std::min(bytes, pool.overhang_allowance.load());
 }
 
 }  // namespace snugfit::detail

@@ -28,6 +28,10 @@ std::optional<Range> overhung_handle(const Arena& arena, NodeId first, Range blo
 std::size_t growth_ahead(const PoolState& pool, const Arena& arena, std::size_t bytes,
                          std::size_t room);
 
+/// Whether the rest of a handle that was cut is better left unbacked. Small holes split the free
+/// space, and each gap that follows wastes part of a page.
+bool is_worth_a_hole(const PoolState& pool, std::size_t bytes);
+
 /// The size of the next handle for the unbacked `gap` under `block`.
 std::size_t next_handle_bytes(const PoolState& pool, const Arena& arena, Range gap, Range block);
 

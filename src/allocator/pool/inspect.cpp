@@ -26,7 +26,7 @@ void for_each_block(const PoolState& pool, Visit&& visit) {
 }
 
 OutOfMemoryCause cause_of(const OutOfMemoryReport& report, const PoolState& pool,
-                          const Obstacle& obstacle) {
+                          const Obstacle& obstacle, std::size_t stuck_bytes) {
   const std::size_t demand = report.live_bytes + report.requested_bytes;
   const bool beyond_device = report.device_total_bytes != 0 && demand > report.device_total_bytes;
   if (demand > report.limit_bytes || beyond_device) return OutOfMemoryCause::kTooMuchLiveData;
@@ -39,10 +39,11 @@ OutOfMemoryCause cause_of(const OutOfMemoryReport& report, const PoolState& pool
   }
   if (demand > reach) return OutOfMemoryCause::kOutsideMemory;
   if (obstacle.no_addresses) return OutOfMemoryCause::kAddressSpace;
-  if (report.graph_bytes > 0 &&
-      demand + report.graph_bytes > round_down(reach, std::max<std::size_t>(pool.page_bytes, 1))) {
-    return OutOfMemoryCause::kGraphMemory;
-  }
+  reach = round_down(reach, std::max<std::size_t>(pool.page_bytes, 1));
+  const auto is_in_the_way = [&](std::size_t bytes) { return bytes > 0 && demand + bytes > reach; };
+  if (is_in_the_way(report.graph_bytes)) return OutOfMemoryCause::kGraphMemory;
+  // A capture that was not announced makes its stream's frees impossible to wait for.
+  if (is_in_the_way(stuck_bytes)) return OutOfMemoryCause::kPendingFrees;
   return pool.is_paged() ? OutOfMemoryCause::kPartlyUsedPages : OutOfMemoryCause::kFragmentation;
 }
 
@@ -143,6 +144,7 @@ Error explain_failure(const Allocator& allocator, const PoolState& pool, std::si
   HolderTally holders;
   const bool capturing = !supply.may_give_back();
   report.live_bytes = 0;
+  std::size_t stuck_bytes = 0;
   for_each_block(pool, [&](const Arena& arena, NodeId id) {
     const Node& node = arena.shard->blocks[id];
     if (arena.asleep || (!node.is_free() && node.state == kClaimed)) return;
@@ -154,12 +156,14 @@ Error explain_failure(const Allocator& allocator, const PoolState& pool, std::si
     const bool kept = !node.is_free() && node.state == kKept;
     if (arena.pinned || kept || capturing) report.graph_bytes += node.size;
     if (block.state == BlockState::kPending && !kept) report.pending_bytes += node.size;
+    const auto waitable = [](Timeline& timeline, Stamp) { return timeline.can_be_waited_for(); };
+    if (!kept && !all_waits(arena, id, waitable)) stuck_bytes += node.size;
   });
   report.holders = holders.largest_first();
   report.driver_refused = obstacle.driver_refused;
   report.could_map_pages = !pool.is_paged() && supply.device().info().page_bytes != 0;
   report.could_shrink_handles = pool.largest_handle_bytes > pool.page_bytes;
-  report.cause = cause_of(report, pool, obstacle);
+  report.cause = cause_of(report, pool, obstacle, stuck_bytes);
   return Error(report);
 }
 

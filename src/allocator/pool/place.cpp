@@ -69,7 +69,12 @@ class Placement {
   Attempt try_pages() {
     const std::size_t room = room_for_pages(pool_, driver_refused_);
     std::unique_lock lock(shard_.lock);
-    std::optional<Window> window = find_window(pool_, request_, Reuse::kFinished);
+    // After a cut the block stays where it was going. Otherwise it would shun the new hole, and cut
+    // the next handle too.
+    std::optional<Window> window;
+    if (cut_for_ != 0)
+      window = find_window(pool_, request_, Reuse::kFinished, std::exchange(cut_for_, 0));
+    if (!window) window = find_window(pool_, request_, Reuse::kFinished);
     if (!window && !out_of_addresses_) {
       lock.unlock();
       const std::size_t slack = request_.alignment - kMinAlignment;
@@ -84,6 +89,8 @@ class Placement {
         recut_impossible_ ? Shard::kNever : pool_.overhang_allowance.load();
     if (const auto handle = overhung_handle(arena_, window->first, window->block, allowance)) {
       lock.unlock();
+      cut_for_ = window->block.begin;
+      cut_end_ = std::max(cut_end_, handle->end);
       Attempt attempt = recut(*handle);
       if (!attempt || !*attempt || ((*attempt)->wait.timeline && request_.may_block))
         return attempt;
@@ -116,7 +123,7 @@ class Placement {
     if (other && (!window || other->unbacked_bytes < window->unbacked_bytes)) window = other;
   }
 
-  /// The block, the rest of any new page that it touches, and growth ahead.
+  /// The block, the rest of any new page that it touches, and what is worth mapping ahead.
   Range range_to_claim(const Window& window, std::size_t room) const {
     const BlockMap& blocks = shard_.blocks;
     Range range = window.block;
@@ -124,11 +131,16 @@ class Placement {
       range.begin = pool_.addresses.page_floor(range.begin);
     NodeId last = window.first;
     while (blocks[last].end() < range.end) last = blocks[last].after;
-    if (is_unbacked(arena_, blocks[last])) range.end = pool_.addresses.page_ceiling(range.end);
-    if (last == arena_.top && window.unbacked_bytes < room && !backing_failed_) {
+    if (!is_unbacked(arena_, blocks[last])) return range;
+    range.end = pool_.addresses.page_ceiling(range.end);
+    if (window.unbacked_bytes >= room || backing_failed_) return range;
+    const std::size_t most = std::min(room - window.unbacked_bytes, blocks[last].end() - range.end);
+    if (last == arena_.top) {
       range.end +=
-          growth_ahead(pool_, arena_, range.end - std::max(range.begin, blocks[last].offset),
-                       std::min(room - window.unbacked_bytes, blocks[last].end() - range.end));
+          growth_ahead(pool_, arena_, range.end - std::max(range.begin, blocks[last].offset), most);
+    } else if (cut_end_ > range.end && cut_end_ - range.end <= most &&
+               !is_worth_a_hole(pool_, cut_end_ - range.end)) {
+      range.end = cut_end_;
     }
     return range;
   }
@@ -252,6 +264,8 @@ class Placement {
   Shard& shard_;
   Lane* lane_ = nullptr;
   Address address_ = 0;
+  Address cut_for_ = 0;
+  Address cut_end_ = 0;
   bool driver_refused_ = false;
   bool backing_failed_ = false;
   bool out_of_addresses_ = false;

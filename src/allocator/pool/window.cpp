@@ -42,6 +42,12 @@ class WindowSearch {
     return ++runs_seen_ >= runs_worth_seeing_ && best_ && best_->unbacked_bytes == 0;
   }
 
+  bool consider_at(const Run& run, Address start) {
+    if (start < run.range.begin || start >= run.range.end) return false;
+    slide(run, [&](const Node&) { return start; });
+    return true;
+  }
+
   const std::optional<Window>& best() const { return best_; }
 
  private:
@@ -117,7 +123,8 @@ std::optional<Window> window_at(const Request& request, Address address) {
   return std::nullopt;
 }
 
-std::optional<Window> find_window(const PoolState& pool, const Request& request, Reuse reuse) {
+std::optional<Window> find_window(const PoolState& pool, const Request& request, Reuse reuse,
+                                  Address start) {
   const Arena& arena = *request.arena;
   const auto usable = [&](NodeId id) {
     return (id == arena.top && id != kNoNode) || all_waits(arena, id, [&](Timeline& other, Stamp) {
@@ -125,7 +132,9 @@ std::optional<Window> find_window(const PoolState& pool, const Request& request,
            });
   };
   WindowSearch search(pool, request);
-  for_each_run(arena, request.size, usable, [&](const Run& run) { return search.consider(run); });
+  for_each_run(arena, request.size, usable, [&](const Run& run) {
+    return start != 0 ? search.consider_at(run, start) : search.consider(run);
+  });
   return search.best();
 }
 

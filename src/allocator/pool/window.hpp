@@ -35,8 +35,9 @@ enum class Reuse {
 /// The window at a chosen address, if all of it is freed memory. Needs the shard's lock.
 std::optional<Window> window_at(const Request& request, Address address);
 
-/// The window that needs the least new memory, and among those the best fit. Needs the shard's
-/// lock.
-std::optional<Window> find_window(const PoolState& pool, const Request& request, Reuse reuse);
+/// The window that needs the least new memory, and among those the best fit. With a `start`, only
+/// the one that begins there. Needs the shard's lock.
+std::optional<Window> find_window(const PoolState& pool, const Request& request, Reuse reuse,
+                                  Address start = 0);
 
 }  // namespace snugfit::detail
