@@ -222,6 +222,15 @@ TEST_P(Capture, ThatWasNotAnnouncedDoesNotFailARequestThatFitsWithoutItsFrees) {
   must(device->set_capturing(stream.native(), false));
 }
 
+TEST_P(Capture, ThatWasNotAnnouncedHasItsPendingFreesNamedInAFailure) {
+  open(128 * kMiB);
+  leave_pending(128 * kMiB, stream);
+  must(device->set_capturing(stream.native(), true));
+  EXPECT_TRUE(
+      refused_for(pool->allocate(128 * kMiB, {.stream = other}), OutOfMemoryCause::kPendingFrees));
+  must(device->set_capturing(stream.native(), false));
+}
+
 TEST_P(Capture, MayBeAnnouncedLateForAStreamThatJoins) {
   open(kGiB);
   const Ticket older = leave_pending(64 * kMiB, other);
