@@ -1,2 +1,6 @@
-snugfit_add_test(trace_test file_test.cpp recorded_traces_test.cpp recorder_test.cpp
-                 replay_test.cpp)
+snugfit_add_test(trace_test file_test.cpp recorder_test.cpp replay_test.cpp)
+
+# These long replays use one thread, so ThreadSanitizer would only slow them down.
+if(NOT SNUGFIT_SANITIZE STREQUAL "thread")
+  target_sources(trace_test PRIVATE recorded_traces_test.cpp)
+endif()
