@@ -1,4 +1,5 @@
-.PHONY: python-venv python-package test-python test-wheel lint-python format-python report-picture
+.PHONY: python-venv python-package test-python test-wheel lint-python format-python report-picture \
+	bench-long-replay
 
 PYTHON_VENV := build/python-venv
 PYTHON := $(PYTHON_VENV)/bin/python
@@ -32,6 +33,9 @@ test-python: python-package
 test-wheel: python-venv
 	@$(NEED) g++ git ccache
 	JOBS=$(JOBS) $(PYTHON) -m pytest tests/wheel
+
+bench-long-replay: python-package
+	$(PYTHON) bench/long_replay/measure.py
 
 report-picture: python-package
 	@$(NEED) chromium

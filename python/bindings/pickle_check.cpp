@@ -68,6 +68,16 @@ class PickleCheck {
 
   std::size_t floor() const { return marks_.empty() ? 0 : marks_.back(); }
 
+  void check_depth(std::size_t depth) const {
+    if (depth < kMaxDepth) return;
+    refuse("the pickle is nested more than " + std::to_string(kMaxDepth) + " deep");
+  }
+
+  void push_mark() {
+    check_depth(marks_.size());
+    marks_.push_back(stack_.size());
+  }
+
   std::size_t pop_mark() {
     require(!marks_.empty());
     const std::size_t count = stack_.size() - marks_.back();
@@ -91,9 +101,7 @@ class PickleCheck {
       if (kind == Kind::kDict && index % 2 == 0 && item.kind != Kind::kKey) {
         refuse("a dictionary key is not text, so this is no memory snapshot");
       }
-      if (item.depth >= kMaxDepth) {
-        refuse("the pickle is nested more than " + std::to_string(kMaxDepth) + " deep");
-      }
+      check_depth(item.depth);
       if (item.depth >= container.depth) container.depth = item.depth + 1;
     }
     stack_.resize(first);
@@ -125,7 +133,7 @@ class PickleCheck {
       case '.': return false;                                    // STOP
       case 0x80: number(1); break;                               // PROTO
       case 0x95: need(number(8)); break;                         // FRAME
-      case '(': marks_.push_back(stack_.size()); break;          // MARK
+      case '(': push_mark(); break;                              // MARK
       case 'N': case 0x88: case 0x89: scalar(Kind::kValue, 0); break;  // NONE, NEWTRUE, NEWFALSE
       case 'K': scalar(Kind::kKey, 1); break;                    // BININT1
       case 'M': scalar(Kind::kKey, 2); break;                    // BININT2

@@ -63,6 +63,7 @@ def test_rmm_logs_of_other_versions(converted):
     headerless = RMM.partition("\n")[2]
     for text in (headerless, re.sub(r"(?m)^\w+,", "", RMM), re.sub(r"(?m)^\w+,", "", headerless)):
         assert converted(text.encode()) == FIRST_EVENTS
+    assert converted(b"1,t,allocate failure,(nil),99,0\n") == ["failed 99"]
 
 
 def test_rmm_failures_empty_requests_and_earlier_blocks(converted):
@@ -102,6 +103,8 @@ REFUSED = {
     "zip archive": b"PK\x03\x04\0\0",
     "line 1: an event, but no header": b"alloc,1,8,0\n",
     "line 1: the header has no 'size' column": b"id,lower,upper\n",
+    "line 5: this looks like a row of totals": (MINIMALLOC + "Total,7,23,5166\n").encode(),
+    "line 1: the header has no 'op' column": b"id,bytes,stream\n1,8,0\n",
     "two 'upper' columns": b"id,lower,upper,end,size\n",
     "line 2: the lifetime ends before": b"id,lower,upper,size\na,5,1,8\n",
     "line 2: the row has more cells": b"id,lower,upper,size\na,1,5,4,096\n",

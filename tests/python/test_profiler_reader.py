@@ -55,6 +55,7 @@ REFUSED = {
     "no 'traceEvents'": b'{"hello": 1}',
     "nested": b'{"a":' + b"[" * 1_000_000,
     "traceEvents[0]: Expected `int`": profile(memory_event(1, "8")),
+    "traceEvents[0]: the event has no time": profile(memory_event(None, 8)),
     "traceEvents[0]: a size of": profile(memory_event(1, 1 << 62)),
 }
 

@@ -108,6 +108,7 @@ SHARED = [block(8, 0)]
 REFUSED = {
     "names a class": pickle.dumps(collections.OrderedDict()),
     "nested more than 100": b"\x80\x04)" + b"\x85" * 1_000_000 + b".",
+    "byte 102: the pickle is nested": b"\x80\x04" + b"(" * 1_000_000,
     "key is not text": b"\x80\x04})Ns.",
     "damaged": b"\x80\x04]r\xff\xff\xff\x7f.",
     "cut off": b"\x80\x04\x8e" + (1 << 60).to_bytes(8, "little"),

@@ -49,7 +49,10 @@ def _read(path: str, pieces: Iterator[bytes], progress: Progress) -> _core.Trace
 
     text = opening_text(head)
     for row in opening_rows(text):
-        if {"op", "id"} <= set(row.names):
+        if len({"op", "id", "bytes", "stream"} & set(row.names)) >= 3 or row.names[:2] == [
+            "op",
+            "id",
+        ]:
             return _read_own(pieces)
         if rmm.is_header(row):
             return rmm.read(Table(pieces, row), progress)

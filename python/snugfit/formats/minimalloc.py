@@ -14,6 +14,7 @@ _ID = ("id", "buffer", "buffer_id")
 _LOWER = ("lower", "begin", "start")
 _UPPER = ("upper", "end")
 _GAP = re.compile(r"(-?\d{1,19})-(-?\d{1,19})(?:@(\d{1,19}):(\d{1,19}))?")
+_TOTALS = ("total", "totals", "grand total")
 _INDEX_BITS = 32
 
 
@@ -51,6 +52,8 @@ def read(table: Table, progress: Progress) -> _core.Trace:
     # One integer an event, which sorts by time, then frees before allocations, then by row.
     events: list[int] = []
     for row in table.rows():
+        if row[id_at].strip().lower() in _TOTALS:
+            raise table.error("this looks like a row of totals; delete it, or rename the buffer")
         lower = table.number(row, lower_at, signed=True)
         upper = table.number(row, upper_at, signed=True) + past_end
         size = table.number(row, size_at)

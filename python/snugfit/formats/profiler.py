@@ -171,6 +171,8 @@ def _read_events(events: list[_Event], devices: list[_Device], progress: Progres
     logs: dict[int, _DeviceLog] = {}
     for index, event in changes:
         try:
+            if event.ts is None:
+                raise BadValueError("the event has no time, 'ts'")
             change = decoder.decode(event.args)
             device = HOST_DEVICE if change.device_type == _CPU else max(change.device, 0)
             if device >= HOST_DEVICE and change.device_type != _CPU:

@@ -19,7 +19,8 @@ def is_header(row: Header) -> bool:
 
 def is_event(row: Header) -> bool:
     """Spark's logs have no header. The columns before the action vary with the version."""
-    return len(row.names) in (5, 6) and row.names[-4] in _ACTIONS and "0x" in row.names[-3]
+    names = row.names
+    return len(names) in (5, 6) and names[-4] in _ACTIONS and names[-3].startswith(("0x", "(nil)"))
 
 
 def implied_header(event: Header) -> Header:

@@ -12,7 +12,7 @@ from snugfit._errors import BadValueError
 Progress = Callable[[int, int], object]
 
 MAX_FILE_BYTES = 32 << 30
-MAX_WHOLE_BYTES = 4 << 30
+MAX_WHOLE_BYTES = 8 << 30
 # Real files pack 5 to 20 times, and deflate cannot pass 1,032.
 MAX_EXPANSION = 700
 _EXPANSION_ALLOWED_UP_TO = 16 << 20
