@@ -26,18 +26,6 @@ struct Memory {
   void* address = nullptr;
 };
 
-struct Block {
-  const std::shared_ptr<Memory>& live() const {
-    if (!memory) throw nb::value_error("the buffer has been freed");
-    return memory;
-  }
-
-  std::size_t size = 0;
-  std::shared_ptr<Memory> memory;
-  /// Keeps the memory for as long as this object, for consumers that never say they are done.
-  std::shared_ptr<Memory> pinned;
-};
-
 /// Keeps memory that the host can read allocated and awake. Made and destroyed under the GIL.
 class View {
  public:
@@ -64,6 +52,19 @@ class View {
   GroupState* counted_ = nullptr;
 };
 
+struct Block {
+  const std::shared_ptr<Memory>& live() const {
+    if (!memory) throw nb::value_error("the buffer has been freed");
+    return memory;
+  }
+
+  std::size_t size = 0;
+  std::shared_ptr<Memory> memory;
+  /// Keeps the memory for as long as this object, for consumers that never say they are done.
+  std::shared_ptr<Memory> pinned;
+  std::shared_ptr<View> view;  ///< Only in the stand-ins that get_buffer makes.
+};
+
 void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t alignment,
               const StreamObject* stream, std::string_view tag, const GroupObject* group,
               bool retry) {
@@ -83,7 +84,7 @@ void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t al
     options.group = group->state->id;
   }
   memory->address = without_gil([&] { return memory->allocator().allocate(bytes, options); });
-  new (self) Block{bytes, std::move(memory), nullptr};
+  new (self) Block{bytes, std::move(memory), nullptr, nullptr};
 }
 
 void release(Block& block, bool refuse_views) {
@@ -116,14 +117,15 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
     if (!block.live()->allocator().device()->info().host_accessible) {
       throw nb::buffer_error("the host cannot address this device's memory");
     }
-    auto view = std::make_unique<View>(block.live());
+    const std::shared_ptr<Memory> memory = block.live();
+    const auto view = std::make_shared<View>(memory);
+    // torch.frombuffer releases the buffer at once and keeps only its exporter. So each export has
+    // a stand-in for one, and counts as a view for as long as that lives.
+    const nb::object exporter = nb::cast(Block{block.size, memory, nullptr, view});
     // Consumers take a null address for an error, even with no bytes behind it.
     void* address = block.size == 0 ? view.get() : view->address();
-    if (PyBuffer_FillInfo(buffer, self, address, static_cast<Py_ssize_t>(block.size), 0, flags)) {
-      return -1;
-    }
-    buffer->internal = view.release();
-    return 0;
+    return PyBuffer_FillInfo(buffer, exporter.ptr(), address, static_cast<Py_ssize_t>(block.size),
+                             0, flags);
   } catch (const Failure& failure) {
     PyErr_SetString(PyExc_BufferError, failure.error.message());
   } catch (const std::exception& error) {
@@ -132,9 +134,8 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
   return -1;
 }
 
-void release_buffer(PyObject* /*self*/, Py_buffer* buffer) noexcept {
-  delete static_cast<View*>(buffer->internal);
-}
+// NumPy holds on to a buffer only if its type has this slot.
+void release_buffer(PyObject* /*self*/, Py_buffer* /*buffer*/) noexcept {}
 
 PyType_Slot buffer_slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
                               {Py_bf_releasebuffer, reinterpret_cast<void*>(release_buffer)},

@@ -61,6 +61,16 @@ def test_a_view_keeps_the_buffer_and_the_pool_alive(view_of):
     assert view[-1] == 9
 
 
+def test_a_consumer_that_keeps_only_the_exporter_counts_as_a_view(pool):
+    buffer = pool.allocate(8)
+    with memoryview(buffer) as view:
+        exporter = view.obj
+    with pytest.raises(BufferError, match="view"):
+        buffer.free()
+    del exporter
+    buffer.free()
+
+
 def test_the_pool_goes_with_its_last_buffer():
     pool = snugfit.Pool()
     buffer, watcher = pool.allocate(8), weakref.ref(pool)
