@@ -33,6 +33,8 @@ gpu-check-frameworks:
 ifdef REHEARSAL
 	@echo "The frameworks were not run: make test-frameworks takes them to the stand-in."
 else
+	@$(GPU_PYTHON) -c 'import ctypes, sys; sys.exit(ctypes.CDLL("libcuda.so.1").cuInit(0))' \
+	  2>/dev/null || { echo "NOT RUN: the frameworks' checks need a GPU." >&2; exit 1; }
 	if $(GPU_PYTHON) -c 'import $(GPU_MODULES)' 2>/dev/null; then \
 	  $(GPU_PYTHON) -m pip install --quiet --no-build-isolation --no-deps --upgrade \
 	    --target "$(GPU_SITE)" -Cbuild-dir=build/gpu-check/python . && \

@@ -150,6 +150,19 @@ def test_a_block_freed_on_one_stream_is_not_overwritten_from_another(side):
     assert (value_of(copy), value_of(overwritten[0])) == (1, 2)
 
 
+def test_a_tensor_dropped_by_its_reader_needs_no_record_stream():
+    # Safe with PyTorch's own allocator, which would reuse the block on its first stream only.
+    copy, twos = empty(80 * MIB), filled(80 * MIB, 2)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        source = filled(80 * MIB, 1)
+    torch.cuda._sleep(100_000_000)
+    copy.copy_(source)
+    del source
+    with torch.cuda.stream(torch.cuda.Stream()):
+        assert value_of(twos.clone()) == 2
+    assert value_of(copy) == 1
+
+
 def test_warm_steps_make_no_driver_call(stand_in):
     def step():
         return [empty(size) for size in (1000, 3 * MIB, 40 * MIB)]

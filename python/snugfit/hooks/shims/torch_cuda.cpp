@@ -78,7 +78,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
 
   void* raw_alloc(std::size_t bytes) override {
     if (bytes == 0) return nullptr;
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    const c10::cuda::CUDAStream stream = CurrentStream::get();
     return take(stream.device_index(), bytes, open_gpu(stream.device_index()).stream_of(stream));
   }
 

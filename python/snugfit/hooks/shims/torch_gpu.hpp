@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "client.hpp"
+#include "torch_current_stream.hpp"
 #include "torch_private_pools.hpp"
 #include "torch_segments.hpp"
 #include "torch_statistics.hpp"
@@ -94,7 +95,9 @@ class Gpu {
     const auto entry = blocks_.extract(address);
     if (!entry) return false;
     const Block& block = entry.mapped();
+    const bool in_private_pool = pools_.use_count(block.pool) > 0;
     lock.unlock();
+    if (!in_private_pool) cover_current_stream(block);
     for (const StreamRef& use : block.bare_uses) {
       Client::complain(allocator_.record_use(address, use));
     }
@@ -141,24 +144,20 @@ class Gpu {
   /// Nobody says on which stream a graph was last replayed, so its memory waits for a moment at
   /// which the whole GPU can be synchronised: a new capture, empty_cache, or a shortage.
   void release_unused_pools() noexcept {
-    if (device().active_captures() > 0) return;
-    try {
+    outside_captures([this] {
       const auto groups = with_pools([](PrivatePools& pools) { return pools.take_unused(); });
-      if (groups.empty()) return;
-      const c10::cuda::CUDAGuard current(index_);
-      C10_CUDA_CHECK(cudaDeviceSynchronize());
+      if (!groups.empty()) synchronize();
       for (const Group group : groups) check(client_.stack().pool->release_group(group));
-    } catch (const std::exception& error) {
-      Client::complain(Error(ErrorCode::kDeviceError, error.what()));
-    }
+    });
   }
 
-  /// Never throws, since the destructor of a MemPool calls it.
+  /// Programs count on this to wait for the whole GPU, as cudaFree does.
   void empty_cache() noexcept {
-    if (device().active_captures() > 0) return;
     release_unused_pools();
-    const Result<std::size_t> trimmed = allocator_.trim({.wait = true});
-    if (!trimmed) Client::complain(trimmed.error());
+    outside_captures([this] {
+      synchronize();
+      checked(allocator_.trim({.wait = true}));
+    });
   }
 
   double fraction() const { return fraction_; }
@@ -185,6 +184,32 @@ class Gpu {
   }
 
  private:
+  /// PyTorch's own allocator reuses a block on its first stream only, so programs get by without
+  /// record_stream where that stream waits before its next use. Our pool may hand the block to any
+  /// stream, so it also waits for the likely reader: the stream that is current at the free.
+  void cover_current_stream(const Block& block) {
+    const auto current = CurrentStream::if_known(index_);
+    if (!current || current->stream() == block.stream.native()) return;
+    if (device().active_captures() > 0) return;  // Such a block is kept for the graph anyway.
+    Client::complain(allocator_.record_use(block.address, stream_of(*current)));
+  }
+
+  /// Runs housekeeping that a capture forbids. Destructors call it, so it throws nothing.
+  template <typename Body>
+  void outside_captures(Body body) noexcept {
+    if (device().active_captures() > 0) return;
+    try {
+      body();
+    } catch (const std::exception& error) {
+      Client::complain(Error(ErrorCode::kDeviceError, error.what()));
+    }
+  }
+
+  void synchronize() const {
+    const c10::cuda::CUDAGuard current(index_);
+    C10_CUDA_CHECK(cudaDeviceSynchronize());
+  }
+
   void tell_profiler(void* address, int sign, std::size_t bytes, Statistics::Totals totals) const {
     c10::reportMemoryUsageToProfiler(
         address, sign * static_cast<std::int64_t>(Statistics::granted(bytes)),
