@@ -190,6 +190,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
   }
 
   // Overrides only in later releases. It watches a policy of PyTorch's own allocator.
+  // NOLINTNEXTLINE(modernize-use-override)
   void attachOomRejectionObserver(std::function<void(int64_t, size_t, size_t, size_t)>) {}
 
   // Private pools and graphs.
