@@ -101,8 +101,8 @@ class PoolTest : public testing::Test {
 
 class PoolTestInBothModes : public PoolTest, public testing::WithParamInterface<PoolMode> {
  protected:
-  using PoolTest::open;
-  void open(std::size_t limit_bytes) { open(limit_bytes, GetParam()); }
+  void open(const PoolOptions& options) { PoolTest::open(options); }
+  void open(std::size_t limit_bytes) { PoolTest::open(limit_bytes, GetParam()); }
 };
 
 }  // namespace snugfit::test
