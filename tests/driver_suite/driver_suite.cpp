@@ -12,6 +12,10 @@
 namespace snugfit::test {
 namespace {
 
+// Sanitizers make each driver call many times slower, so their builds take a sample.
+constexpr std::size_t kEvents = SANITIZED ? 1500 : SIZE_MAX;
+constexpr std::size_t kEventsWithContents = SANITIZED ? 100 : 2000;
+
 using Body = std::function<void(const std::shared_ptr<Device>&)>;
 
 class DeviceTest : public testing::Test {
@@ -53,12 +57,12 @@ void run_random_programs(const std::string& kind, const std::shared_ptr<Device>&
 
 void replay_scaled(const Trace& trace, Allocator& allocator) {
   constexpr double kPeakBytes = 8 * kMiB;
-  constexpr std::size_t kEventsWithContents = 2000;  // Each costs round trips to the driver.
   ReplayOptions options{.verify = true,
-                        .scale = kPeakBytes / static_cast<double>(trace.peak_live_bytes())};
+                        .scale = kPeakBytes / static_cast<double>(trace.peak_live_bytes()),
+                        .max_events = kEvents};
   const ReplayResult whole = must(replay(trace, allocator, options));
   EXPECT_TRUE(whole.completed);
-  EXPECT_EQ(whole.events, trace.events().size());
+  EXPECT_EQ(whole.events, std::min(kEvents, trace.events().size()));
   options.verify_contents = true;
   options.max_events = kEventsWithContents;
   EXPECT_TRUE(must(replay(trace, allocator, options)).completed);

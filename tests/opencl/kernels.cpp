@@ -3,6 +3,9 @@
 #include <stdexcept>
 #include <string>
 
+// PoCL leaks its compiler's state when it builds a kernel that is not in its cache.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libpocl\nleak:libLLVM\n"; }
+
 namespace snugfit::test {
 namespace {
 
