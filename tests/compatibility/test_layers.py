@@ -1,8 +1,9 @@
-"""Each layer includes only itself and the layers below it."""
+"""Each layer includes only itself and the layers below it, and none reuses a type's name."""
 
 import os
 import re
 import unittest
+from collections import Counter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -39,16 +40,31 @@ def upward_includes(path, text):
                 yield f"{path} includes {name}"
 
 
+def types_defined_twice(texts):
+    """The linker would merge their inline functions, which crashes only in unoptimised builds."""
+    counts = Counter()
+    for text in texts:
+        visible = re.sub(r"(?ms)^namespace \{.*?^\}  // namespace$", "", text)
+        counts.update(re.findall(r"(?m)^(?:class|struct) (\w+)(?: final| : [^;{]+)* \{", visible))
+    return [name for name, count in counts.items() if count > 1]
+
+
+FILES = [
+    (path.relative_to(ROOT / top), path.read_text())
+    for top in ("src", "include")
+    for path in (ROOT / top).rglob("*")
+    if path.suffix in (".cpp", ".hpp", ".h")
+]
+
+
 class Layers(unittest.TestCase):
     def test_no_file_includes_a_higher_layer(self):
-        files = [
-            (path.relative_to(ROOT / top), path.read_text())
-            for top in ("src", "include")
-            for path in (ROOT / top).rglob("*")
-            if path.suffix in (".cpp", ".hpp", ".h")
-        ]
-        self.assertGreater(len(files), len(LAYERS))
-        self.assertEqual([fault for file in files for fault in upward_includes(*file)], [])
+        self.assertGreater(len(FILES), len(LAYERS))
+        self.assertEqual([fault for file in FILES for fault in upward_includes(*file)], [])
+
+    def test_no_two_types_share_a_name(self):
+        self.assertEqual(types_defined_twice(["class A : B {", "struct A {"]), ["A"])
+        self.assertEqual(types_defined_twice(text for _, text in FILES), [])
 
     def test_these_are_the_layers_that_are_built(self):
         self.assertIn(f"layer {' '.join(LAYERS)})", (ROOT / "src/CMakeLists.txt").read_text())

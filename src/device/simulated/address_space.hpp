@@ -12,10 +12,10 @@ namespace snugfit::detail {
 
 /// Invents addresses and reuses them at once, as drivers do. It shares no code with the pool's
 /// placement, which it helps to check.
-class AddressSpace {
+class InventedAddresses {
  public:
   /// Addresses and sizes are rounded up to multiples of `unit`.
-  AddressSpace(Address first, std::size_t bytes, std::size_t unit) : unit_(unit) {
+  InventedAddresses(Address first, std::size_t bytes, std::size_t unit) : unit_(unit) {
     insert(round_up(first, unit), bytes);
   }
 

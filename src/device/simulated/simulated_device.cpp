@@ -149,8 +149,8 @@ class Simulated final : public SimulatedStreams {
   void note_peak() noexcept { peak_bytes_ = std::max(peak_bytes_, ledger_.physical_bytes()); }
 
   const std::size_t address_space_bytes_;
-  AddressSpace plain_addresses_;
-  AddressSpace page_addresses_;
+  InventedAddresses plain_addresses_;
+  InventedAddresses page_addresses_;
   std::size_t peak_bytes_ = 0;
 };
 
