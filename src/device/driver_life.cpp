@@ -3,11 +3,16 @@
 #include <cstdlib>
 
 #include "core/fork.hpp"
+#include "device/exit_watch.hpp"
 
 namespace snugfit::detail {
 namespace {
 
 std::atomic<bool> exiting{false};
+
+void begin_exit() noexcept { exiting = true; }
+
+[[maybe_unused]] const bool watched_since_loading = watch_main_thread<begin_exit>();
 
 }  // namespace
 
@@ -27,7 +32,8 @@ DriverLife& DriverLife::of(const void* driver, bool survives_fork) {
 }
 
 void DriverLife::watch_for_exit() noexcept {
-  if (!watching_.exchange(true)) std::atexit([] { exiting = true; });
+  watch_main_thread<begin_exit>();
+  if (!watching_.exchange(true)) std::atexit(begin_exit);  // For an exit from another thread.
 }
 
 bool DriverLife::callable() const noexcept {

@@ -4,6 +4,7 @@
 #include "conformance/device_conformance.hpp"
 #include "cuda/fixture.hpp"
 #include "snugfit/config.hpp"
+#include "snugfit/snugfit.h"
 
 namespace snugfit::test {
 namespace {
@@ -143,6 +144,39 @@ TEST_F(CudaDeviceTest, GpusThatAreNotPeersAreGrantedNothing) {
   const auto other = open(1);
   const MappedPage theirs(*other);
   EXPECT_EQ(stand_in::calls("cuMemSetAccess"), 2u);
+}
+
+// Without NVSwitch a GPU takes eight peers, whatever cuDeviceCanAccessPeer says.
+TEST_F(CudaDeviceTest, OnePeerTooManyFailsNeitherOpeningNorGrowth) {
+  const MappedPage before(*device());
+  stand_in::fail_call(1, CUDA_ERROR_TOO_MANY_PEERS, "cuMemSetAccess");
+  const auto peer = open(1);
+  EXPECT_FALSE(stand_in::failure_is_pending());
+  stand_in::fail_call(1, CUDA_ERROR_TOO_MANY_PEERS, "cuMemSetAccess");
+  const MappedPage theirs(*peer);
+  EXPECT_FALSE(stand_in::failure_is_pending());
+  must(peer->fill(theirs.address, 5, kPage, {}));
+}
+
+TEST_F(CudaDeviceTest, APinnedSizeThatTheDriverCallsInvalidIsOutOfMemory) {
+  const auto pinned = open(0, MemoryType::kPinnedHost);
+  stand_in::fail_call(1, CUDA_ERROR_INVALID_VALUE, "cuMemHostAlloc");
+  EXPECT_TRUE(fails_with(pinned->allocate(kGiB), ErrorCode::kOutOfMemory, "cuMemHostAlloc"));
+}
+
+TEST_F(CudaDeviceTest, TheCApiQueuesNothingOnAnotherGpusStream) {
+  snugfit_device* first = nullptr;
+  snugfit_device* second = nullptr;
+  snugfit_stream* legacy = nullptr;  // Its handle would name the first GPU's legacy stream too.
+  const MappedPage page(*device());
+  ASSERT_EQ(snugfit_device_open("cuda:0", &first), SNUGFIT_OK);
+  ASSERT_EQ(snugfit_device_open("cuda:1", &second), SNUGFIT_OK);
+  ASSERT_EQ(snugfit_stream_borrow(second, nullptr, &legacy), SNUGFIT_OK);
+  EXPECT_EQ(snugfit_device_fill(first, page.address, 1, 1, legacy), SNUGFIT_INVALID_ARGUMENT);
+  EXPECT_EQ(stand_in::queued_work(), 0u);
+  snugfit_stream_destroy(legacy);
+  snugfit_device_destroy(second);
+  snugfit_device_destroy(first);
 }
 
 TEST_F(CudaDeviceTest, PinnedMemoryHasItsExactSize) {

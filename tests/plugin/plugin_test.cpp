@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 
 #include "driver_suite/driver_suite.hpp"
@@ -179,6 +180,20 @@ TEST(PluginDevice, IsCalledAfterForkOnlyIfItAllowsThat) {
   const auto sturdy = must(open_plugin_device(ACME));
   EXPECT_TRUE(holds_in_child(
       [&] { return fails_with(fragile->allocate(1), kForked, "fork") && sturdy->allocate(1); }));
+}
+
+TEST(PluginDevice, IsNotCalledAfterTheStaticsThatItMadeLateHaveGone) {
+  const auto exit_with_a_static_pool = [] {
+    static snugfit_plugin table = remote_table();
+    static bool gone = false;
+    table.page_bytes = [](void*) { return 0UL; };
+    table.deallocate = [](auto...) -> snugfit_status { _exit(gone ? 1 : 2); };
+    static const auto pool = must(open_allocator("", must(open_plugin_device(table)))).top;
+    must(pool->allocate(1));
+    std::atexit([] { gone = true; });  // As for a static that allocate() made on first use.
+    std::exit(0);
+  };
+  EXPECT_EXIT(exit_with_a_static_pool(), testing::ExitedWithCode(0), "");
 }
 
 /// The checker's exit status, a colon, and its output.

@@ -18,6 +18,12 @@ CUmemAccessDesc full_access(CUdevice gpu) noexcept {
   return {location_of(gpu), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
 }
 
+/// For a call whose arguments are sound, where "invalid value" can only mean too large a size.
+Status too_large_if_invalid(Status status) {
+  if (status || status.error().code() != ErrorCode::kInvalidArgument) return status;
+  return Error(ErrorCode::kOutOfMemory, status.error().message());
+}
+
 }  // namespace
 
 CUmemAllocationProp handle_properties(CUdevice gpu) noexcept {
@@ -44,8 +50,8 @@ Result<void*> MemoryDevice::do_allocate(std::size_t bytes) {
   return context_.run([&](const Driver& cu) -> Result<void*> {
     if (info().memory_type == MemoryType::kPinnedHost) {
       void* pinned = nullptr;
-      SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemHostAlloc, &pinned, bytes,
-                             CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP));
+      constexpr unsigned kFlags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+      SNUGFIT_TRY(too_large_if_invalid(SNUGFIT_CU(cu, cuMemHostAlloc, &pinned, bytes, kFlags)));
       return pinned;
     }
     CUdeviceptr address = 0;
@@ -80,12 +86,9 @@ Result<void*> MemoryDevice::reserve(std::size_t bytes) {
   SNUGFIT_TRY(check_whole_pages(bytes));
   return context_.run([&](const Driver& cu) -> Result<void*> {
     CUdeviceptr address = 0;
-    const Status status =
-        SNUGFIT_CU(cu, cuMemAddressReserve, &address, bytes, info().page_bytes, 0, 0);
-    if (status) return to_pointer(address);
-    // The arguments are sound, so "invalid value" can only mean that the range is too long.
-    if (status.error().code() != ErrorCode::kInvalidArgument) return status.error();
-    return Error(ErrorCode::kOutOfMemory, status.error().message());
+    SNUGFIT_TRY(too_large_if_invalid(
+        SNUGFIT_CU(cu, cuMemAddressReserve, &address, bytes, info().page_bytes, 0, 0)));
+    return to_pointer(address);
   });
 }
 
@@ -126,8 +129,13 @@ Status MemoryDevice::do_map(void* address, PhysicalHandle handle) {
 Status MemoryDevice::do_grant_access(void* address, std::size_t bytes) {
   return context_.run([&](const Driver& cu) {
     const std::lock_guard lock(mapping_mutex_);
-    return SNUGFIT_CU(cu, cuMemSetAccess, to_device_pointer(address), bytes, access_.data(),
-                      access_.size());
+    for (;; access_.pop_back()) {  // The newest peer goes if the hardware has no room for it.
+      const CUresult result =
+          cu.cuMemSetAccess(to_device_pointer(address), bytes, access_.data(), access_.size());
+      if (result != CUDA_ERROR_TOO_MANY_PEERS || access_.size() == 1) {
+        return cu.check(result, "cuMemSetAccess");
+      }
+    }
   });
 }
 
@@ -152,7 +160,9 @@ Status MemoryDevice::grant_peer(CUdevice peer) {
     if (reachable == 0) return {};
     const CUmemAccessDesc access = full_access(peer);
     for (const auto& [address, bytes] : mappings_) {
-      SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemSetAccess, address, bytes, &access, 1));
+      const CUresult result = cu.cuMemSetAccess(address, bytes, &access, 1);
+      if (result == CUDA_ERROR_TOO_MANY_PEERS) return {};
+      SNUGFIT_TRY(cu.check(result, "cuMemSetAccess"));
     }
     access_.push_back(access);
     return {};

@@ -1,8 +1,5 @@
 #include "device/cuda/process_life.hpp"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -10,6 +7,7 @@
 #include <thread>
 
 #include "core/fork.hpp"
+#include "device/exit_watch.hpp"
 
 namespace snugfit::detail::cuda {
 namespace {
@@ -36,18 +34,7 @@ void begin_exit() noexcept {
   }
 }
 
-// An atexit handler runs only after the destructors of younger statics, such as a pool's. The
-// main thread's thread-local objects die before any of those.
-bool watch_main_thread() noexcept {
-  struct Watch {
-    ~Watch() { begin_exit(); }
-  };
-  if (syscall(SYS_gettid) != getpid()) return false;
-  static thread_local const Watch watch;
-  return true;
-}
-
-[[maybe_unused]] const bool watched_since_loading = watch_main_thread();
+[[maybe_unused]] const bool watched_since_loading = watch_main_thread<begin_exit>();
 
 }  // namespace
 
@@ -72,7 +59,7 @@ Status DriverPass::granted() const noexcept {
 }
 
 void DriverPass::driver_started() noexcept {
-  watch_main_thread();
+  watch_main_thread<begin_exit>();
   std::uint64_t expected = kNotStarted;
   // For an exit from another thread. Registered after the driver's own handler, it runs before it.
   if (started_in_generation.compare_exchange_strong(expected, fork_generation())) {
