@@ -75,7 +75,8 @@ class AllocatorAdapter final : public DeviceMemoryAllocator {
 };
 
 /// Routes by device and memory space. A device's usual memory is MemoryType::kDevice, or failing
-/// that the first adapter given for it; get_stream asks that adapter.
+/// that the first adapter given for it; get_stream asks that adapter. If that is a Stream, and no
+/// bare handle, the frees of the device's other spaces wait for it too.
 class MultiDeviceAdapter final : public DeviceMemoryAllocator {
  public:
   /// Refuses two adapters with the same ordinal and memory type.

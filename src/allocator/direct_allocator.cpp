@@ -7,6 +7,7 @@
 #include "allocator/ledger_allocator.hpp"
 #include "allocator/request.hpp"
 #include "allocator/retry.hpp"
+#include "allocator/shared_allocator.hpp"
 
 namespace snugfit {
 namespace detail {
@@ -22,7 +23,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   ~Direct() override {
     pressure_.cancel();
-    budget_->give_back(ledger_.held_bytes());
+    const ScopeExit refund([&, held = ledger_.held_bytes()] { budget_->give_back(held); });
     if (forked()) {
       ledger_.abandon();
       return;
@@ -101,8 +102,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       }
       const auto attempt = [&] { return take_under_pressure(request); };
       const auto progress = [&] { return budget_->used_bytes(); };
-      Result<void*> block =
-          options.retry_on_failure ? retry_for(options_.retry_time, attempt, progress) : attempt();
+      const bool retries =
+          options.retry_on_failure && request.padded_bytes <= reach(budget_->limit_bytes());
+      Result<void*> block = retries ? retry_for(options_.retry_time, attempt, progress) : attempt();
       if (is_out_of_memory(block)) return explain_failure(request);
       return block;
     });
@@ -183,7 +185,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     report.holders = ledger_.holders();
     (capturing() ? report.graph_bytes : report.pending_bytes) = ledger_.freed_bytes();
     const std::size_t live_with_padding = ledger_.held_bytes() - ledger_.freed_bytes();
-    if (report.live_bytes + request.bytes > report.limit_bytes) {
+    if (report.live_bytes + request.bytes > reach(report.limit_bytes)) {
       report.cause = OutOfMemoryCause::kTooMuchLiveData;
     } else if (live_with_padding + request.padded_bytes > report.limit_bytes) {
       report.cause = OutOfMemoryCause::kAddressSpace;
@@ -282,7 +284,7 @@ Result<std::shared_ptr<DirectAllocator>> DirectAllocator::create(
     SNUGFIT_TRY(detail::check_retry_time(options.retry_time));
     const auto budget = detail::resolve_limit(options.limit, device);
     if (!budget) return budget.error();
-    return std::make_shared<detail::Direct>(std::move(device), *budget, options);
+    return detail::make_shared_allocator<detail::Direct>(std::move(device), *budget, options);
   });
 }
 

@@ -77,6 +77,10 @@ Result<Limit> limit(Text value) {
     }
     return refuse(value, "is not a percentage above 0 and at most 100");
   }
+  if (const auto read = quantity(value);
+      read && read->unit.empty() && read->number > 0 && read->number <= 1) {
+    return refuse(value, "has no unit; write a share of the device like 80%, or a size like 1GiB");
+  }
   const Result<std::size_t> bytes = parse_bytes(value);
   if (!bytes) return bytes.error();
   if (*bytes == 0) return refuse(value, "would allow nothing; the default is limit=auto");
@@ -98,6 +102,13 @@ Result<std::optional<T>> or_off(Text value, Result<T> (*parse)(Text)) {
 Result<std::string> text(Text value) {
   if (value.find('\0') != Text::npos) return refuse(value, "has a NUL character");
   return std::string(value);
+}
+
+Result<std::string> path_or_off(Text value) {
+  const Result<bool> on = on_or_off(value);
+  if (!on) return text(value);
+  if (*on) return refuse(value, "names no file; write it like trace=run.csv");
+  return std::string();
 }
 
 template <typename T>
@@ -158,10 +169,7 @@ constexpr Option kOptions[] = {
      [](Config& config, Text value) {
        return set(config.guard_options.quarantine_bytes, parse_bytes(value));
      }},
-    {"trace",
-     [](Config& config, Text value) {
-       return set(config.trace, text(lower_case(value) == "off" ? "" : value));
-     }},
+    {"trace", [](Config& config, Text value) { return set(config.trace, path_or_off(value)); }},
 };
 
 Status apply_option(Config& config, Text typed_key, Text value) {

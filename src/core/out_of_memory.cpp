@@ -19,6 +19,9 @@ std::string cause_of(const OutOfMemoryReport& report) {
       if (report.requested_bytes > report.limit_bytes) {
         return "too much live data. The request alone is larger than the limit.";
       }
+      if (report.live_bytes + report.requested_bytes <= report.limit_bytes) {
+        return "too much live data. With the request it would pass the size of the device.";
+      }
       return "too much live data. With the request it would pass the limit by " +
              format_bytes(minus(report.live_bytes + report.requested_bytes, report.limit_bytes)) +
              ".";
@@ -26,6 +29,10 @@ std::string cause_of(const OutOfMemoryReport& report) {
       return "fragmentation. " + unused + " is free in the pool, but the largest hole is " +
              format_bytes(report.largest_free_block) + ".";
     case OutOfMemoryCause::kPartlyUsedPages:
+      if (report.held_bytes <= report.live_bytes) {
+        return "partly used pages. Memory comes in whole pages, and those that the request needs "
+               "pass the limit.";
+      }
       return "partly used pages. Memory comes in whole pages, and " + unused +
              " is free only in pages that live blocks share.";
     case OutOfMemoryCause::kOutsideMemory:
@@ -60,6 +67,9 @@ std::string advice_for(const OutOfMemoryReport& report) {
                  ? "use mode=pages, which moves free memory to where it is needed."
                  : "allocate long-lived blocks first, and reuse a few sizes.";
     case OutOfMemoryCause::kPartlyUsedPages:
+      if (report.held_bytes <= report.live_bytes) {
+        return "raise the limit to a whole number of pages, or ask for a little less.";
+      }
       return report.could_shrink_handles
                  ? "lower largest_handle, or allocate long-lived blocks together."
                  : "allocate long-lived blocks together, or keep a little less alive.";

@@ -118,8 +118,14 @@ Result<OwningDeviceMemory> MultiDeviceAdapter::do_allocate(int device_ordinal, s
                                                            MemorySpace memory_space) noexcept {
   const Result<std::size_t> index = route(device_ordinal, memory_space);
   if (!index) return index.error();
-  return adapters_[*index].allocate(device_ordinal, static_cast<std::int64_t>(bytes),
-                                    retry_on_failure);
+  Result<OwningDeviceMemory> buffer = adapters_[*index].allocate(
+      device_ordinal, static_cast<std::int64_t>(bytes), retry_on_failure);
+  if (!buffer || *index == *route(device_ordinal, {})) return buffer;
+  // Callers queue their work on get_stream(), whichever space a buffer is in. A bare handle means
+  // nothing to another space's device.
+  const Result<StreamRef> usual = get_stream(device_ordinal);
+  if (usual && !usual->is_bare()) SNUGFIT_TRY(buffer->record_use(*usual));
+  return buffer;
 }
 
 Status MultiDeviceAdapter::deallocate(int device_ordinal, DeviceMemory<> memory) noexcept {

@@ -113,6 +113,20 @@ TEST_F(AdapterTest, RoutesByDeviceAndMemorySpace) {
                          ErrorCode::kInvalidArgument, "two allocators"));
 }
 
+TEST_F(AdapterTest, StagingMemoryIsNotReusedUnderTheWorkOfTheDevicesStream) {
+  const auto pinned = pool_on("simulated:0:pinned");
+  MultiDeviceAdapter multi = must(MultiDeviceAdapter::create({adapter, AllocatorAdapter(pinned)}));
+  const auto stage = [&] {
+    return must(multi.allocate(0, 200 * kMiB, false, MemoryType::kPinnedHost));
+  };
+  OwningDeviceMemory staged = stage();
+  const Ticket copy = must(device.queue_work(must(multi.get_stream(0)).native()));
+  must(staged.free());
+  EXPECT_FALSE(device.finished(copy));
+  staged = stage();
+  EXPECT_TRUE(device.finished(copy));
+}
+
 TEST_F(AdapterTest, ScratchLimitsTheSumOfItsBuffers) {
   EXPECT_FALSE(OwningScratchAllocator(adapter, 0).limit_bytes());
   OwningScratchAllocator scratch(adapter, 0, 1000);
@@ -183,6 +197,12 @@ TEST(Budget, AnotherAllocatorsPendingFreesCauseNoFailureUnlessWaitingIsForbidden
       EXPECT_TRUE(asker->allocate(100 * kMiB));
     }
   }
+}
+
+TEST(Budget, ThatIsNoWholeNumberOfPagesIsNamedAsTheCause) {
+  const auto pool = must(make_allocator(must(parse_config("device=simulated,limit=3MiB")))).top;
+  EXPECT_TRUE(fails_with(pool->allocate(2500000), ErrorCode::kOutOfMemory,
+                         "raise the limit to a whole number of pages"));
 }
 
 TEST(MemoryResource, ServesStandardContainers) {

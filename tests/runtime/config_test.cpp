@@ -62,6 +62,7 @@ TEST_F(ConfigTest, ReadsOptionsAsPeopleTypeThem) {
   EXPECT_EQ(config.trace, "My Runs/a,b=c.csv");
   EXPECT_EQ(config.pool.retry_time.count(), 0);
   EXPECT_TRUE(config.guard);
+  EXPECT_EQ(must(parse_config("trace=False", config)).trace, "");
 }
 
 TEST_F(ConfigTest, NamesWhatIsWrongWithAnOption) {
@@ -81,7 +82,9 @@ TEST_F(ConfigTest, NamesWhatIsWrongWithAnOption) {
       {"guard=maybe", "option guard: 'maybe' is neither on nor off"},
       {"limit=0", "would allow nothing"},
       {"limit=-1G", "is not a size"},
-      {"limit=0.8", "fraction of a byte"},
+      {"limit=0.8", "like 80%"},
+      {"limit=1.0", "like 80%"},
+      {"trace=on", "names no file"},
       {"limit=1G;guard=on", "is not a size"},
       {"limit=101%", "percentage"},
       {"limit=0%", "percentage"},

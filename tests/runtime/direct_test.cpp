@@ -1,5 +1,8 @@
 #include "snugfit/direct_allocator.hpp"
 
+#include <thread>
+
+#include "snugfit/config.hpp"
 #include "support/child_process.hpp"
 #include "support/devices.hpp"
 #include "support/forwarding_device.hpp"
@@ -139,6 +142,54 @@ TEST_F(DirectTest, CallsNoDriverInAForkedChild) {
     direct = nullptr;
     return refused && device->calls() == calls && device->usage().events == events;
   }));
+}
+
+TEST_F(DirectTest, NeitherWaitsNorBlamesANeighbourForMoreThanTheDeviceHas) {
+  const DirectOptions options{.limit = {.bytes = 1000 * kGiB},
+                              .retry_time = std::chrono::seconds(1)};
+  direct = must(DirectAllocator::create(device, options));
+  const std::shared_ptr<Allocator> routes[] = {direct, must(GuardAllocator::create(direct))};
+  for (const auto& route : routes) {
+    const std::uint64_t before = device->calls(Calls::kAllocate);
+    EXPECT_TRUE(fails_with(route->allocate(100 * kGiB, {.retry_on_failure = true}),
+                           ErrorCode::kOutOfMemory, "would pass the size of the device"));
+    EXPECT_LE(device->calls(Calls::kAllocate) - before, 2U);
+  }
+}
+
+TEST_F(DirectTest, KeepsItsShareOfTheBudgetUntilItsMemoryHasGoneBack) {
+  const std::shared_ptr<Budget> budget = direct->budget();
+  free_busy(kMiB, stream);
+  std::size_t used = 0;
+  const Subscription watch = device->observe(
+      {[](void*, std::size_t) {}, [&](void*, std::size_t) { used = budget->used_bytes(); }});
+  direct = nullptr;
+  EXPECT_EQ(used, kMiB);
+  EXPECT_EQ(budget->used_bytes(), 0U);
+}
+
+TEST(LastReference, MayBeDroppedByQueuedWorkWithMoreWorkBehindIt) {
+  for (const char* const options : {"allocator=direct", "guard=on"}) {
+    SCOPED_TRACE(options);
+    const auto host = must(HostDevice::create());
+    const Stream stream = must(Stream::create(host));
+    const auto budget = std::make_shared<Budget>(64 * kMiB);
+    const Config config = must(parse_config(options, {.pool = {.limit = {.budget = budget}}}));
+    auto allocator = must(make_allocator(config, host)).top;
+    void* const block = must(allocator->allocate(8 * kMiB, {.stream = stream}));
+
+    const Stall stall(*host, stream.native());
+    std::size_t used = 0;
+    must(host->enqueue(stream.native(), [allocator] {}));
+    must(host->enqueue(stream.native(), [&] { used = budget->used_bytes(); }));
+    must(host->fill(block, 1, 8 * kMiB, stream.native()));
+    must(allocator->deallocate(block, stream));
+    allocator = nullptr;
+    stall.resume();
+    must(stream.synchronize());
+    EXPECT_GE(used, 8 * kMiB);
+    while (budget->used_bytes() > 0) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 TEST(Direct, KeepsWorkingInAChildOnTheHost) {

@@ -168,6 +168,14 @@ TEST_P(GuardTest, NamesPendingFreesWhenItMayNotWait) {
                          ErrorCode::kOutOfMemory, "pending frees"));
 }
 
+TEST_P(GuardTest, NamesItsRedZonesWhenOnlyTheyDoNotFit) {
+  open("red_zone=8MiB");
+  for (int count = 0; count < 3; ++count) allocate(1000);
+  EXPECT_TRUE(fails_with(guard->allocate(1000), ErrorCode::kOutOfMemory,
+                         "64.00 MiB in 4 blocks: (the guard's red zones)"));
+  EXPECT_FALSE(fails_with(guard->allocate(kGiB), ErrorCode::kOutOfMemory, "red zones"));
+}
+
 TEST_P(GuardTest, ReportsLeaksAndGivesTheirMemoryBack) {
   allocate(10);
   allocate(2000);

@@ -5,6 +5,7 @@
 #include "allocator/asker.hpp"
 #include "allocator/request.hpp"
 #include "allocator/retry.hpp"
+#include "allocator/shared_allocator.hpp"
 
 namespace snugfit {
 namespace detail {
@@ -70,7 +71,7 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
     }
     const auto attempt = [&] { return take(block.base_bytes, inner_options); };
     const bool retries =
-        options.retry_on_failure && block.base_bytes <= inner_->stats().limit_bytes;
+        options.retry_on_failure && block.base_bytes <= reach(inner_->stats().limit_bytes);
     const Result<void*> base =
         retries ? retry_for(options_.retry_time, attempt, [&] { return frees_.load(); })
                 : attempt();
@@ -101,7 +102,7 @@ Result<void*> Guard::take(std::size_t bytes, const AllocationOptions& options) {
     if (evictions_ != evictions_before) continue;
     const OutOfMemoryReport* const report = base.error().report();
     const bool hopeless =
-        report != nullptr && live_without_freed(*report) + bytes > report->limit_bytes;
+        report != nullptr && live_without_freed(*report) + bytes > reach(report->limit_bytes);
     if (hopeless || ledger_.pending().empty() || !options.allow_host_wait) return base;
     ++host_waits_;
     SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
@@ -125,11 +126,23 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   report.requested_bytes = bytes;
   report.live_bytes = live_without_freed(report) + padded_bytes - bytes;
   report.pending_bytes += ledger_.pending_bytes();
-  if (ledger_.freed_bytes() > 0 && report.live_bytes + bytes <= report.limit_bytes) {
+  if (ledger_.freed_bytes() > 0 && report.live_bytes + bytes <= reach(report.limit_bytes)) {
     if (capturing()) report.graph_bytes += ledger_.freed_bytes();
     report.cause = capturing() ? OutOfMemoryCause::kGraphMemory : OutOfMemoryCause::kPendingFrees;
   }
   report.holders = ledger_.holders();
+  const Stats& own = ledger_.stats();
+  const std::size_t red_zones =
+      ledger_.held_bytes() - ledger_.freed_bytes() - own.live_bytes + padded_bytes - bytes;
+  const std::size_t demand = report.live_bytes + bytes;
+  if (const std::size_t most = reach(report.limit_bytes);
+      demand > most && demand - most <= red_zones) {
+    // The request would fit without the guard, so the program is not to blame.
+    const Holder zones{Tag("(the guard's red zones)"), red_zones, own.live_blocks + 1};
+    const auto smaller = [&](const Holder& holder) { return holder.bytes < red_zones; };
+    report.holders.insert(std::find_if(report.holders.begin(), report.holders.end(), smaller),
+                          zones);
+  }
   return Error(report);
 }
 
@@ -326,7 +339,7 @@ Result<std::shared_ptr<GuardAllocator>> GuardAllocator::create(
       return Error(ErrorCode::kInvalidArgument, "a red zone may be 1 GiB at most");
     }
     SNUGFIT_TRY(detail::check_retry_time(options.retry_time));
-    return std::make_shared<detail::Guard>(std::move(inner), options);
+    return detail::make_shared_allocator<detail::Guard>(std::move(inner), options);
   });
 }
 
