@@ -43,6 +43,7 @@ struct Check {
 
 std::vector<Check> block_checks();
 std::vector<Check> limit_checks();
+std::vector<Check> process_checks();
 /// Run only on devices that have streams.
 std::vector<Check> stream_checks();
 

@@ -119,6 +119,7 @@ bool register_allocator_conformance(const ConformanceDevice& device) {
     };
     add(block_checks(), false);
     add(limit_checks(), false);
+    add(process_checks(), false);
     add(stream_checks(), true);
   }
   return true;

@@ -1,23 +1,5 @@
-#include <cstdlib>
-#include <new>
-
 #include "pool/pool_fixture.hpp"
-
-namespace {
-
-thread_local std::uint64_t heap_calls = 0;
-thread_local std::uint64_t failing_heap_call = 0;
-
-}  // namespace
-
-void* operator new(std::size_t bytes) {
-  void* const memory = ++heap_calls != failing_heap_call ? std::malloc(bytes) : nullptr;
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept { return std::malloc(bytes); }
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+#include "support/failing_heap.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -47,14 +29,6 @@ TEST_P(Heap, TheWarmPathUsesNeitherItNorTheDriver) {
     EXPECT_EQ(heap_calls, heap_before);
     EXPECT_EQ(device->calls(), driver_before);
   }
-}
-
-/// Runs `call` until it works. The heap fails once at most, so that is twice at most.
-template <typename Call>
-auto despite_the_heap(Call call) {
-  auto result = call();
-  if (result || result.error().code() != ErrorCode::kHostMemoryExhausted) return result;
-  return call();
 }
 
 TEST_P(Heap, AFailureOfAnyOfItsAllocationsLosesNothing) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <functional>
 #include <thread>
 #include <vector>
@@ -47,6 +48,19 @@ inline bool eventually(const std::function<bool()>& holds) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   return holds();
+}
+
+inline void run_threads(int count, const std::function<void(int)>& body) {
+  std::deque<std::jthread> threads;
+  for (int index = 0; index < count; ++index) {
+    threads.emplace_back([&, index] {
+      try {
+        body(index);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << error.what();
+      }
+    });
+  }
 }
 
 /// A pool on a simulated device. Each test ends by checking that the pool is whole, that it gives

@@ -15,19 +15,6 @@ using namespace std::chrono_literals;
 using Threads = PoolTestInBothModes;
 SNUGFIT_RUN_IN_BOTH_MODES(Threads);
 
-void run_threads(int count, const std::function<void(int)>& body) {
-  std::deque<std::jthread> threads;
-  for (int index = 0; index < count; ++index) {
-    threads.emplace_back([&, index] {
-      try {
-        body(index);
-      } catch (const std::exception& error) {
-        ADD_FAILURE() << error.what();
-      }
-    });
-  }
-}
-
 TEST_P(Threads, WithTheirOwnStreamsNeverFailWhileTheirBlocksFit) {
   // Four blocks of at most 8 MiB are live at once, and each touches five pages at most.
   open(GetParam() == PoolMode::kPages ? 40 * kMiB : kGiB);

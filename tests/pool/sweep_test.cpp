@@ -1,0 +1,290 @@
+// Each test is a script that runs once for every driver call or host allocation in it, with that
+// one failing. The books must then be whole, and the same call must work when it is repeated.
+#include <cstring>
+
+#include "core/status.hpp"
+#include "pool/pool_fixture.hpp"
+#include "support/failing_heap.hpp"
+#include "support/forwarding_device.hpp"
+
+namespace snugfit::test {
+namespace {
+
+enum class Breakage {
+  kDriverErrs,
+  kDriverRefusesOnce,
+  kDriverRunsDry,
+  kHeapFailsOnce,
+  kHeapRunsDry
+};
+
+class FlakyDevice final : public ForwardingDevice {
+ public:
+  FlakyDevice(const std::shared_ptr<Device>& inner, Breakage breakage)
+      : ForwardingDevice(inner), breakage_(breakage) {}
+
+  Result<PhysicalHandle> create_handle(std::size_t bytes) override {
+    SNUGFIT_TRY(acquire());
+    return inner_->create_handle(bytes);
+  }
+  Status release_handle(PhysicalHandle handle) override {
+    SNUGFIT_TRY(call());
+    return inner_->release_handle(handle);
+  }
+  Result<bool> stream_idle(NativeStream stream) override {
+    SNUGFIT_TRY(call());
+    return inner_->stream_idle(stream);
+  }
+  Result<NativeEvent> record_event(NativeStream stream) override {
+    SNUGFIT_TRY(call());
+    return inner_->record_event(stream);
+  }
+  Result<bool> event_done(NativeEvent event) override {
+    SNUGFIT_TRY(call());
+    return inner_->event_done(event);
+  }
+  Status wait_event(NativeStream stream, NativeEvent event) override {
+    SNUGFIT_TRY(call());
+    return inner_->wait_event(stream, event);
+  }
+  Status synchronize_event(NativeEvent event) override {
+    SNUGFIT_TRY(call());
+    return inner_->synchronize_event(event);
+  }
+  Status copy(void* to, const void* from, std::size_t bytes, CopyKind kind,
+              std::optional<NativeStream> stream) override {
+    SNUGFIT_TRY(call());
+    return inner_->copy(to, from, bytes, kind, stream);
+  }
+
+  std::uint64_t calls = 0;
+  std::uint64_t failing_call = 0;
+
+ private:
+  Result<void*> do_allocate(std::size_t bytes) override {
+    SNUGFIT_TRY(acquire());
+    return inner_->allocate(bytes);
+  }
+  Status do_deallocate(void* at, std::size_t bytes) override {
+    SNUGFIT_TRY(call());
+    return inner_->deallocate(at, bytes);
+  }
+  Status do_map(void* at, PhysicalHandle handle) override {
+    SNUGFIT_TRY(acquire());
+    return inner_->map(at, {&handle, 1});
+  }
+  Status do_grant_access(void*, std::size_t) override { return acquire(); }
+  Status do_unmap(void* at, PhysicalHandle handle) override {
+    SNUGFIT_TRY(call());
+    return inner_->unmap(at, handle);
+  }
+
+  /// A driver that has run dry still takes memory back.
+  Status call() { return breakage_ == Breakage::kDriverRunsDry ? Status() : acquire(); }
+  Status acquire() {
+    if (++calls != failing_call) return {};
+    if (breakage_ == Breakage::kDriverRunsDry) ++failing_call;
+    const bool errs = breakage_ == Breakage::kDriverErrs;
+    return Error(errs ? ErrorCode::kDeviceError : ErrorCode::kOutOfMemory, "a planted failure");
+  }
+
+  const Breakage breakage_;
+};
+
+class Sweep : public PoolTest, public testing::WithParamInterface<Breakage> {
+ protected:
+  /// `script` must free what it allocates.
+  void sweep(const std::shared_ptr<Device>& inner, const PoolOptions& options,
+             const std::function<void()>& script) {
+    flaky_ = std::make_shared<FlakyDevice>(inner, GetParam());
+    std::uint64_t nth = 0;
+    do {
+      SCOPED_TRACE(testing::Message() << "failure point " << ++nth);
+      calls_to_failure_ = nth;
+      pool = must(BfcAllocator::create(flaky_, options));
+      EXPECT_NO_THROW(script());
+      must(pool->trim({.wait = true}));
+      EXPECT_EQ(held(), 0U);
+      give(take(options.limit.bytes));
+      close();
+      EXPECT_EQ(device->usage().events, 0U);
+    } while (calls_to_failure_ == 0 && !HasFailure());
+    EXPECT_GT(nth, 1U);
+    RecordProperty("failure_points", static_cast<int>(points_ += nth - 1));
+  }
+  void sweep_both_modes(std::size_t limit_bytes, const std::function<void()>& script) {
+    for (const PoolMode mode : {PoolMode::kPages, PoolMode::kRegions}) {
+      sweep(device, {.limit = {limit_bytes}, .mode = mode}, script);
+    }
+  }
+
+  /// Only what is called through this can fail.
+  template <typename Call>
+  auto survive(Call call) -> decltype(must(call())) {
+    if (calls_to_failure_ == 0) return must(call());
+    const bool heap = GetParam() >= Breakage::kHeapFailsOnce;
+    const std::uint64_t& calls = heap ? heap_calls : flaky_->calls;
+    std::uint64_t& failing_call = heap ? failing_heap_call : flaky_->failing_call;
+    const std::uint64_t planted = calls + calls_to_failure_;
+    heap_stays_exhausted = GetParam() == Breakage::kHeapRunsDry;
+    failing_call = planted;
+    auto result = call();
+    failing_call = 0;
+    heap_stays_exhausted = false;
+    calls_to_failure_ = planted - std::min(planted, calls);
+    if (calls_to_failure_ > 0) return must(std::move(result));
+    must(pool->check_invariants());
+    EXPECT_EQ(held(), flaky_->info().total_bytes - must(flaky_->free_bytes()));
+    EXPECT_EQ(held(), pool->budget()->used_bytes());
+    return result ? must(std::move(result)) : must(call());
+  }
+  void* take_flakily(std::size_t bytes, const AllocationOptions& options = {}) {
+    return survive([&] { return pool->allocate(bytes, options); });
+  }
+  void give_flakily(void* block, const StreamRef& stream = {}) {
+    survive([&] { return pool->deallocate(block, stream); });
+  }
+  void use_once(std::size_t bytes, const StreamRef& stream, Group group = {}) {
+    void* const block = take_flakily(bytes, {.stream = stream, .group = group});
+    write(block, stream);
+    give_flakily(block, stream);
+  }
+  Stream flaky_stream() const { return must(Stream::create(flaky_)); }
+
+ private:
+  std::shared_ptr<FlakyDevice> flaky_;
+  std::uint64_t calls_to_failure_ = 0;
+  std::uint64_t points_ = 0;
+};
+
+INSTANTIATE_TEST_SUITE_P(, Sweep,
+                         testing::Values(Breakage::kDriverErrs, Breakage::kDriverRefusesOnce,
+                                         Breakage::kDriverRunsDry, Breakage::kHeapFailsOnce,
+                                         Breakage::kHeapRunsDry));
+
+TEST_P(Sweep, GrowthOfMemoryAndOfTheBooks) {
+  sweep_both_modes(16 * kMiB, [&] {
+    const Stream stream = flaky_stream();
+    std::vector<void*> blocks;
+    for (std::size_t index = 0; index < 150; ++index) {
+      blocks.push_back(take_flakily(index % 64 == 63 ? 3 * kMiB : kKiB,
+                                    {.alignment = kKiB << index % 3, .stream = stream}));
+    }
+    for (void* const block : blocks) give_flakily(block, stream);
+  });
+}
+
+TEST_P(Sweep, RemappingPagesThatHaveWorkQueued) {
+  sweep(device, {.limit = {16 * kMiB}}, [&] {
+    const Stream streams[] = {flaky_stream(), flaky_stream()};
+    const std::vector<void*> blocks = allocate_many(*pool, 8, kPage);
+    for (std::size_t index = 0; index < blocks.size(); index += 2) {
+      write(blocks[index], streams[index / 4]);
+      give_flakily(blocks[index], streams[index / 4]);
+    }
+    use_once(8 * kMiB, streams[1]);
+    free_many(*pool, {blocks.begin() + 1, blocks.end()}, 2);
+  });
+}
+
+TEST_P(Sweep, CuttingHandlesAgain) {
+  sweep(device, {.limit = {32 * kMiB}, .largest_handle_bytes = 16 * kMiB}, [&] {
+    const Stream stream = flaky_stream();
+    leave_pending(32 * kMiB, stream);
+    void* const edge = take_flakily(3 * kMiB, {.stream = stream});
+    use_once(kKiB, stream);
+    use_once(28 * kMiB, stream);
+    give(edge);
+  });
+}
+
+TEST_P(Sweep, ReuseAcrossStreamsAndBareHandles) {
+  sweep_both_modes(8 * kMiB, [&] {
+    const Stream owner = flaky_stream();
+    const Stream user = flaky_stream();
+    const StreamRef bare = StreamRef::bare(nullptr);
+    void* const shared = take_flakily(8 * kMiB, {.stream = owner});
+    write(shared, user);
+    survive([&] { return pool->record_use(shared, user); });
+    give_flakily(shared);
+    use_once(3 * kMiB, bare);
+    use_once(8 * kMiB, owner);
+  });
+}
+
+TEST_P(Sweep, TrimmingAfterStreamsHaveDied) {
+  sweep_both_modes(8 * kMiB, [&] {
+    // The last of these makes the pool clear the others' lanes away.
+    for (int index = 0; index < 31; ++index) leave_pending(kKiB, flaky_stream());
+    device->complete_all();
+    std::optional<Stream> stream = flaky_stream();
+    use_once(8 * kMiB, *stream);
+    survive([&] {
+      stream.reset();
+      return Status();
+    });
+    survive([&] { return pool->trim({.wait = true}); });
+  });
+}
+
+TEST_P(Sweep, Capture) {
+  sweep_both_modes(32 * kMiB, [&] {
+    const Stream stream = flaky_stream();
+    void* const older = take(4 * kMiB, {.stream = stream});
+    write(older, stream);
+    give(take(16 * kMiB));
+    const Group graph = survive([&] { return pool->create_group(); });
+    survive([&] { return pool->begin_capture(graph, stream); });
+    must(device->set_capturing(stream.native(), true));
+    void* const output = take_flakily(4 * kMiB, {.stream = stream});
+    for (void* const block : {older, output}) give_flakily(block, stream);
+    must(device->set_capturing(stream.native(), false));
+    survive([&] { return pool->end_capture(graph); });
+    give(take_flakily(4 * kMiB, {.stream = stream, .group = graph, .address = output}), stream);
+    for (void* const block : {older, output}) {
+      must(device->queue_work(stream.native(), {block, 4 * kMiB}));  // A replay.
+    }
+    survive([&] { return pool->release_group(graph, stream); });
+    use_once(32 * kMiB, StreamRef::bare(nullptr));
+  });
+}
+
+TEST_P(Sweep, SleepAndWakeKeepEveryByte) {
+  constexpr std::size_t kHostPage = 64 * kKiB;
+  const auto host = must(HostDevice::create({.page_bytes = kHostPage}));
+  sweep(host, {.limit = {8 * kHostPage}}, [&] {
+    const Group group = must(pool->create_group());
+    const std::string wanted(2 * kHostPage, 'w');
+    void* const small = take(kKiB, {.group = group});
+    const std::vector<void*> large = allocate_many(*pool, 3, wanted.size(), {.group = group});
+    std::memcpy(small, wanted.data(), kKiB);
+    for (void* const block : large) std::memcpy(block, wanted.data(), wanted.size());
+    give(large[1]);
+    survive([&] { return pool->sleep(group); });
+    give(take(8 * kHostPage));  // Waking must take these pages back.
+    survive([&] { return pool->wake(group); });
+    EXPECT_EQ(std::memcmp(small, wanted.data(), kKiB), 0);
+    for (void* const block : {large[0], large[2]}) {
+      EXPECT_EQ(std::memcmp(block, wanted.data(), wanted.size()), 0);
+    }
+    free_many(*pool, {small, large[0], large[2]});
+  });
+}
+
+TEST_P(Sweep, SleepUnderQueuedWork) {
+  sweep(device, {.limit = {16 * kMiB}}, [&] {
+    const Stream stream = flaky_stream();
+    const Group group = must(pool->create_group());
+    void* const block = take(4 * kMiB, {.stream = stream, .group = group});
+    write(block, stream);
+    leave_pending(kKiB, StreamRef::bare(nullptr), group);
+    survive([&] { return pool->sleep(group, SleepMode::kDiscardContents); });
+    leave_pending(16 * kMiB, stream);
+    survive([&] { return pool->wake(group); });
+    write(block, stream);
+    give(block);
+  });
+}
+
+}  // namespace
+}  // namespace snugfit::test
