@@ -1,0 +1,149 @@
+"""Plants one fault at a time in a scratch copy of the library, and checks that a test notices.
+
+Usage: plant-faults.py BUILD [WORD], where WORD picks the faults whose names contain it.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+SOURCES = Path(__file__).resolve().parents[1] / "src"
+TESTS = ["pool_test", "pool_heap_test", "pool_property_test"]
+HANG_SECONDS = 300
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str
+    user: str = ""  # For a header, the one source file that is compiled with the fault.
+
+
+FAULTS = [
+    Fault(
+        "a missed merge",
+        "placement/block_map.hpp",
+        "if (nodes_[after].owner == set.id) {",
+        "if (false) {",
+        user="allocator/pool/warm_path.cpp",
+    ),
+    Fault(
+        "reuse across streams without a wait",
+        "allocator/pool/place.cpp",
+        "if (work.timeline.get() == request_.timeline) continue;",
+        "continue;",
+    ),
+    Fault(
+        "a skipped rollback of mapped pages",
+        "allocator/pool/backing.cpp",
+        "(void)pool_.supply.unmap(unit.key(), unit.mapped().handle);",
+        "",
+    ),
+    Fault(
+        "a region leaked when the host heap fails",
+        "allocator/pool/backing.cpp",
+        "(void)pool.supply.free_region(address, bytes);",
+        "",
+    ),
+    Fault(
+        "a stream's clock that stands still",
+        "device/timeline.cpp",
+        "const Stamp asked = now_++;",
+        "const Stamp asked = now_;",
+    ),
+    Fault(
+        "a lost wake-up",
+        "allocator/pool/slow_path.cpp",
+        "if (watched) freed_.raise();",
+        "",
+    ),
+    Fault(
+        "a race between a trim and the warm path",
+        "allocator/pool/reclaim.cpp",
+        "[&](Timeline&, Stamp) { return asleep; }",
+        "[&](Timeline&, Stamp) { return true; }",
+    ),
+    Fault(
+        "a graph's memory given away",
+        "allocator/pool/reclaim.cpp",
+        "if (arena.pinned || arena.asleep",
+        "if (arena.asleep",
+    ),
+    Fault(
+        "contents lost in sleep",
+        "allocator/pool/sleep.cpp",
+        "if (unit.saved) SNUGFIT_TRY",
+        "if (false) SNUGFIT_TRY",
+    ),
+    Fault(
+        "a driver called after fork",
+        "allocator/pool/pool.cpp",
+        "lost_to_fork_ = !device_->info().survives_fork;",
+        "",
+    ),
+]
+
+
+def build_library(build: Path, fault: Fault, scratch: Path) -> None:
+    text = (SOURCES / fault.file).read_text()
+    if text.count(fault.right) != 1:
+        sys.exit(f"{fault.file} no longer has exactly one '{fault.right}'; update {__file__}")
+    compiled = fault.user or fault.file
+    for name in (compiled, fault.file):
+        (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+        (scratch / name).write_text((SOURCES / name).read_text())
+    (scratch / fault.file).write_text(text.replace(fault.right, fault.wrong))
+
+    objects = []
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        compiler, *flags, _, output, _, source = shlex.split(entry["command"])
+        if Path(source) == SOURCES / compiled:
+            output = str(scratch / "fault.o")
+            command = [compiler, f"-I{scratch}", *flags, "-O0", "-w", "-o", output]
+            subprocess.run([*command, "-c", scratch / compiled], check=True)
+        if Path(source).is_relative_to(SOURCES):
+            objects.append(build / output)
+    library = scratch / "libsnugfit.so.0"
+    subprocess.run(["c++", "-shared", "-Wl,-Bsymbolic", "-o", library, *objects], check=True)
+
+
+def first_failure(build: Path, library_folder: Path) -> str | None:
+    """The first test that fails, crashes or hangs with that folder's library."""
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(library_folder)}
+    for test in TESTS:
+        command = ["timeout", str(HANG_SECONDS), str(build / "bin" / test), "--gtest_fail_fast"]
+        run = subprocess.run(command, env=environment, capture_output=True, check=False)
+        if run.returncode != 0:
+            started = re.findall(r"\[ RUN +\] (\S+)", run.stdout.decode(errors="replace"))
+            failed = re.findall(r"\[  FAILED  \] ([^\s,]+)", run.stdout.decode(errors="replace"))
+            if not started:
+                sys.exit(f"{test} did not start: {run.stderr.decode(errors='replace')}")
+            return str(failed[0] if failed else started[-1])
+    return None
+
+
+def main() -> int:
+    build = Path(sys.argv[1]).resolve()
+    if test := first_failure(build, build / "src"):
+        sys.exit(f"{test} fails with no fault planted")
+    survivors = 0
+    for fault in FAULTS:
+        if "".join(sys.argv[2:]) not in fault.name:
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            build_library(build, fault, Path(scratch))
+            test = first_failure(build, Path(scratch))
+        print(f"{fault.name}: {f'caught by {test}' if test else 'SURVIVED'}", flush=True)
+        survivors += test is None
+    return 1 if survivors else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
