@@ -82,6 +82,16 @@ TEST_F(Pages, TrimLeavesOnlyThePagesThatAreInUse) {
   EXPECT_EQ(device->usage().physical_bytes, 0U);
 }
 
+TEST_F(Pages, AfterATrimAnOversizedAttemptCostsNoMoreCalls) {
+  open({.limit = {kGiB}, .largest_handle_bytes = 64 * kMiB});
+  give(take(kGiB));
+  must(pool->trim());
+  give(take(64 * kMiB));
+  const std::uint64_t calls = device->calls(Calls::kMemory);
+  give(take(3 * kMiB));
+  EXPECT_EQ(device->calls(Calls::kMemory), calls);
+}
+
 TEST_F(Pages, ASmallAddressSpaceServesAThousandStreams) {
   use_device({.address_space_bytes = 4 * kGiB});
   open(kGiB);

@@ -198,6 +198,14 @@ TEST_P(Sweep, CuttingHandlesAgain) {
   });
 }
 
+TEST_P(Sweep, CuttingHandlesWhereTheyLie) {
+  sweep(device, {.limit = {64 * kMiB}, .largest_handle_bytes = 16 * kMiB}, [&] {
+    const Stream stream = flaky_stream();
+    leave_pending(48 * kMiB, stream);
+    use_once(3 * kMiB, stream);
+  });
+}
+
 TEST_P(Sweep, ReuseAcrossStreamsAndBareHandles) {
   sweep_both_modes(8 * kMiB, [&] {
     const Stream owner = flaky_stream();

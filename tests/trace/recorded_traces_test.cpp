@@ -39,6 +39,11 @@ TEST_P(RecordedTrace, MakesNoDriverCallOnASecondPass) {
   }
 }
 
+TEST_P(RecordedTrace, SettlesThoughThePoolIsCareful) {
+  const ReplayResult result = run(1.3, {.passes = 6});
+  EXPECT_EQ(result.driver_calls_by_pass.back(), 0U);
+}
+
 INSTANTIATE_TEST_SUITE_P(All, RecordedTrace,
                          testing::Values("gpt2-train", "llama-finetune-varlen", "llama-generate",
                                          "moe-train", "resnet-multiscale"),

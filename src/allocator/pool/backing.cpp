@@ -146,6 +146,7 @@ Attempt make_room(PoolState& pool, std::size_t bytes) {
   }
   if (all < bytes) return Obstacle{};
   if (finished < bytes) return Obstacle{.wait = oldest_wait(idle)};
+  pool.has_moved_pages = true;
   SNUGFIT_TRY(evict_finished(pool, idle, bytes));
   return std::nullopt;
 }
@@ -164,11 +165,11 @@ Attempt Backing::add_handle(Address address, std::size_t wanted, std::size_t gap
   const std::size_t page = pool_.page_bytes;
   const bool may_release = supply.may_give_back();
 
-  Supply::UnitNode unit = supply.take_spare(wanted);
+  Supply::UnitNode unit = supply.take_spare(std::min(wanted, largest_handle_));
   if (unit.empty() && !may_release) unit = supply.take_spare(gap_bytes);
   while (unit.empty()) {
     const std::size_t unspent = supply.budget().available_bytes();
-    wanted = std::min(wanted, largest_granted_);
+    wanted = std::min(wanted, largest_handle_);
     if (may_release && unspent < wanted) SNUGFIT_TRY(supply.release_spares(wanted - unspent));
     if (may_release && supply.spare_bytes() > kLargeSparesKept * pool_.largest_handle_bytes) {
       SNUGFIT_TRY(supply.release_spares(wanted));
@@ -183,7 +184,7 @@ Attempt Backing::add_handle(Address address, std::size_t wanted, std::size_t gap
     } else if (may_release && supply.spare_bytes() > 0) {
       SNUGFIT_TRY(supply.release_spares(wanted));
     } else if (wanted > page) {
-      largest_granted_ = round_up(wanted / 2, page);
+      largest_handle_ = round_up(wanted / 2, page);
     } else {
       pool_.refused_at = supply.held_bytes.load();
       return Obstacle{.driver_refused = true};
@@ -213,6 +214,26 @@ Attempt Backing::fill(const Arena& arena, const std::vector<Range>& gaps, Range 
     for (auto unit = first; unit != end;) mapped_.insert(unmapped_.extract(unit++));
   }
   return std::nullopt;
+}
+
+Status subdivide(PoolState& pool, const IdleUnit& unit, std::size_t piece_bytes) {
+  Arena& arena = *unit.arena;
+  std::optional<Claim> claim;
+  claim_unit(unit, claim);
+  if (!claim) return {};
+  SNUGFIT_TRY(
+      pool.supply.unmap_to_spare(unit.range.begin, arena.units.at(unit.range.begin).handle));
+  ScopeExit leave_hole([&] { claim->end_as_hole(); });
+  SNUGFIT_TRY(pool.supply.release_spares(unit.range.size()));
+  Backing backing(pool, piece_bytes);
+  const Attempt attempt = backing.fill(arena, {unit.range}, unit.range);
+  if (!attempt) return attempt.error();
+  if (*attempt) return {};
+  leave_hole.dismiss();
+  const std::lock_guard lock(arena.shard->lock);
+  arena.units.erase(unit.range.begin);
+  arena.units.merge(backing.mapped());
+  return {};
 }
 
 Status preallocate(PoolState& pool) {

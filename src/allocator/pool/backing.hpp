@@ -24,7 +24,8 @@ Attempt make_room(PoolState& pool, std::size_t bytes);
 /// spares.
 class Backing {
  public:
-  explicit Backing(PoolState& pool) noexcept : pool_(pool) {}
+  explicit Backing(PoolState& pool, std::size_t largest_handle = Shard::kNever) noexcept
+      : pool_(pool), largest_handle_(largest_handle) {}
   Backing(const Backing&) = delete;
   Backing& operator=(const Backing&) = delete;
   ~Backing();
@@ -39,8 +40,12 @@ class Backing {
   PoolState& pool_;
   Units unmapped_;
   Units mapped_;
-  std::size_t largest_granted_ = Shard::kNever;
+  std::size_t largest_handle_;  // Lowered when the driver refuses one.
 };
+
+/// Replaces an idle handle with handles of `piece_bytes` at the same addresses, which leaves
+/// placement as it was. If their memory cannot be had, it leaves a hole.
+Status subdivide(PoolState& pool, const IdleUnit& unit, std::size_t piece_bytes);
 
 /// Takes the whole limit, or as much of it as the driver gives.
 Status preallocate(PoolState& pool);

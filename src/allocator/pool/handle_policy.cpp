@@ -12,7 +12,9 @@ constexpr std::size_t kHandlesPerLimit = 256;
 // Waste cannot be undone while its blocks live, and one request can be a quarter of the limit, so
 // care has to start well before the limit is reached.
 constexpr std::size_t kCarefulFromPercent = 70;
-constexpr std::size_t kAllowancesPerLargestHandle = 32;
+constexpr std::size_t kTightFromPercent = 93;
+constexpr std::size_t kAllowancesPerHandle = 8;
+constexpr std::size_t kTightAllowancesPerHandle = 32;
 constexpr std::size_t kHeldPerGrowthAhead = 256;
 // From this share of the largest handle on, a block is worth handles of its own.
 constexpr std::size_t kOwnHandlesShare = 3;
@@ -52,10 +54,11 @@ void update_allowance(PoolState& pool, std::size_t size) {
     limit = std::min(limit, total);
   }
   const std::size_t carefree = limit / 100 * kCarefulFromPercent;
-  pool.overhang_allowance =
-      pool.highest_demand <= carefree
-          ? pool.largest_handle_bytes
-          : round_up(pool.largest_handle_bytes / kAllowancesPerLargestHandle, pool.page_bytes);
+  pool.tight = pool.has_moved_pages || pool.highest_demand > limit / 100 * kTightFromPercent;
+  const std::size_t allowances = pool.tight ? kTightAllowancesPerHandle : kAllowancesPerHandle;
+  pool.overhang_allowance = pool.highest_demand <= carefree
+                                ? pool.largest_handle_bytes
+                                : round_up(pool.largest_handle_bytes / allowances, pool.page_bytes);
 
   // Memory that is already held serves the warm path unseen, so it must know when to stop.
   const std::size_t margin =
@@ -64,6 +67,11 @@ void update_allowance(PoolState& pool, std::size_t size) {
     const std::lock_guard lock(shard.lock);
     shard.careful_above = is_careful(pool) ? 0 : shard.live_bytes + margin;
   });
+}
+
+void forget_demand(PoolState& pool) {
+  pool.highest_demand = 0;
+  pool.has_moved_pages = false;
 }
 
 std::optional<Range> overhung_handle(const Arena& arena, NodeId first, Range block,

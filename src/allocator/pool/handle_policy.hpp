@@ -11,13 +11,18 @@
 // cost capacity. Large blocks get handles cut to their size, with single pages at shared edges;
 // lesser ones share a handle that is made ahead. Capacity matters only near the limit. Until demand
 // has come near it, the warm path never looks at handles. From then on the pool is careful: an
-// idle handle that a new block would overhang by more than a small allowance is cut again.
+// idle handle that a new block would overhang by more than a small allowance is cut again. While
+// there is room it is cut into pieces where it lies, so a job that repeats settles and the calls
+// stop. Once the pool is tight the allowance shrinks, and the handle's memory moves elsewhere.
 namespace snugfit::detail {
 
 std::size_t default_largest_handle(const DeviceInfo& info, std::size_t limit_bytes);
 
 /// Notes a request of `size`, and tells the shards when to be careful. Needs the pool's mutex.
 void update_allowance(PoolState& pool, std::size_t size);
+
+/// After a trim, so that one oversized attempt does not leave the pool tight for good.
+void forget_demand(PoolState& pool);
 
 /// An idle handle that the block covers in part, leaving more than `allowance` of it unused. Needs
 /// the shard's lock.

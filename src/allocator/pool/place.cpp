@@ -91,7 +91,7 @@ class Placement {
       lock.unlock();
       cut_for_ = window->block.begin;
       cut_end_ = std::max(cut_end_, handle->end);
-      Attempt attempt = recut(*handle);
+      Attempt attempt = recut(*handle, !pool_.tight);
       if (!attempt || !*attempt || ((*attempt)->wait.timeline && request_.may_block))
         return attempt;
       recut_impossible_ = true;
@@ -112,7 +112,7 @@ class Placement {
       obstacle = **attempt;
     }
     if (obstacle.wait.timeline) return obstacle;
-    if (last_resort) return recut(*last_resort);
+    if (last_resort) return recut(*last_resort, false);
     lock.lock();
     return wait_for_window(lock, window->unbacked_bytes,
                            Obstacle{.driver_refused = driver_refused_});
@@ -145,15 +145,20 @@ class Placement {
     return range;
   }
 
-  /// Turns an idle handle into a hole and a spare, so that the block gets handles of its own size.
-  Attempt recut(Range handle) {
+  /// Cuts an idle handle into pieces where it lies, or makes a hole of it, in which the block then
+  /// gets handles of its own size.
+  Attempt recut(Range handle, bool in_place) {
     if (!pool_.supply.may_give_back()) return Obstacle{};
     poll_streams(arena_);
     std::vector<IdleUnit> idle;
     find_idle(pool_, arena_, idle, handle);
     if (idle.empty()) return kNextRound;
     if (!idle[0].waits.empty()) return Obstacle{.wait = oldest_wait(idle)};
-    SNUGFIT_TRY(evict(pool_, idle[0]));
+    if (in_place) {
+      SNUGFIT_TRY(subdivide(pool_, idle[0], pool_.overhang_allowance));
+    } else {
+      SNUGFIT_TRY(evict(pool_, idle[0]));
+    }
     return kNextRound;
   }
 

@@ -64,6 +64,8 @@ struct PoolState {
   /// How many idle bytes one block may pin in the handle at its end. See handle_policy.hpp.
   std::atomic<std::size_t> overhang_allowance{0};
   std::size_t highest_demand = 0;
+  bool has_moved_pages = false;
+  bool tight = false;
   /// What the pool held when the driver last refused it more.
   std::optional<std::size_t> refused_at;
   std::size_t lanes_at_last_sweep = 0;

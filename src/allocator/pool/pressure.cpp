@@ -2,6 +2,7 @@
 
 #include "allocator/asker.hpp"
 #include "allocator/pool/claim.hpp"
+#include "allocator/pool/handle_policy.hpp"
 #include "allocator/pool/inspect.hpp"
 #include "allocator/pool/pool.hpp"
 #include "allocator/pool/reclaim.hpp"
@@ -124,7 +125,10 @@ Result<std::size_t> Pool::give_back(std::size_t bytes, bool wait) {
 Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
   return catching([&]() -> Result<std::size_t> {
     SNUGFIT_TRY(usable());
-    return give_back(Shard::kNever, options.wait);
+    Result<std::size_t> released = give_back(Shard::kNever, options.wait);
+    const std::lock_guard lock(state_.mutex);
+    forget_demand(state_);
+    return released;
   });
 }
 

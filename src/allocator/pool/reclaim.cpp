@@ -130,16 +130,11 @@ std::vector<IdleUnit> find_all_idle(const PoolState& pool) {
   return idle;
 }
 
-namespace {
-
-/// Leaves `claim` empty if the unit is no longer idle.
 void claim_unit(const IdleUnit& unit, std::optional<Claim>& claim) {
   const std::lock_guard lock(unit.arena->shard->lock);
   const NodeId first = recheck(unit);
   if (first != kNoNode) claim.emplace(*unit.arena, first, unit.range);
 }
-
-}  // namespace
 
 void park(const IdleUnit& unit) {
   std::optional<Claim> claim;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "allocator/pool/claim.hpp"
 #include "allocator/pool/pool_state.hpp"
 
 // Finding idle memory and taking it out of its arena. All of it needs the pool's mutex.
@@ -26,6 +27,9 @@ void find_idle(const PoolState& pool, Arena& arena, std::vector<IdleUnit>& idle,
                Range within = {0, ~Address{0}});
 /// Those of every arena that may give memory up, but for sleeping units, which hold none.
 std::vector<IdleUnit> find_all_idle(const PoolState& pool);
+
+/// Leaves `claim` empty if the unit is no longer idle.
+void claim_unit(const IdleUnit& unit, std::optional<Claim>& claim);
 
 /// Frees a region, or unmaps a handle and keeps it as a spare. False if it is no longer idle.
 Result<bool> evict(PoolState& pool, const IdleUnit& unit);

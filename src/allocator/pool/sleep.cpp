@@ -70,10 +70,7 @@ Status unmap_all(PoolState& pool, const GroupState& group) {
   for (Arena* arena : paged_arenas(group)) {
     for (auto& [address, unit] : arena->units) {
       if (unit.asleep) continue;
-      Units spare;
-      spare[0].handle = unit.handle;
-      SNUGFIT_TRY(pool.supply.unmap(address, unit.handle));
-      pool.supply.add_spare(spare.extract(0));
+      SNUGFIT_TRY(pool.supply.unmap_to_spare(address, unit.handle));
       const std::lock_guard lock(arena->shard->lock);
       unit.asleep = true;
     }

@@ -86,6 +86,14 @@ Status Supply::unmap(Address address, PhysicalHandle handle) noexcept {
   return device_->unmap(to_pointer(address), handle);
 }
 
+Status Supply::unmap_to_spare(Address address, PhysicalHandle handle) {
+  Units spare;
+  spare[0].handle = handle;
+  SNUGFIT_TRY(unmap(address, handle));
+  add_spare(spare.extract(0));
+  return {};
+}
+
 void Supply::add_spare(UnitNode unit) noexcept {
   unit.key() = unit.mapped().handle.bytes;
   spare_bytes_ += unit.key();

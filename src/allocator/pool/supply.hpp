@@ -38,6 +38,9 @@ class Supply {
   Status map(Units::const_iterator first, Units::const_iterator end);
   Status unmap(Address address, PhysicalHandle handle) noexcept;
 
+  /// Unmaps a handle whose unit stays in its arena, and keeps it as a spare.
+  Status unmap_to_spare(Address address, PhysicalHandle handle);
+
   std::size_t spare_bytes() const noexcept { return spare_bytes_; }
   void add_spare(UnitNode unit) noexcept;
   /// The largest spare of `at_most` bytes or less, or an empty node.
