@@ -29,7 +29,7 @@ struct ReleasePolicy {
 struct PoolOptions {
   Limit limit{};
   PoolMode mode = PoolMode::kAuto;
-  /// Take the whole limit when the pool is made.
+  /// Take the whole limit when the pool is made, or as much of it as the driver gives.
   bool preallocate = false;
   /// Bounds on a physical handle, rounded up to whole pages. 0 lets the pool choose.
   std::size_t smallest_handle_bytes = 0;

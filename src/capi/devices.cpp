@@ -19,11 +19,14 @@ std::uint32_t flags_of(const DeviceInfo& info) {
          (info.prefers_direct ? SNUGFIT_DEVICE_PREFERS_DIRECT : 0);
 }
 
-/// A driver would crash on another driver's stream.
+/// A driver would crash on another driver's stream, and take another GPU's legacy handle for its
+/// own.
 Result<std::optional<NativeStream>> native_for(const Device& device, const snugfit_stream* stream) {
   if (stream == nullptr) return std::nullopt;
   const DeviceInfo& owner = stream->stream.device()->info();
-  if (owner.backend == device.info().backend) return stream->stream.native();
+  if (owner.backend == device.info().backend && owner.ordinal == device.info().ordinal) {
+    return stream->stream.native();
+  }
   return Error(ErrorCode::kInvalidArgument,
                "a stream of " + owner.name + " cannot work on device " + device.info().name);
 }

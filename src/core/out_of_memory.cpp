@@ -117,8 +117,8 @@ std::string explain(const OutOfMemoryReport& report) {
   text += "  live " + format_bytes(report.live_bytes) + ", held " +
           format_bytes(report.held_bytes) + ", limit " + format_bytes(report.limit_bytes);
   if (report.device_free_bytes) {
-    text += "; the device has " + format_bytes(*report.device_free_bytes) + " free of " +
-            format_bytes(report.device_total_bytes);
+    text += "; the device has " + format_bytes(*report.device_free_bytes) + " free";
+    if (report.device_total_bytes != 0) text += " of " + format_bytes(report.device_total_bytes);
   }
   text += "\n  Cause: " + cause_of(report) + "\n";
   if (!report.holders.empty()) text += "  Largest holders:\n";

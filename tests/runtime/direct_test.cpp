@@ -150,10 +150,13 @@ TEST_F(DirectTest, NeitherWaitsNorBlamesANeighbourForMoreThanTheDeviceHas) {
   direct = must(DirectAllocator::create(device, options));
   const std::shared_ptr<Allocator> routes[] = {direct, must(GuardAllocator::create(direct))};
   for (const auto& route : routes) {
-    const std::uint64_t before = device->calls(Calls::kAllocate);
-    EXPECT_TRUE(fails_with(route->allocate(100 * kGiB, {.retry_on_failure = true}),
-                           ErrorCode::kOutOfMemory, "would pass the size of the device"));
-    EXPECT_LE(device->calls(Calls::kAllocate) - before, 2U);
+    const auto calls_to_fail = [&](bool retries) {
+      const std::uint64_t before = device->calls(Calls::kAllocate);
+      EXPECT_TRUE(fails_with(route->allocate(100 * kGiB, {.retry_on_failure = retries}),
+                             ErrorCode::kOutOfMemory, "would pass the size of the device"));
+      return device->calls(Calls::kAllocate) - before;
+    };
+    EXPECT_EQ(calls_to_fail(true), calls_to_fail(false));
   }
 }
 

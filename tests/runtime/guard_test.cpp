@@ -169,7 +169,7 @@ TEST_P(GuardTest, NamesPendingFreesWhenItMayNotWait) {
 }
 
 TEST_P(GuardTest, NamesItsRedZonesWhenOnlyTheyDoNotFit) {
-  open("red_zone=8MiB");
+  open("red_zone=8MiB,preallocate=on");
   for (int count = 0; count < 3; ++count) allocate(1000);
   EXPECT_TRUE(fails_with(guard->allocate(1000), ErrorCode::kOutOfMemory,
                          "64.00 MiB in 4 blocks: (the guard's red zones)"));
