@@ -31,18 +31,26 @@ class RunFile:
         kept = [text for key, text in self.trace.notes().items() if key.startswith("warning.")]
         return list(dict.fromkeys(self.trace.warnings() + kept))
 
+    @property
+    def idle_private_bytes(self) -> int:
+        """Memory that looks free in the trace, but that only a CUDA graph or the like may use."""
+        text = self.trace.notes().get(f"idle_private_bytes.{self.device}", "")
+        return int(text) if text.isdecimal() and len(text) < 20 else 0
+
     def describe(self) -> str:
-        events = self.trace.event_count()
-        text = f"{self.source}, {count(events, 'event' if self.has_history else 'live block')}"
+        if self.has_history:
+            text = f"{self.source}, {count(self.trace.event_count(), 'event')}"
+        else:
+            blocks = sum(holder.blocks for holder in self.holders())
+            text = f"{self.source}, {count(blocks, 'live block')}"
         if self.device is not None and len(self.devices) > 1:
             others = ", ".join(name for name in self.devices if name != self.device)
             text += f" on device {self.device} (--trace-device picks another: {others})"
         return text
 
-    def holders(self, events: int | None = None) -> list[Holder]:
-        """Who held the memory after this many events, or at the peak; largest first."""
-        moment = self.trace.events_to_peak() if events is None else events
-        return [Holder(*holder) for holder in self.trace.holders_after(moment)]
+    def holders(self) -> list[Holder]:
+        """Who held the memory at the peak; largest first."""
+        return [Holder(*holder) for holder in self.trace.holders_after(self.trace.events_to_peak())]
 
 
 def open_run(

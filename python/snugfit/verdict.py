@@ -5,8 +5,9 @@ from enum import Enum
 
 from snugfit import _core
 from snugfit._core import format_bytes
-from snugfit._errors import OutOfMemoryError
+from snugfit._errors import BadValueError, OutOfMemoryError
 from snugfit.formats.source import Progress
+from snugfit.run_file import RunFile
 
 # An allocator rounds a request up before it asks the driver: PyTorch by as much as this.
 _ROUNDING_BYTES = 20 << 20
@@ -28,7 +29,7 @@ class Cause(str, Enum):
 class Verdict:
     failure: "_core.Failure"
     cause: Cause
-    # The memory that the original allocator could use when it failed, if the file tells.
+    # The memory that the deciding replay was given. Both are None if the file leaves it open.
     room_bytes: int | None
     would_fit: bool | None
     min_capacity_bytes: int | None
@@ -54,28 +55,48 @@ def smallest_capacity(trace: _core.Trace, progress: Progress) -> int | None:
         return None
 
 
-def judge(trace: _core.Trace, capacity: int | None, progress: Progress) -> Verdict | None:
+def judge(run: RunFile, capacity: int | None, progress: Progress) -> Verdict | None:
     """Judges the last failed request, if there is one. `capacity` is the device's size."""
-    failure = trace.last_failure()
+    failure = run.trace.last_failure()
     if failure is None:
         return None
-    capacity = capacity or failure["capacity_bytes"]
     held, available = failure["held_bytes"], failure["available_bytes"]
-    room = None if held is None or available is None else held + available
+    in_hand = max(held or 0, failure["live_bytes"])
+    if capacity is not None and capacity < in_hand:
+        raise BadValueError(
+            f"--capacity is {format_bytes(capacity)}, but the run had {format_bytes(in_hand)} when "
+            "it failed; give the size of that device, with a unit"
+        )
+    capacity = capacity or failure["capacity_bytes"]
     needed = failure["live_bytes"] + failure["requested_bytes"]
-    if room is None:
-        cause, reason = _cause_from_capacity(failure, needed, capacity)
-        room = capacity
-    else:
-        cause, reason = _cause_from_room(failure, needed, room, capacity)
 
-    prefix = trace.through_request(failure["event"], False)
+    # The allocator's room lay between these two, which are equal if the file gives it exactly.
+    most: int | None
+    if held is None or available is None:
+        least, most = _likely_room(failure, capacity), capacity
+        cause, reason = _cause_from_capacity(failure, needed, least, capacity)
+    else:
+        most = held + available
+        cause, reason = _cause_from_room(failure, needed, most, capacity)
+        least = held if cause is Cause.ALLOCATOR_LIMIT else most
+    assumed = available is None and least > (held or 0)
+    if (private := run.idle_private_bytes) and cause is Cause.FRAGMENTATION:
+        reason += f" Private pools, such as CUDA graphs', kept {format_bytes(private)} of it."
+    least = max(least - private, 0)
+
+    prefix = run.trace.through_request(failure["event"], False)
     # Others may have taken memory since an earlier peak, which then says nothing of this moment.
-    if room is not None and needed <= room < prefix.peak_live_bytes():
-        prefix = trace.through_request(failure["event"], True)
-    would_fit = None
-    if room is not None:
-        would_fit = needed <= room and _core.simulate(prefix, room, False, progress)["completed"]
+    if any(needed <= bound < prefix.peak_live_bytes() for bound in (least, most or 0)):
+        prefix = run.trace.through_request(failure["event"], True)
+
+    def fits(room: int) -> bool:
+        return needed <= room and _core.simulate(prefix, room, False, progress)["completed"]
+
+    would_fit, room = None, None
+    if fits(least):
+        would_fit, room = True, least
+    elif most is not None and (most == least or not fits(most)):
+        would_fit, room = False, most
     smallest = smallest_capacity(prefix, progress)
     return Verdict(
         failure,
@@ -84,10 +105,23 @@ def judge(trace: _core.Trace, capacity: int | None, progress: Progress) -> Verdi
         would_fit,
         smallest,
         reason,
-        _outcome(cause, would_fit, room, smallest, measured=available is not None),
+        _outcome(would_fit, smallest, least, most, assumed=assumed),
         _caveat(failure),
-        _advice(cause, would_fit, trace.notes(), knows_capacity=capacity is not None),
+        _advice(cause, would_fit, run.trace.notes(), knows_capacity=capacity is not None),
     )
+
+
+def _usable(capacity: int) -> int:
+    return capacity - min(_CONTEXT_BYTES, int(capacity * _CONTEXT_SHARE))
+
+
+def _likely_room(failure: "_core.Failure", capacity: int | None) -> int:
+    """For a file that does not say what was free."""
+    held, usable = failure["held_bytes"], _usable(capacity or 0)
+    # With that much room the request would not have been refused, so only `held` is certain.
+    if held is not None and held + failure["requested_bytes"] + _ROUNDING_BYTES <= usable:
+        return held
+    return max(held or 0, usable)
 
 
 def _cause_from_room(
@@ -100,18 +134,13 @@ def _cause_from_room(
             "allocator was capped, or another process had the memory for a moment."
         )
     if needed <= room:
-        return Cause.FRAGMENTATION, (
-            f"{format_bytes(room - failure['live_bytes'])} was not in use, but it lay in pieces "
-            "that the original allocator could not join."
+        return Cause.FRAGMENTATION, _in_pieces(room - failure["live_bytes"])
+    if capacity is not None and needed <= capacity and room < _usable(capacity):
+        return Cause.OUTSIDE_MEMORY, (
+            f"The live data and the request, {format_bytes(needed)}, fit a device of "
+            f"{format_bytes(capacity)}, but other libraries or processes had "
+            f"{format_bytes(capacity - room)} of it."
         )
-    if capacity is not None and needed <= capacity:
-        outside = capacity - room
-        if outside > min(_CONTEXT_BYTES, capacity * _CONTEXT_SHARE):
-            return Cause.OUTSIDE_MEMORY, (
-                f"The live data and the request, {format_bytes(needed)}, fit a device of "
-                f"{format_bytes(capacity)}, but other libraries or processes had "
-                f"{format_bytes(outside)} of it."
-            )
     if needed <= failure["most_held_bytes"]:
         return Cause.OUTSIDE_MEMORY, (
             f"The allocator once held {format_bytes(failure['most_held_bytes'])}, enough for the "
@@ -121,22 +150,36 @@ def _cause_from_room(
 
 
 def _cause_from_capacity(
-    failure: "_core.Failure", needed: int, capacity: int | None
+    failure: "_core.Failure", needed: int, likely_room: int, capacity: int | None
 ) -> tuple[Cause, str]:
+    held = failure["held_bytes"]
+    if held is not None and needed <= held:
+        return Cause.FRAGMENTATION, _in_pieces(held - failure["live_bytes"])
     if capacity is None:
         return Cause.UNKNOWN, "The file does not say how much memory the allocator could use."
     if needed > capacity:
         return Cause.TOO_MUCH_LIVE_DATA, _too_much(needed, capacity)
-    held = failure["held_bytes"]
-    if held is not None and capacity - held - failure["requested_bytes"] > _CONTEXT_BYTES:
+    if needed > _usable(capacity):
+        return Cause.TOO_MUCH_LIVE_DATA, (
+            f"The live data and the request come to {format_bytes(needed)}, which leaves only "
+            f"{format_bytes(capacity - needed)} of the device for its driver and libraries."
+        )
+    if needed > likely_room:
         return Cause.OUTSIDE_MEMORY, (
-            f"The allocator held only {format_bytes(held)} of {format_bytes(capacity)}, "
+            f"The allocator held only {format_bytes(likely_room)} of {format_bytes(capacity)}, "
             "so something else had the rest, or the allocator was capped."
         )
     return Cause.FRAGMENTATION, (
         f"The live data and the request, {format_bytes(needed)}, fit a device of "
         f"{format_bytes(capacity)}. The file does not say what was free, so memory taken outside "
         "the allocator may be to blame as well."
+    )
+
+
+def _in_pieces(unused: int) -> str:
+    return (
+        f"{format_bytes(unused)} was not in use, but it lay in pieces that the original allocator "
+        "could not join."
     )
 
 
@@ -148,24 +191,20 @@ def _too_much(needed: int, room: int) -> str:
 
 
 def _outcome(
-    cause: Cause, would_fit: bool | None, room: int | None, smallest: int | None, *, measured: bool
+    would_fit: bool | None, smallest: int | None, least: int, most: int | None, *, assumed: bool
 ) -> str:
     amount = "more than any device has" if smallest is None else format_bytes(smallest)
     needs = f"a replay up to and including it needs {amount}"
-    if room is None:
-        return f"Whether the request would have fitted with snugfit is unknown: {needs}."
+    low, high = format_bytes(least), format_bytes(most or 0)
+    if would_fit is None:
+        span = "" if most is None else f", and there was between {low} and {high}"
+        return f"Whether the request would have fitted with snugfit is unknown: {needs}{span}."
     if not would_fit:
-        return (
-            f"The request would not have fitted with snugfit either: {needs}, and there was "
-            f"{format_bytes(room)}."
-        )
-    proviso = "" if measured else ", had it had the whole device"
-    if cause is Cause.ALLOCATOR_LIMIT:
-        proviso = ", had it not been capped too"
-    return (
-        f"With snugfit the request would have fitted{proviso}: {needs}, of the "
-        f"{format_bytes(room)} there was."
-    )
+        there_was = f"there was {high}" if least == most else f"there was at most {high}"
+        return f"The request would not have fitted with snugfit either: {needs}, and {there_was}."
+    proviso = ", if nothing else was using the device" if assumed else ""
+    there_was = f"of the {low} there was" if least == most else f"and there was at least {low}"
+    return f"With snugfit the request would have fitted{proviso}: {needs}, {there_was}."
 
 
 def _caveat(failure: "_core.Failure") -> str:
@@ -180,7 +219,7 @@ def _advice(
 ) -> list[str]:
     advice = []
     from_pytorch = notes.get("source", "").startswith("PyTorch")
-    if cause is Cause.FRAGMENTATION and would_fit:
+    if would_fit:
         advice.append(
             "Run the job on snugfit: snugfit run train.py"
             if from_pytorch
@@ -190,12 +229,13 @@ def _advice(
         advice.append("Find what else uses the device (nvidia-smi lists the processes).")
     elif cause is Cause.ALLOCATOR_LIMIT:
         advice.append("Raise the cap, such as torch.cuda.set_per_process_memory_fraction.")
-    elif would_fit is False:
+    elif would_fit is False or cause is Cause.TOO_MUCH_LIVE_DATA:
         advice.append(
             "Keep less alive at once: a smaller batch, activation checkpointing or lower precision."
         )
     setting = notes.get("expandable_segments")
-    if setting == "off" and cause is Cause.FRAGMENTATION:
+    may_help = cause is Cause.FRAGMENTATION or would_fit is not False
+    if setting == "off" and may_help:
         advice.append(
             "PyTorch's expandable segments were off, and also prevent most fragmentation: try "
             f"{_EXPANDABLE_SEGMENTS}"
@@ -205,7 +245,7 @@ def _advice(
             f"Expandable segments were off. {_EXPANDABLE_SEGMENTS} is worth setting against "
             "fragmentation, but would not have helped here."
         )
-    elif setting is None and cause is Cause.FRAGMENTATION and from_pytorch:
+    elif setting is None and may_help and from_pytorch:
         advice.append(f"If it was off, {_EXPANDABLE_SEGMENTS} also prevents most fragmentation.")
     if not knows_capacity and cause in (Cause.UNKNOWN, Cause.TOO_MUCH_LIVE_DATA):
         advice.append(

@@ -1,7 +1,21 @@
 import pickle
 
 import pytest
-from samples import GIB, MIB, OWN, RMM, entry, failed_snapshot, freed, oom
+from samples import (
+    GIB,
+    MIB,
+    OWN,
+    RMM,
+    block,
+    entry,
+    failed_snapshot,
+    freed,
+    memory_event,
+    oom,
+    profile,
+    segment,
+    snapshot,
+)
 
 import snugfit
 
@@ -71,7 +85,52 @@ def test_a_request_that_no_device_could_meet(cli):
 
 
 def test_a_refusal_with_memory_free_is_not_called_fragmentation(cli):
-    assert judged(cli, failed_snapshot(3 * GIB, 30 * GIB))[0] == "allocator_limit"
+    # All that is known of the cap is that it allowed the 8 GiB that were held.
+    assert judged(cli, failed_snapshot(3 * GIB, 30 * GIB)) == ("allocator_limit", True)
+    assert "would not have helped" not in cli("explain", "input").out
+    assert judged(cli, failed_snapshot(5 * GIB, 30 * GIB)) == ("allocator_limit", None)
+
+
+@pytest.mark.parametrize(
+    ("live", "held", "wanted", "expected"),
+    [
+        (30, 39.5, 4, ("fragmentation", True)),
+        (34, 37, 4, ("fragmentation", True)),
+        (6, 10, 2, ("fragmentation", True)),
+        (39.25, 39.25, 0.25, ("too_much_live_data", None)),
+        (39, 39, 2, ("too_much_live_data", False)),
+        (10, 10, 1, ("outside_memory", None)),
+    ],
+)
+def test_without_the_free_memory_the_whole_device_is_not_assumed(cli, live, held, wanted, expected):
+    live, held, wanted = (int(size * GIB) for size in (live, held, wanted))
+    failure = memory_event(2, wanted, total=live, name="[OutOfMemory]")
+    failure["args"]["Total Reserved"] = held
+    device = {"id": 0, "totalGlobalMem": 40 * GIB}
+    content = profile(memory_event(1, live, 16, total=live), failure, deviceProperties=[device])
+    assert judged(cli, content) == expected
+    assert ("snugfit run" in cli("explain", "input").out) == bool(expected[1])
+    assert cli("report", "input").status == 0
+
+
+def test_memory_that_a_graph_keeps_is_not_counted_on(cli):
+    def failed(wanted):
+        shared = segment(4 * GIB, block(GIB, 0), block(3 * GIB, GIB, "inactive"), device=1)
+        graph = segment(4 * GIB, block(4 * GIB, 4 * GIB, "inactive"), device=1)
+        segments = [segment(MIB, block(8, 0)), shared, graph | {"segment_pool_id": (0, 1)}]
+        return snapshot([], [oom(wanted, 0)], segments=segments)
+
+    assert judged(cli, failed(2 * GIB)) == ("fragmentation", True)
+    assert judged(cli, failed(5 * GIB)) == ("fragmentation", None)
+    assert "1 live block " in cli("explain", "input").out
+    assert cli("convert", "input", "--trace-device=1", "-o", "one.csv").status == 0
+    for command in ("explain", "fit"):
+        assert "CUDA graphs', kept 4.00 GiB" in cli(command, "one.csv").out
+    assert "graphs" not in cli("fit", "input", "--trace-device=0").out
+
+
+def test_a_capacity_that_the_file_contradicts_is_refused(cli):
+    cli("explain", failed_snapshot(GIB, 0), "--capacity=40").assert_refused("40 B", "8.00 GiB")
 
 
 def test_a_run_that_went_on_is_judged_at_its_failure(cli):

@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = Output(arguments)
     file = output.open_run(arguments)
     with progress_bar("Replaying") as progress:
-        verdict = judge(file.trace, arguments.capacity, progress)
+        verdict = judge(file, arguments.capacity, progress)
     holders, held = file.holders(), file.trace.original_peak_held_bytes() or None
     output.say()
     if verdict is not None:

@@ -53,6 +53,13 @@ def run(arguments: argparse.Namespace) -> int:
     if original is not None:
         output.say()
         output.say("What it held includes its cache, so it might have run in less.")
+    if private := file.idle_private_bytes:
+        output.say(
+            f"Private pools, such as CUDA graphs', kept {format_bytes(private)} that no block was "
+            "using. snugfit may need that much more."
+        )
+    if not file.has_history:
+        output.say("Without a history this covers one moment, and the peak may have been higher.")
     if failure is not None:
         amount = format_bytes(with_request) if with_request else "more than any device has"
         output.say(

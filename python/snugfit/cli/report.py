@@ -26,7 +26,7 @@ def run(arguments: argparse.Namespace) -> int:
     output = Output(arguments)
     file = output.open_run(arguments)
     with progress_bar("Drawing") as progress, replacing(arguments.output, file.path) as page:
-        verdict = judge(file.trace, arguments.capacity, progress)
+        verdict = judge(file, arguments.capacity, progress)
         page.write(render(file, verdict, progress).encode())
     output.say(f"Wrote {arguments.output}")
     output.result({"output": arguments.output, "events": file.trace.event_count()}, file)

@@ -22,6 +22,7 @@ _NO_HISTORY = (
 _HELD_CHANGE = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
 _REQUESTS = {"alloc", "free", "free_requested", "free_completed"}
 _ADDRESS_MASK = (1 << 64) - 1
+_SHARED_POOL = (0, 0)
 
 Size = Annotated[int, msgspec.Meta(ge=0, le=_core.MAX_REQUEST_BYTES)]
 _Record = TypeVar("_Record")
@@ -43,6 +44,7 @@ class _Segment(msgspec.Struct):
     device: Annotated[int, msgspec.Meta(ge=0, lt=HOST_DEVICE)] = 0
     stream: int = 0
     is_expandable: bool = False
+    segment_pool_id: tuple[int, int] = _SHARED_POOL
 
 
 class _Block(msgspec.Struct):
@@ -131,7 +133,8 @@ class _Reader:
                 continue
             history = History(device)
             awaited = self._add_entries(history, entries, segments[device], place)
-            self._add_survivors(history, segments[device], awaited)
+            if idle := self._add_survivors(history, segments[device], awaited):
+                add_note(trace, f"idle_private_bytes.{device}", str(idle))
             history.write_to(trace, self._progress)
             actions = {entry.action for entry in entries}
             expandable |= "segment_map" in actions
@@ -191,13 +194,19 @@ class _Reader:
 
     def _add_survivors(
         self, history: History, segments: list[tuple[str, _Segment]], awaited: set[int | None]
-    ) -> None:
-        """Blocks that were live at the end and that the history never allocated."""
+    ) -> int:
+        """Adds the blocks that were live at the end and that the history never allocated.
+
+        Returns the bytes that lay idle in private pools.
+        """
+        idle_private = 0
         for place, segment in segments:
             end = segment.address
             for index, block in enumerate(self._records(segment.blocks, _Block, place)):
                 address = end if block.address is None else block.address
                 end = address + block.size
+                if block.state == "inactive" and segment.segment_pool_id != _SHARED_POOL:
+                    idle_private += block.size
                 live = block.state == "active_allocated" or address in awaited
                 if not live or history.is_live(address):
                     continue
@@ -207,3 +216,4 @@ class _Reader:
                 history.earlier(
                     size or block.size, segment.stream & _ADDRESS_MASK, self._label(frames)
                 )
+        return idle_private
