@@ -129,9 +129,11 @@ nb::list describe_devices() {
   return list;
 }
 
-struct TagLabel {
-  std::optional<TagScope> scope;
-};
+// Python's scopes need not end in order, so it keeps them itself and names the one in force.
+void set_thread_tag(std::string_view name) {
+  thread_local std::optional<TagScope> scope;
+  scope.emplace(Tag(name));
+}
 
 }  // namespace
 
@@ -172,14 +174,7 @@ void bind_pool(nb::module_& module) {
       .def("asleep", [](const GroupObject& self) { return self.state->asleep; })
       .def("set_asleep", set_asleep);
 
-  nb::class_<TagLabel>(module, "TagScope")
-      .def("__init__",
-           [](TagLabel* self, std::string_view name) {
-             const Tag tag(name);
-             (new (self) TagLabel)->scope.emplace(tag);
-           })
-      .def("close", [](TagLabel& self) { self.scope.reset(); });
-
+  module.def("set_thread_tag", set_thread_tag);
   module.def("list_devices", describe_devices);
 }
 

@@ -3,13 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from snugfit import _core
 from snugfit._buffer import Buffer
-from snugfit._core import VERSION
 from snugfit._errors import Error, OutOfMemoryError
-from snugfit._pool import Group, Pool, Stream, tag
+from snugfit._pool import Group, Pool
 from snugfit._records import Block, Holder, Region, Snapshot, Stats
+from snugfit._stream import Stream
+from snugfit._tag import tag
 
-__version__ = VERSION
+__version__ = _core.VERSION
 __all__ = [
     "Block",
     "Buffer",

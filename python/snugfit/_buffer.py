@@ -3,9 +3,11 @@
 from typing import TYPE_CHECKING, Any
 
 from snugfit import _core
+from snugfit._arguments import instance
+from snugfit._stream import Stream
 
 if TYPE_CHECKING:
-    from snugfit._pool import Pool, Stream
+    from snugfit._pool import Pool
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
@@ -18,15 +20,15 @@ class Buffer(_core.Block):
 
     __slots__ = ("__weakref__", "_pool", "_stream")
     _pool: "Pool"
-    _stream: "Stream | None"
+    _stream: Stream | None
 
     def free(self) -> None:
         """Frees the memory, or raises BufferError if a view is alive. Again, it does nothing."""
         self._release(True)
 
-    def record_use(self, stream: "Stream") -> None:
+    def record_use(self, stream: Stream) -> None:
         """Declares that another stream uses the buffer, so that its free waits for that one too."""
-        self._record_use(stream._native)
+        self._record_use(instance("stream", stream, Stream)._native)
 
     def __enter__(self) -> "Buffer":
         return self

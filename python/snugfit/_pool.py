@@ -1,46 +1,14 @@
-"""Pools, with their streams, sleep groups and tags."""
+"""Pools and their sleep groups."""
 
-import operator
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from snugfit import _core
+from snugfit._arguments import instance, size, text, unsigned
 from snugfit._buffer import Buffer
 from snugfit._errors import BadValueError
 from snugfit._records import Block, Holder, Region, Snapshot, Stats
-
-
-def _unsigned(name: str, value: int) -> int:
-    value = operator.index(value)
-    if not 0 <= value < 1 << 64:
-        raise BadValueError(f"{name} must be from 0 to 2**64 - 1, not {value}")
-    return value
-
-
-def _size(name: str, value: int | str) -> int:
-    return _core.parse_bytes(value) if isinstance(value, str) else _unsigned(name, value)
-
-
-class Stream:
-    """A queue of device work, from `Pool.stream`."""
-
-    def __init__(self, native: _core.Stream) -> None:
-        self._native = native
-
-    @property
-    def handle(self) -> int:
-        """The driver's own handle, such as a CUstream."""
-        return self._native.handle()
-
-    def synchronize(self) -> None:
-        """Blocks until the work queued so far has finished."""
-        self._native.synchronize()
-
-    def wait_for(self, other: "Stream") -> None:
-        """Makes later work here wait for what `other` has queued so far, without blocking."""
-        self._native.wait_for(other._native)
+from snugfit._stream import Stream
 
 
 class Group:
@@ -82,11 +50,18 @@ class Pool:
             device = os.path.abspath(device)
         if isinstance(limit, str) and "," in limit:
             raise BadValueError(f"limit must be one size, written without commas, not {limit!r}")
-        if limit is not None and not isinstance(limit, str):
-            limit = str(_unsigned("limit", limit))
-        self._adopt(
-            _core.Stack(os.fsencode(device or ""), options, limit, os.fsencode(trace or ""), True)
+        if limit is not None:
+            limit = (
+                text("limit", limit) if isinstance(limit, str) else str(unsigned("limit", limit))
+            )
+        stack = _core.Stack(
+            b"" if device is None else os.fsencode(instance("device", device, str)),
+            text("options", options),
+            limit,
+            os.fsencode(trace or ""),
+            environment=True,
         )
+        self._adopt(stack)
 
     def _adopt(self, stack: _core.Stack) -> "Pool":
         self._stack = stack
@@ -120,11 +95,11 @@ class Pool:
         """
         buffer = Buffer(
             self._stack,
-            _size("nbytes", nbytes),
-            _unsigned("alignment", alignment),
-            None if stream is None else stream._native,
-            tag,
-            None if group is None else group._native,
+            size("nbytes", nbytes),
+            unsigned("alignment", alignment),
+            None if stream is None else instance("stream", stream, Stream)._native,
+            text("tag", tag),
+            None if group is None else instance("group", group, Group)._native,
             bool(retry_on_failure),
         )
         buffer._pool = self
@@ -153,7 +128,7 @@ class Pool:
 
     def stream(self, handle: int | None = None) -> Stream:
         """Makes a stream, or borrows `handle`, which must outlive the result and its buffers."""
-        handle = None if handle is None else _unsigned("handle", handle)
+        handle = None if handle is None else unsigned("handle", handle)
         return Stream(_core.Stream(self._stack, handle))
 
     def group(self) -> Group:
@@ -163,13 +138,3 @@ class Pool:
     def close_trace(self) -> Path:
         """Ends the recording and returns its file. The pool goes on working."""
         return Path(os.fsdecode(self._stack.close_trace()))
-
-
-@contextmanager
-def tag(name: str) -> Iterator[None]:
-    """Labels this thread's allocations, in any pool, that name no tag themselves."""
-    scope = _core.TagScope(name)
-    try:
-        yield
-    finally:
-        scope.close()

@@ -82,6 +82,41 @@ def test_a_bad_pool_names_the_cause(arguments, phrase):
         snugfit.Pool(**arguments)
 
 
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("device", lambda pool: snugfit.Pool(0)),
+        ("limit", lambda pool: snugfit.Pool(limit=8e9)),
+        ("options", lambda pool: snugfit.Pool(options={"guard": "on"})),
+        ("nbytes", lambda pool: pool.allocate(1e6)),
+        ("tag", lambda pool: pool.allocate(8, tag=3)),
+        ("stream", lambda pool: pool.allocate(8, stream=0)),
+        ("group", lambda pool: pool.allocate(8, group="weights")),
+        ("stream", lambda pool: pool.allocate(8).record_use(0)),
+        ("other", lambda pool: pool.stream().wait_for(None)),
+        ("name", lambda pool: snugfit.tag(None).__enter__()),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(name, call):
+    with pytest.raises(TypeError, match=f"^{name} must be a"):
+        call(snugfit.Pool("simulated"))
+
+
+def test_tags_that_end_out_of_order_leave_none_behind():
+    def labelled(name):
+        with snugfit.tag(name):
+            yield
+
+    pool = snugfit.Pool("simulated")
+    first, second = labelled("first"), labelled("second\udcff")
+    next(first), next(second)
+    first.close()
+    kept = [pool.allocate(2)]
+    second.close()
+    kept.append(pool.allocate(1))
+    assert [holder.tag for holder in pool.snapshot().holders] == ["second\\udcff", ""]
+
+
 def test_the_environment_overrides_the_arguments(monkeypatch):
     monkeypatch.setenv("SNUGFIT_CONF", "limit=32MiB")
     assert snugfit.Pool("simulated", "1GiB").stats().limit_bytes == 32 * MIB
