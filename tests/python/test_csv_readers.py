@@ -2,6 +2,7 @@ import gzip
 import re
 import subprocess
 import sys
+import tarfile
 
 import pytest
 from samples import GIB, MINIMALLOC, OWN, RMM, failed_snapshot, memory_event, profile
@@ -101,6 +102,10 @@ REFUSED = {
     "no known format": b"name,age\nx,3\n",
     "in no known format": bytes(range(256)),
     "zip archive": b"PK\x03\x04\0\0",
+    "tar archive": gzip.compress(tarfile.TarInfo("run.csv").tobuf() + OWN.encode()),
+    "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\nsize 12\n",
+    "a job's log": b"[rank0]: step 1\n[rank0]: torch.OutOfMemoryError: CUDA out of memory.\n",
+    "the file is in no known format": b"[12:00:01] step 1\n",
     "line 1: an event, but no header": b"alloc,1,8,0\n",
     "line 1: the header has no 'size' column": b"id,lower,upper\n",
     "line 5: this looks like a row of totals": (MINIMALLOC + "Total,7,23,5166\n").encode(),

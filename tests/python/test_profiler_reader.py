@@ -38,6 +38,16 @@ def test_a_block_is_blamed_on_the_outermost_operator(cli):
     assert [holder["tag"] for holder in holders] == ["aten::linear\ufffd", ""]
 
 
+@pytest.mark.parametrize(
+    "written",
+    [b'"config.py(0): \x01\n"', rb'"C:\Users\torch\utils.py \"x\" \\"', b"inf", b"-nan", b"N/A"],
+)
+def test_what_the_profiler_writes_unescaped_is_passed_over(cli, converted, written):
+    content = profile({"name": "kernel", "args": {"value": "?"}}, memory_event(1, 512, 16))
+    assert converted(content.replace(b'"?"', written)) == ["alloc 512"]
+    cli("replay", content.replace(b"512", written)).assert_refused("traceEvents[1]", "Bytes")
+
+
 def test_a_failure_is_judged_against_the_devices_size(cli):
     content = profile(
         memory_event(1, 32 * MIB, 16, total=32 * MIB),

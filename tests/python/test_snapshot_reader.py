@@ -72,7 +72,7 @@ def test_the_device_that_failed_is_chosen_over_a_fuller_one(cli, converted):
 
 
 TORCH = frame("/env/lib/python3.12/site-packages/torch/nn/linear.py", 3)
-LIBRARY = frame("/env/lib/python3.12/site-packages/models/llama.py", 5, "attend")
+LIBRARY = frame("/envs/torch/lib/python3.12/site-packages/models/llama.py", 5, "attend")
 NATIVE = frame("??", 0, "torch::autograd::generated::MmBackward0::apply(std::vector<>)")
 
 

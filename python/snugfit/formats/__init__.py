@@ -13,13 +13,17 @@ from snugfit.formats.table import Table, opening_rows, opening_text
 
 _BINARY_PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _OLD_PICKLE = re.compile(rb"\(*[ci][\w.]+\n[\w.]+\n|\([dl]p\d+\n|[]}]q\x00")
+_JSON = re.compile(r"\s*(\{|\[\s*([{\[\]]|$))")
 _NOT_READ = {
-    b"PK\x03\x04": "a zip archive, a workbook or a torch.save file",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh": "compressed with bzip2",
-    b"\x1f\x8b": "compressed with gzip twice",
-    b"<": "a web page or XML",
+    rb"PK\x03\x04": "a zip archive, a workbook or a torch.save file",
+    rb".{257}ustar": "a tar archive",
+    rb"\x28\xb5\x2f\xfd": "compressed with zstd",
+    rb"\xfd7zXZ": "compressed with xz",
+    rb"BZh": "compressed with bzip2",
+    rb"\x1f\x8b": "compressed with gzip twice",
+    rb"version https://git-lfs": "a Git LFS pointer, whose content 'git lfs pull' fetches",
+    rb"<": "a web page or XML",
+    rb".*CUDA out of memory": "a job's log, not a snapshot from torch.cuda.memory._dump_snapshot",
 }
 _EXPECTED = (
     "expected a snugfit trace, a PyTorch snapshot or profiler trace, an RMM log or a MiniMalloc "
@@ -49,10 +53,8 @@ def _read(path: str, pieces: Iterator[bytes], progress: Progress) -> _core.Trace
 
     text = opening_text(head)
     for row in opening_rows(text):
-        if len({"op", "id", "bytes", "stream"} & set(row.names)) >= 3 or row.names[:2] == [
-            "op",
-            "id",
-        ]:
+        own_names = {"op", "id", "bytes", "stream"}.intersection(row.names)
+        if len(own_names) >= 3 or row.names[:2] == ["op", "id"]:
             return _read_own(pieces)
         if rmm.is_header(row):
             return rmm.read(Table(pieces, row), progress)
@@ -63,12 +65,12 @@ def _read(path: str, pieces: Iterator[bytes], progress: Progress) -> _core.Trace
         if "alloc" in row.names and len(row.names) > 2:
             raise BadValueError(f"line {row.line}: an event, but no header op,id,bytes,stream")
 
-    if text.lstrip().startswith(("{", "[")):
+    if _JSON.match(text):
         return profiler.read_json(read_whole(path, pieces), progress)
     if not text.strip():
         raise BadValueError("line 1: the file is empty")
-    kind = next((kind for magic, kind in _NOT_READ.items() if head.startswith(magic)), None)
-    raise BadValueError(f"line 1: the file is {kind or 'in no known format'}; {_EXPECTED}")
+    kinds = (kind for magic, kind in _NOT_READ.items() if re.match(magic, head, re.DOTALL))
+    raise BadValueError(f"line 1: the file is {next(kinds, 'in no known format')}; {_EXPECTED}")
 
 
 def _read_own(pieces: Iterator[bytes]) -> _core.Trace:

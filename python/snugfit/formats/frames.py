@@ -4,8 +4,8 @@ import re
 from enum import Enum, auto
 from typing import Any
 
-_PLUMBING = re.compile(r"(^|/)torch/|/lib/python[\d.]*/(?!site-packages|dist-packages)|^<frozen ")
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_PLUMBING = re.compile(r"(^|/)torch/|/lib/python[\d.]*/|^<frozen ")
+_INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _BACKWARD = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\d*|AccumulateGrad)::")
 _OPERATOR = re.compile(r"at::_ops::(\w+)::call")
 _LONGEST_NAME = 200
@@ -21,9 +21,11 @@ class _Origin(Enum):
 def _origin(path: str) -> _Origin:
     if not path.endswith((".py", ".ipynb")) and not path.startswith("<"):
         return _Origin.NATIVE
-    if _PLUMBING.search(path):
+    # An environment is often named torch, so only the path inside it counts.
+    *environment, inside = _INSTALLED.split(path)
+    if _PLUMBING.search(inside):
         return _Origin.PLUMBING
-    return _Origin.LIBRARY if _INSTALLED.search(path) else _Origin.USER
+    return _Origin.LIBRARY if environment else _Origin.USER
 
 
 def _text(frame: dict[Any, Any], key: str) -> str:

@@ -1,6 +1,7 @@
 """The Chrome trace JSON of PyTorch's profiler."""
 
 import codecs
+import re
 from bisect import bisect_right
 from collections import defaultdict
 from typing import Any
@@ -17,6 +18,9 @@ from snugfit.formats.source import Progress
 _MEMORY = msgspec.Raw(b'"[memory]"')
 _FAILURE = msgspec.Raw(b'"[OutOfMemory]"')
 _CPU = 0
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
+_ESCAPE = re.compile(rb'(\\(?:["\\/]|u[0-9a-fA-F]{4}))|\\')
+_NOT_A_NUMBER = re.compile(rb'(?<=": )-?(?:infinity|inf|nan|n/a)(?=\s*[,}])', re.IGNORECASE)
 _Thread = tuple[int | str | None, int | str | None]
 
 
@@ -54,11 +58,27 @@ class _File(msgspec.Struct):
     allocator_settings: Any = None
 
 
+def _repair(data: bytes) -> bytes:
+    """The profiler writes stray bytes, Windows paths and infinities as they are. No byte moves."""
+    data = _ESCAPE.sub(lambda match: match[1] or b"/", data.translate(_CONTROLS_TO_SPACES))
+    return _NOT_A_NUMBER.sub(lambda match: b"[]".ljust(len(match[0])), data)
+
+
+def _decode(data: bytes) -> _File | list[_Event]:
+    decoder: msgspec.json.Decoder[_File | list[_Event]] = msgspec.json.Decoder(_File | list[_Event])
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        if "malformed" not in str(error):
+            raise
+    return decoder.decode(_repair(data))
+
+
 def read_json(data: bytes, progress: Progress) -> _core.Trace:
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         data = data.decode("utf-16", "replace").encode()
     try:
-        file = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=_File | list[_Event])
+        file = _decode(data.removeprefix(codecs.BOM_UTF8))
     except RecursionError:
         raise BadValueError("top level: the JSON is nested past Python's recursion limit") from None
     except (msgspec.DecodeError, UnicodeError) as error:
