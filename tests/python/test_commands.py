@@ -60,7 +60,17 @@ def test_bad_arguments_exit_2(cli):
     cli("report", "input", "-o", "no/page.html").assert_refused("no/page.html")
     assert "missing.csv" in cli("fit", "missing.csv", "--json").json["error"]
     for limit in ("0", "-1", "big"):
-        assert cli("replay", "input", f"--limit={limit}").status == 2
+        cli("replay", "input", f"--limit={limit}").assert_refused("--limit", "replay --help")
+    assert "FILE" in cli("fit", "--json").json["error"]
+    cli("explian").assert_refused("'explian'")
+
+
+@pytest.mark.parametrize("command", ["convert", "report"])
+def test_an_output_that_cannot_be_written_is_named(cli, tmp_path, command):
+    cli(command, OWN.encode(), "-o", "/dev/full").assert_refused("/dev/full: No space")
+    for path in ("", "new/"):
+        cli(command, "input", "-o", path).assert_refused(f"'{path}' names no file")
+    assert os.listdir(tmp_path) == ["input"]
 
 
 def test_fit_finds_the_edge(cli):

@@ -10,8 +10,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from snugfit import Error, OutOfMemoryError, __version__
+from snugfit._errors import BadValueError
 from snugfit.text import printable
 
 EXIT_OUT_OF_MEMORY = 1
@@ -29,8 +31,14 @@ COMMANDS = {
 }
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """A bad argument is reported like any other bad input: in one line, and as JSON."""
+        raise BadValueError(f"{message} (see '{self.prog} --help')")
+
+
 def _make_parser(chosen: str | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="snugfit",
         description="Learn why a job ran out of device memory, and whether it had to.",
         epilog="Start with 'snugfit demo'. 'snugfit COMMAND --help' says more.",
@@ -64,10 +72,11 @@ def _fail(arguments: argparse.Namespace, message: str, status: int) -> int:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv) or ["--help"]
-    arguments = _make_parser(words[0]).parse_args(words)
+    arguments = argparse.Namespace(json="--json" in words)
     try:
+        arguments = _make_parser(words[0]).parse_args(words)
         status: int = arguments.run(arguments)
-        sys.stdout.flush()
+        print(end="", flush=True)
         return status
     except OutOfMemoryError as error:
         return _fail(arguments, str(error), EXIT_OUT_OF_MEMORY)

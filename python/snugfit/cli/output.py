@@ -141,23 +141,29 @@ def progress_bar(activity: str) -> Iterator[source.Progress]:
 @contextmanager
 def replacing(path: str, input_path: str) -> Iterator[BinaryIO]:
     """Opens a file to write, which replaces `path` only once it is whole."""
+    if not os.path.basename(path):
+        raise BadValueError(f"the output '{path}' names no file")
     exists = os.path.exists(path)
     if exists and os.path.samefile(path, input_path):
         raise BadValueError(f"{path}: the output would replace the input; choose another name")
-    if exists and not os.path.isfile(path):
-        with open(path, "wb") as stream:
-            yield stream
-        return
-    target = os.path.realpath(path)
+    special = exists and not os.path.isfile(path)
     try:
-        descriptor, draft = tempfile.mkstemp(prefix=".snugfit-", dir=os.path.dirname(target))
+        with open(path, "wb") if special else _draft_of(os.path.realpath(path)) as file:
+            yield file
     except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None
+        # It would name the draft, or nothing.
+        error.filename = path
+        raise
+
+
+@contextmanager
+def _draft_of(target: str) -> Iterator[BinaryIO]:
+    descriptor, draft = tempfile.mkstemp(prefix=".snugfit-", dir=os.path.dirname(target))
     try:
         with open(descriptor, "wb") as file:
             yield file
         os.umask(umask := os.umask(0))
-        os.chmod(draft, os.stat(target).st_mode if exists else 0o666 & ~umask)
+        os.chmod(draft, os.stat(target).st_mode if os.path.exists(target) else 0o666 & ~umask)
         os.replace(draft, target)
     finally:
         with suppress(FileNotFoundError):
