@@ -234,8 +234,8 @@ def _advice(
             "Keep less alive at once: a smaller batch, activation checkpointing or lower precision."
         )
     setting = notes.get("expandable_segments")
-    may_help = cause is Cause.FRAGMENTATION or would_fit is not False
-    if setting == "off" and may_help:
+    in_pieces = cause is Cause.FRAGMENTATION or would_fit
+    if setting == "off" and (in_pieces or would_fit is None):
         advice.append(
             "PyTorch's expandable segments were off, and also prevent most fragmentation: try "
             f"{_EXPANDABLE_SEGMENTS}"
@@ -245,7 +245,7 @@ def _advice(
             f"Expandable segments were off. {_EXPANDABLE_SEGMENTS} is worth setting against "
             "fragmentation, but would not have helped here."
         )
-    elif setting is None and may_help and from_pytorch:
+    elif setting is None and in_pieces and from_pytorch:
         advice.append(f"If it was off, {_EXPANDABLE_SEGMENTS} also prevents most fragmentation.")
     if not knows_capacity and cause in (Cause.UNKNOWN, Cause.TOO_MUCH_LIVE_DATA):
         advice.append(

@@ -109,7 +109,8 @@ def test_without_the_free_memory_the_whole_device_is_not_assumed(cli, live, held
     device = {"id": 0, "totalGlobalMem": 40 * GIB}
     content = profile(memory_event(1, live, 16, total=live), failure, deviceProperties=[device])
     assert judged(cli, content) == expected
-    assert ("snugfit run" in cli("explain", "input").out) == bool(expected[1])
+    text = cli("explain", "input").out
+    assert ("snugfit run" in text) == ("expandable" in text) == bool(expected[1])
     assert cli("report", "input").status == 0
 
 
