@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from launch import code, run, snugfit_run
 
-from snugfit.hooks import HookError, _cuda_headers
+from snugfit.hooks import HookError, _cuda_headers, shared_pool, usage
 
 INSTALL = code("import snugfit; snugfit.torch.install()")
 
@@ -41,6 +41,13 @@ def test_memory_from_before_the_hooks_and_at_exit(torch_release):
     assert "snugfit: " not in run(*code(program), env=torch_release).stderr.replace(
         "snugfit: compiling", ""
     )
+
+
+@pytest.mark.parametrize("ask", [shared_pool, usage])
+@pytest.mark.parametrize("device", ["cpu", "cuda:0:pinned"])
+def test_a_device_that_frameworks_do_not_share(ask, device):
+    with pytest.raises(ValueError, match="'host' and 'cuda:N'"):
+        ask(device)
 
 
 def test_it_is_too_late_once_cuda_has_started(stand_in_gpus):

@@ -129,6 +129,39 @@ def test_no_process_overwrites_anothers_trace(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("launcher", "rank", "pattern", "name"),
+    [("accelerate", "", "run.csv", "run.csv"), ("torchrun", "0", "run-{rank}.csv", "run-0.csv")],
+)
+def test_a_launcher_leaves_the_traces_name_to_the_job(launcher, rank, pattern, name, tmp_path):
+    (tmp_path / launcher).write_text(
+        f"import numpy, os, subprocess; os.environ['RANK'] = {rank!r}\n"
+        f"subprocess.run({code(ALLOCATE)!r})"
+    )
+    snugfit_run("--trace", pattern, sys.executable, tmp_path / launcher, cwd=tmp_path)
+    assert [path.name for path in tmp_path.glob("*.csv")] == [name]
+    assert str(8 << 20) in (tmp_path / name).read_text()
+
+
+def test_rank_0_does_not_overwrite_a_process_without_a_rank(tmp_path):
+    program = f"""
+        import os, subprocess
+        for rank in ("", "0"):
+            subprocess.run({code(ALLOCATE)!r}, env=os.environ | dict(RANK=rank))
+    """
+    snugfit_run("--trace", "{rank}.csv", *code(program), cwd=tmp_path)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_trace_replaces_a_trace_and_nothing_else(tmp_path):
+    (tmp_path / "train.py").write_text(ALLOCATE)
+    for _ in range(2):
+        snugfit_run("--trace", "run.csv", "train.py", cwd=tmp_path)
+    result = snugfit_run("--trace", "train.py", "train.py", cwd=tmp_path, status=2)
+    assert "is not a trace" in result.stderr
+    assert (tmp_path / "train.py").read_text() == ALLOCATE
+
+
+@pytest.mark.parametrize(
     ("words", "status", "cause"),
     [
         ([], 2, "name a script"),
@@ -139,6 +172,7 @@ def test_no_process_overwrites_anothers_trace(tmp_path):
         (["--limit", "1GiB,guard", "true"], 2, "one size"),
         (["--limit", "tpu=1GiB", "true"], 2, "'host' or 'cuda'"),
         (["--trace", "absent/run.csv", "true"], 2, "absent/run.csv"),
+        (["--trace", "run-{node}.csv", "true"], 2, "not {node}"),
     ],
 )
 def test_bad_input_gets_one_line(words, status, cause):

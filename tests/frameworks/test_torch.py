@@ -5,6 +5,7 @@ from launch import PROGRAMS, SNUGFIT, check_training, hooked_tests, run, snugfit
 
 
 def test_cpu_tensors(torch_release):
+    # Apart from the CUDA tests, as some releases' profilers crash on the stand-in driver.
     hooked_tests("torch_cpu", "batch_finders", env=torch_release | {"CUDA_VISIBLE_DEVICES": ""})
 
 
@@ -39,6 +40,7 @@ def test_each_rank_and_spawned_worker_has_its_own_pool(tmp_path):
     assert all(fact["on_snugfit"] and fact["limit"] == 64 << 20 for fact in facts)
     assert len({fact["weights"] for fact in facts if "weights" in fact}) == 1
 
+    assert not (tmp_path / "run.csv").exists()
     for rank in (0, 1):
         traces = list(tmp_path.glob(f"run.rank{rank}*.csv"))
         assert len(traces) == 2

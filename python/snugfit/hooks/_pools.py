@@ -1,6 +1,7 @@
 """The pools that the frameworks of one process share."""
 
 import os
+import re
 import threading
 from dataclasses import dataclass
 
@@ -33,7 +34,8 @@ def configure(wanted: Settings) -> None:
             if not indifferent and wanted != _settings:
                 raise HookError(
                     "the shared pools are already set up differently: give limit, trace and "
-                    "guard to the first install() only"
+                    "guard to the first install() only, before any shared_pool(), or to "
+                    "`snugfit run` if you use it"
                 )
             return
         settings = Settings.inherited() if indifferent else wanted
@@ -48,15 +50,21 @@ def configure(wanted: Settings) -> None:
 
 def shared_pool(device: str = "host") -> Pool:
     """The pool that the hooks use for "host" or a GPU such as "cuda:0"."""
-    if device != "host" and device.partition(":")[0] != "cuda":
-        raise BadValueError(f"frameworks share pools on 'host' and 'cuda:N', not {device!r}")
+    name = _full_name(device)
     configure(Settings())
-    return Pool.__new__(Pool)._adopt(_core.shared_stack(device))
+    return Pool.__new__(Pool)._adopt(_core.shared_stack(name))
 
 
 def usage(device: str = "host") -> dict[str, Usage]:
     """Each hooked framework's use of a device's shared pool, by name: "torch", "numpy"."""
+    wanted = _full_name(device)
     for stack, frameworks in _core.describe_shared_pools():
-        if stack.info()["name"] == device:
+        if stack.info()["name"] == wanted:
             return {name: Usage(*figures) for name, figures in frameworks.items()}
     return {}
+
+
+def _full_name(device: str) -> str:
+    if not re.fullmatch(r"host|cuda(:[0-9]+)?", device):
+        raise BadValueError(f"frameworks share pools on 'host' and 'cuda:N', not {device!r}")
+    return "cuda:0" if device == "cuda" else device

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,6 +12,18 @@ from snugfit._errors import BadValueError
 
 VARIABLE = "SNUGFIT_RUN"
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
+PLACEHOLDERS = ("{rank}", "{pid}", "{device}")
+# These import PyTorch before the job does, and would take the name that is meant for its trace.
+LAUNCHERS = {
+    "accelerate",
+    "accelerate-launch",
+    "accelerate.commands.launch",
+    "deepspeed",
+    "deepspeed.launcher.launch",
+    "torch.distributed.launch",
+    "torch.distributed.run",
+    "torchrun",
+}
 
 Limit = int | str | Mapping[str, int | str] | None
 TracePath = str | os.PathLike[str] | None
@@ -34,6 +48,10 @@ class Settings:
             if "," in size:
                 raise BadValueError(f"a limit is one size, such as 8GiB or 80%, not {size!r}")
         path = None if trace is None else os.path.abspath(trace)
+        for name in re.findall(r"\{[^}]*\}", path or ""):
+            if name not in PLACEHOLDERS:
+                known = ", ".join(PLACEHOLDERS)
+                raise BadValueError(f"a trace's path may hold {known}, not {name}")
         return cls(texts.get("host"), texts.get("cuda"), path, bool(guard))
 
     @classmethod
@@ -53,11 +71,14 @@ class Settings:
 
     def claim_traces(self) -> tuple[str, str]:
         """Paths for the host's trace and each GPU's that no other process of the run will use."""
-        if self.trace is None:
+        if self.trace is None or _is_launcher():
             return "", ""
         path = Path(self.trace)
         marks = ""
-        if (number := rank()) is not None and "{rank}" not in self.trace:
+        number = rank()
+        if "{rank}" in self.trace:
+            number = number or 0  # As the recorder fills it in.
+        elif number is not None:
             marks += f".rank{number}"
         if "{pid}" not in self.trace and not self._is_first(f"rank{number}"):
             marks += f".pid{os.getpid()}"
@@ -73,6 +94,11 @@ class Settings:
         except OSError:
             return False
         return True
+
+
+def _is_launcher() -> bool:
+    program = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
+    return os.path.basename(program) in LAUNCHERS
 
 
 def rank() -> int | None:

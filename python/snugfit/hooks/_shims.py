@@ -19,6 +19,7 @@ from snugfit.hooks._install import HookError
 SOURCES = Path(__file__).with_name("shims")
 PACKAGE = Path(_core.__file__).parent
 ERROR_LINES_SHOWN = 10
+KNOWN_RELEASES = "2.11 to 2.16"
 
 
 def build(torch: Any, kind: str) -> Path:
@@ -102,6 +103,6 @@ def _compile(torch: Any, kind: str, shim: Path) -> None:
     errors = [line for line in lines if "error" in line] or lines
     raise HookError(
         f"the {kind.upper()} hook does not compile against PyTorch {torch.__version__}: use a "
-        "tested release (see docs/frameworks.md), and GCC 12, Clang 14 or later\n"
+        f"release from {KNOWN_RELEASES}, and GCC 12, Clang 14 or later\n"
         + "\n".join([shlex.join(command), *errors[:ERROR_LINES_SHOWN]])
     )

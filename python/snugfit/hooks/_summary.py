@@ -21,8 +21,8 @@ def summarise(reports: list[Report]) -> Iterator[str]:
         yield f"snugfit: {_count(silent, 'process', 'es')} left no figures: killed or still running"
     elif not reports:
         yield (
-            "snugfit: nothing ran on snugfit: no Python process imported torch or numpy with the "
-            "hooks (python -I, python -E and replacing PYTHONPATH all drop them)"
+            "snugfit: nothing ran on snugfit: no Python process had torch or numpy hooked "
+            "(python -I, python -E and replacing PYTHONPATH all drop the hooks)"
         )
     elif not finished:
         yield "snugfit: the hooks were installed, but nothing was allocated"

@@ -3,7 +3,7 @@
 import pytest
 import torch
 from accelerate.utils import find_executable_batch_size
-from checks import MIB
+from checks import LIMIT, MIB
 
 pytestmark = pytest.mark.parametrize("device", ["cpu"] + ["cuda"] * torch.cuda.is_available())
 
@@ -16,6 +16,8 @@ def step(batch, device):
 
 
 def test_halving_the_batch(device):
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
     batch = 512
     while True:
         try:
@@ -24,6 +26,8 @@ def test_halving_the_batch(device):
         except torch.OutOfMemoryError:
             batch //= 2
     assert batch == 64
+    if device == "cuda":
+        assert 192 * MIB <= torch.cuda.max_memory_allocated() <= LIMIT
 
 
 def test_accelerates_finder(device):

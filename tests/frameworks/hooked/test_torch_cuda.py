@@ -18,7 +18,7 @@ def test_tensors_come_from_the_shared_pool():
     before = live_bytes("torch", "cuda:0") if snugfit.hooks.usage("cuda:0") else 0
     tensor = filled(1000, 3)
     assert tag_at(tensor.data_ptr(), "cuda:0") == "torch"
-    assert live_bytes("torch", "cuda:0") == before + 1000
+    assert live_bytes("torch", "cuda:0") == live_bytes("torch", "cuda") == before + 1000
     assert value_of(tensor.clone()) == 3
     assert empty(0).data_ptr() == 0
 

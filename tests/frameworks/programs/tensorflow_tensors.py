@@ -50,7 +50,7 @@ kept = [filled(8, number) for number in range(7)][::2]
 large = filled(24, 9)
 assert [float(np.mean(tensor)) for tensor in (*kept, large)] == [0, 2, 4, 6, 9]
 
-with pytest.raises(tf.errors.OpError):
+with pytest.raises(tf.errors.InternalError):
     filled(24, 1)
 del large
 assert np.mean(filled(24, 1)) == 1
