@@ -12,12 +12,13 @@ frameworks-env: python-package
 	@rm -rf "$(FRAMEWORKS_SITE)" && mkdir -p "$(FRAMEWORKS_SITE)"
 	@ln -s "$(CURDIR)/$(PYTHON_VENV)"/lib/python*/site-packages/snugfit "$(FRAMEWORKS_SITE)"
 
+# The tests share the cores, so idle OpenMP threads must not spin.
 test-frameworks: frameworks-env
 	packages=$$(echo "$(FRAMEWORKS)"/venv/lib/python*/site-packages) && cmake --preset dev \
 	  -DSNUGFIT_TORCH_PACKAGES="$$packages" -DSNUGFIT_TENSORFLOW_DIR="$$packages/tensorflow"
 	cmake --build --preset dev --parallel $(JOBS) --target cuda_runtime_stand_in tensorflow_device
-	$(FRAMEWORKS_PYTHON) -m pytest tests/frameworks --build build/dev \
-	  --oldest-torch "$(FRAMEWORKS)/oldest-torch"
+	OMP_WAIT_POLICY=passive $(FRAMEWORKS_PYTHON) -m pytest tests/frameworks --build build/dev \
+	  --oldest-torch "$(FRAMEWORKS)/oldest-torch" -n $(JOBS) --maxprocesses 4 --maxschedchunk 1
 
 bench-frameworks: frameworks-env
 	@$(NEED) libjemalloc2 libtcmalloc-minimal4

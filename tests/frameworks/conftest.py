@@ -13,6 +13,11 @@ def pytest_addoption(parser):
     parser.addoption("--build", help="the CMake build folder with the stand-ins and the example")
 
 
+def pytest_collection_modifyitems(items):
+    # The long tests first, so that parallel workers end together.
+    items.sort(key=lambda item: item.path.name not in ("test_tensorflow.py", "test_torch.py"))
+
+
 def required_path(request, option):
     path = request.config.getoption(option)
     assert path, f"{option} is missing: run these tests with make test-frameworks"

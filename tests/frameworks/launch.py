@@ -33,10 +33,11 @@ def code(text):
     return sys.executable, "-c", textwrap.dedent(text)
 
 
-def hooked_tests(*names, limit="256MiB", **options):
+def hooked_tests(*names, limit="256MiB", env=None):
     files = [HERE / "hooked" / f"test_{name}.py" for name in names]
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", HERE / "hooked"]
-    return snugfit_run("--limit", limit, *pytest, *files, **options)
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_ADDOPTS": ""} | (env or {})
+    return snugfit_run("--limit", limit, *pytest, *files, env=env)
 
 
 def check_training(device, models, folder):

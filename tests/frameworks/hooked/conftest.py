@@ -1,6 +1,21 @@
 import ctypes
+import gc
 
 import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps PyTorch's own objects out of every collection, which they would slow."""
+    gc.disable()
+    result = yield
+    gc.freeze()
+    gc.enable()
+    return result
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # The exit should free what a program's would.
 
 
 @pytest.fixture
@@ -17,8 +32,6 @@ def stand_in():
 @pytest.fixture
 def clean_gpu(stand_in):
     """Starts with an empty cache, and fails a test that broke the driver's contract."""
-    import gc
-
     import torch
 
     torch.cuda.init()
