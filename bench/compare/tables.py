@@ -99,6 +99,7 @@ def detail_tables(results: Results) -> Iterator[str]:
         ("Driver calls at 1.5x live, first pass", "roomy", 0),
         ("Driver calls at 1.5x live, second pass", "roomy", 1),
         ("Driver calls at 1.03x live, first pass", "tight", 0),
+        ("Driver calls at 1.03x live, second pass", "tight", 1),
     ):
         yield from _grid_table(title, results.counted(part, "driver_calls", index), count, TOTAL)
     yield from _stream_table(results)
