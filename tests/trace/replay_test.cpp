@@ -204,7 +204,7 @@ TEST(FindCapacity, FindsTheEdgeBetweenFailingAndCompleting) {
   const Simulation one_region{.pool = {.mode = PoolMode::kRegions, .preallocate = true}};
   EXPECT_EQ(must(find_capacity(trace)), 250 * kMiB);
   const std::size_t capacity = must(find_capacity(trace, one_region));
-  EXPECT_NEAR(capacity, 350 * kMiB, 350 * kMiB / 2000);
+  EXPECT_NEAR(capacity, 350 * kMiB, 350.0 * kMiB / 2000);
   EXPECT_TRUE(must(simulate(trace, capacity, one_region)).completed);
 }
 
