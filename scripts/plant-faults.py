@@ -48,7 +48,7 @@ FAULTS = [
     ),
     Fault(
         "a region leaked when the host heap fails",
-        "allocator/pool/backing.cpp",
+        "allocator/pool/growth.cpp",
         "(void)pool.supply.free_region(address, bytes);",
         "",
     ),

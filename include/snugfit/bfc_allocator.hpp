@@ -58,7 +58,8 @@ class BfcAllocator : public Allocator {
   /// Makes a set of blocks that shares no physical memory with any other.
   virtual Result<Group> create_group() noexcept = 0;
   /// Ends a group or a graph; its live blocks stay valid. For a graph, `last_use` is the stream
-  /// of its last replay, or none if that has finished.
+  /// of its last replay, or none if that has finished. A group that is asleep with live blocks
+  /// is refused, since nothing could wake them.
   virtual Status release_group(Group group, const StreamRef& last_use = {}) noexcept = 0;
 
   /// Waits for the Streams that the group's blocks were allocated on or declared for, then gives

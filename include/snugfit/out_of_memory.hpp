@@ -35,7 +35,8 @@ struct OutOfMemoryReport {
   std::string allocator;
   std::string device;
   std::size_t requested_bytes = 0;
-  std::size_t live_bytes = 0;  ///< Without those of sleeping groups.
+  std::size_t live_bytes = 0;     ///< Without those of sleeping groups.
+  std::size_t padding_bytes = 0;  ///< What rounding adds to the live blocks.
   std::size_t held_bytes = 0;
   std::size_t limit_bytes = 0;
   std::size_t largest_free_block = 0;

@@ -102,8 +102,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       }
       const auto attempt = [&] { return take_under_pressure(request); };
       const auto progress = [&] { return budget_->used_bytes(); };
-      const bool retries =
-          options.retry_on_failure && request.padded_bytes <= reach(budget_->limit_bytes());
+      const bool retries = options.retry_on_failure &&
+                           request.padded_bytes <= reach_on(*device_, budget_->limit_bytes());
       Result<void*> block = retries ? retry_for(options_.retry_time, attempt, progress) : attempt();
       if (is_out_of_memory(block)) return explain_failure(request);
       return block;
@@ -113,10 +113,17 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   Result<void*> take_under_pressure(Request& request) {
     Result<void*> block = take_after_pending_frees(request);
     if (!is_out_of_memory(block)) return block;
-    relieve_pressure({this, request.options.allow_host_wait}, request.padded_bytes, [&] {
-      block = take_after_pending_frees(request);
-      return !is_out_of_memory(block);
-    });
+    const auto ask = [&] {
+      const Asker asker{this, request.options.allow_host_wait,
+                        request.driver_refused ? nullptr : budget_.get()};
+      relieve_pressure(asker, request.padded_bytes, [&] {
+        block = take_after_pending_frees(request);
+        return !is_out_of_memory(block);
+      });
+    };
+    const bool budget_was_short = !request.driver_refused;
+    ask();
+    if (budget_was_short && request.driver_refused && is_out_of_memory(block)) ask();
     return block;
   }
 
@@ -185,7 +192,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     report.holders = ledger_.holders();
     (capturing() ? report.graph_bytes : report.pending_bytes) = ledger_.freed_bytes();
     const std::size_t live_with_padding = ledger_.held_bytes() - ledger_.freed_bytes();
-    if (report.live_bytes + request.bytes > reach(report.limit_bytes)) {
+    if (report.live_bytes + request.bytes > reach_on(*device_, report.limit_bytes)) {
       report.cause = OutOfMemoryCause::kTooMuchLiveData;
     } else if (live_with_padding + request.padded_bytes > report.limit_bytes) {
       report.cause = OutOfMemoryCause::kAddressSpace;
@@ -218,7 +225,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   void answer_pressure(std::size_t bytes) noexcept {
     const Asker& asker = Asker::current();
-    if (asker.allocator != this) (void)give_back(bytes, asker.may_block);
+    if (asker.allocator == this || !asker.can_be_helped_by(*budget_)) return;
+    (void)give_back(bytes, asker.may_block);
   }
 
   Result<std::size_t> give_back(std::size_t enough_bytes, bool wait) noexcept {

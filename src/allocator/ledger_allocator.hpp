@@ -38,11 +38,6 @@ class LedgerAllocator : public Interface {
     return generation_ != fork_generation() && !device_->info().survives_fork;
   }
   bool capturing() const noexcept { return device_->active_captures() > 0; }
-  /// The most that could ever be held under `limit_bytes`.
-  std::size_t reach(std::size_t limit_bytes) const noexcept {
-    const std::size_t total = device_->info().total_bytes;
-    return total != 0 ? std::min(total, limit_bytes) : limit_bytes;
-  }
 
   const std::shared_ptr<Device> device_;
   mutable ForkSafeMutex mutex_;

@@ -86,6 +86,11 @@ Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
       static_cast<std::size_t>(static_cast<long double>(total) * limit.fraction));
 }
 
+std::size_t reach_on(const Device& device, std::size_t limit_bytes) noexcept {
+  const std::size_t total = device.info().total_bytes;
+  return total != 0 ? std::min(total, limit_bytes) : limit_bytes;
+}
+
 Error double_free_error(const Allocator& allocator, const void* pointer) {
   return Error(ErrorCode::kDoubleFree, format_address(pointer) + " is free memory of " +
                                            quoted_name(allocator) + ": it was already freed");

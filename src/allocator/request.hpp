@@ -19,6 +19,9 @@ Status check_request(std::size_t bytes, std::size_t alignment);
 Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
                                               const std::shared_ptr<Device>& device);
 
+/// The most that could ever be held on `device` under `limit_bytes`.
+std::size_t reach_on(const Device& device, std::size_t limit_bytes) noexcept;
+
 Error double_free_error(const Allocator& allocator, const void* pointer);
 Error foreign_pointer_error(const Allocator& allocator, const void* pointer);
 Error interior_pointer_error(const Allocator& allocator, const void* pointer,

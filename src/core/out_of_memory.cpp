@@ -12,24 +12,32 @@ constexpr std::size_t kHoldersShown = 5;
 
 std::size_t minus(std::size_t from, std::size_t bytes) { return from - std::min(from, bytes); }
 
+std::size_t unused_bytes(const OutOfMemoryReport& report) {
+  return minus(report.held_bytes, report.live_bytes + report.padding_bytes);
+}
+
 std::string cause_of(const OutOfMemoryReport& report) {
-  const std::string unused = format_bytes(minus(report.held_bytes, report.live_bytes));
+  const std::string unused = format_bytes(unused_bytes(report));
+  const std::size_t demand = report.live_bytes + report.requested_bytes;
   switch (report.cause) {
     case OutOfMemoryCause::kTooMuchLiveData:
       if (report.requested_bytes > report.limit_bytes) {
         return "too much live data. The request alone is larger than the limit.";
       }
-      if (report.live_bytes + report.requested_bytes <= report.limit_bytes) {
+      if (demand > report.limit_bytes) {
+        return "too much live data. With the request it would pass the limit by " +
+               format_bytes(demand - report.limit_bytes) + ".";
+      }
+      if (report.device_total_bytes != 0 && demand > report.device_total_bytes) {
         return "too much live data. With the request it would pass the size of the device.";
       }
-      return "too much live data. With the request it would pass the limit by " +
-             format_bytes(minus(report.live_bytes + report.requested_bytes, report.limit_bytes)) +
-             ".";
+      return "too much live data. Blocks come in units of 256 bytes, which adds " +
+             format_bytes(report.padding_bytes) + " to it.";
     case OutOfMemoryCause::kFragmentation:
       return "fragmentation. " + unused + " is free in the pool, but the largest hole is " +
              format_bytes(report.largest_free_block) + ".";
     case OutOfMemoryCause::kPartlyUsedPages:
-      if (report.held_bytes <= report.live_bytes) {
+      if (unused_bytes(report) == 0) {
         return "partly used pages. Memory comes in whole pages, and those that the request needs "
                "pass the limit.";
       }
@@ -57,8 +65,7 @@ std::string advice_for(const OutOfMemoryReport& report) {
   switch (report.cause) {
     case OutOfMemoryCause::kTooMuchLiveData: {
       const bool device_has_room =
-          report.device_free_bytes.value_or(0) + minus(report.held_bytes, report.live_bytes) >=
-          report.requested_bytes;
+          report.device_free_bytes.value_or(0) + unused_bytes(report) >= report.requested_bytes;
       return std::string("keep less alive at once, for example with a smaller batch") +
              (device_has_room ? ", or raise the limit: the device has room." : ".");
     }
@@ -67,7 +74,7 @@ std::string advice_for(const OutOfMemoryReport& report) {
                  ? "use mode=pages, which moves free memory to where it is needed."
                  : "allocate long-lived blocks first, and reuse a few sizes.";
     case OutOfMemoryCause::kPartlyUsedPages:
-      if (report.held_bytes <= report.live_bytes) {
+      if (unused_bytes(report) == 0) {
         return "raise the limit to a whole number of pages, or ask for a little less.";
       }
       return report.could_shrink_handles

@@ -92,6 +92,32 @@ TEST_F(Pages, AfterATrimAnOversizedAttemptCostsNoMoreCalls) {
   EXPECT_EQ(device->calls(Calls::kMemory), calls);
 }
 
+TEST_F(Pages, ARefusedRequestCostsNoLaterCalls) {
+  open({.limit = {kGiB}, .largest_handle_bytes = 64 * kMiB});
+  void* const block = take(64 * kMiB);
+  EXPECT_FALSE(pool->allocate(kGiB));
+  give(block);
+  const std::uint64_t calls = device->calls(Calls::kMemory);
+  give(take(3 * kMiB));
+  EXPECT_EQ(device->calls(Calls::kMemory), calls);
+}
+
+TEST_F(Pages, WakingLeavesSmallBlocksTheirOwnHandles) {
+  open(64 * kGiB);
+  const Group group = must(pool->create_group());
+  std::vector<void*> large;
+  for (int count = 0; count < 10; ++count) {
+    take(2 * kMiB, {.group = group});
+    large.push_back(take(62 * kMiB, {.group = group}));
+  }
+  must(pool->sleep(group));
+  EXPECT_TRUE(fails_with(pool->release_group(group), ErrorCode::kFailedPrecondition, "asleep"));
+  must(pool->wake(group));
+  free_many(*pool, large);
+  must(pool->trim());
+  EXPECT_EQ(held(), 20 * kMiB);
+}
+
 TEST_F(Pages, ASmallAddressSpaceServesAThousandStreams) {
   use_device({.address_space_bytes = 4 * kGiB});
   open(kGiB);
@@ -197,6 +223,63 @@ TEST_P(Sharing, OneBudgetCoversSeveralPools) {
   give(block);
   must(other->allocate(100 * kMiB));
   EXPECT_EQ(pool->budget()->used_bytes(), device->usage().physical_bytes);
+}
+
+TEST_P(Sharing, ANeighbourMakesGoodALoweredBudgetAndTheAlignment) {
+  const auto budget = std::make_shared<Budget>(kGiB);
+  open({.limit = {.budget = budget}, .mode = GetParam()});
+  const auto idle = must(BfcAllocator::create(device, {.limit = {.budget = budget}}));
+  must(idle->deallocate(must(idle->allocate(kGiB))));
+  budget->set_limit(512 * kMiB);
+  take(4 * kMiB, {.alignment = 16 * kMiB});
+}
+
+TEST_P(Sharing, APoolAtItsOwnLimitLeavesUnrelatedOnesAlone) {
+  open(64 * kMiB);
+  const auto other = make_pool(device, kGiB);
+  must(other->deallocate(must(other->allocate(kGiB))));
+  take(48 * kMiB);
+  EXPECT_FALSE(pool->allocate(48 * kMiB));
+  EXPECT_EQ(other->stats().held_bytes, kGiB);
+}
+
+TEST_P(Sharing, ARequestThatCannotFitWaitsForNoWork) {
+  open(kGiB);
+  const Stream stream = new_stream();
+  take(500 * kMiB);
+  const Ticket work = leave_pending(100 * kMiB, stream);
+  EXPECT_TRUE(refused_for(pool->allocate(900 * kMiB), OutOfMemoryCause::kTooMuchLiveData));
+  EXPECT_FALSE(device->finished(work));
+}
+
+TEST_P(Sharing, PaddingIsNotCalledFreeMemory) {
+  open(2 * kMiB);
+  allocate_many(*pool, 2 * kMiB / 256, 4);
+  EXPECT_TRUE(fails_with(pool->allocate(4), ErrorCode::kOutOfMemory, "units of 256 bytes"));
+}
+
+TEST_P(Sharing, SmallBlocksSeldomQueryOtherStreams) {
+  open(kGiB);
+  const Stream streams[] = {new_stream(), new_stream()};
+  leave_pending(256, streams[0]);
+  allocate_many(*pool, 1000, kKiB, {.stream = streams[1]});
+  EXPECT_LT(device->calls(Calls::kQueryStream), 20U);
+}
+
+TEST_P(Sharing, AJobOnTwoStreamsThatIsRunAgainAndAgainNeedsNoMore) {
+  open(kGiB);
+  const Stream streams[] = {new_stream(), new_stream()};
+  for (const bool finishes : {true, false}) {
+    std::size_t held_early = 0;
+    for (int round = 0; round < 10; ++round) {
+      void* const anchor = take(2 * kMiB, {.stream = streams[0]});
+      for (int step = 0; step < 80; ++step) leave_pending(8 * kMiB, streams[step % 2]);
+      give(anchor, streams[0]);
+      if (finishes) device->complete_all();
+      if (round == 2) held_early = held();
+    }
+    EXPECT_EQ(held(), held_early);
+  }
 }
 
 TEST_P(Sharing, ALoweredLimitIsMetAndARaisedOneUsed) {

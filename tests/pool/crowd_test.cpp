@@ -153,6 +153,30 @@ TEST_F(Visitors, ThreadsAndStreamsThatComeAndGoStrandNoMemoryFarBelowTheLimit) {
 // A callback stands for another thread that acts at the worst moment.
 using Interleaving = PoolTest;
 
+TEST_F(Interleaving, ThreadsCutHandlesUnderQueuedWork) {
+  open({.limit = {2 * kGiB}, .largest_handle_bytes = 64 * kMiB, .release = {.idle_time = 1ms}});
+  const Stream streams[] = {new_stream(), new_stream(), new_stream()};
+  run_threads(4, [&](int thread) {
+    SeededChoices choices(static_cast<std::uint64_t>(thread));
+    const Stream& stream = streams[thread % 3];
+    std::deque<void*> blocks;
+    for (int round = 0; round < 1000; ++round) {
+      const Result<void*> block = pool->allocate(1 + choices.below(180 * kMiB), {.stream = stream});
+      if (block) {
+        write(blocks.emplace_back(*block), stream);
+      } else {
+        ASSERT_EQ(block.error().code(), ErrorCode::kOutOfMemory);
+      }
+      for (; blocks.size() > 3 + choices.below(2); blocks.pop_front()) give(blocks.front(), stream);
+      if (choices.one_in(8)) must(device->complete_stream(stream.native()));
+      if (choices.one_in(100)) must(pool->trim());
+      if (choices.one_in(200)) must(pool->check_invariants());
+    }
+    for (void* const block : blocks) give(block, stream);
+  });
+  EXPECT_GT(pool->stats().host_waits, 0U);
+}
+
 TEST_F(Interleaving, ATrimSparesAPageThatWasUsedAgainSinceItLooked) {
   open({.limit = {kGiB}, .largest_handle_bytes = kPage});
   const Stream stream = new_stream();

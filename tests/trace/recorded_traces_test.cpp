@@ -44,6 +44,13 @@ TEST_P(RecordedTrace, SettlesThoughThePoolIsCareful) {
   EXPECT_EQ(result.driver_calls_by_pass.back(), 0U);
 }
 
+TEST_P(RecordedTrace, SettlesInAPreallocatedPool) {
+  const Simulation simulation{.pool = {.preallocate = true}, .replay = {.passes = 4}};
+  const ReplayResult result = must(simulate(trace_, trace_.peak_live_bytes() / 4 * 5, simulation));
+  EXPECT_TRUE(result.completed);
+  EXPECT_EQ(result.driver_calls_by_pass.back(), 0U);
+}
+
 INSTANTIATE_TEST_SUITE_P(All, RecordedTrace,
                          testing::Values("gpt2-train", "llama-finetune-varlen", "llama-generate",
                                          "moe-train", "resnet-multiscale"),

@@ -70,8 +70,8 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
       inner_options.stream = {};
     }
     const auto attempt = [&] { return take(block.base_bytes, inner_options); };
-    const bool retries =
-        options.retry_on_failure && block.base_bytes <= reach(inner_->stats().limit_bytes);
+    const bool retries = options.retry_on_failure &&
+                         block.base_bytes <= reach_on(*device_, inner_->stats().limit_bytes);
     const Result<void*> base =
         retries ? retry_for(options_.retry_time, attempt, [&] { return frees_.load(); })
                 : attempt();
@@ -101,8 +101,8 @@ Result<void*> Guard::take(std::size_t bytes, const AllocationOptions& options) {
     SNUGFIT_TRY(shrink_quarantine(0, lock));
     if (evictions_ != evictions_before) continue;
     const OutOfMemoryReport* const report = base.error().report();
-    const bool hopeless =
-        report != nullptr && live_without_freed(*report) + bytes > reach(report->limit_bytes);
+    const bool hopeless = report != nullptr && live_without_freed(*report) + bytes >
+                                                   reach_on(*device_, report->limit_bytes);
     if (hopeless || ledger_.pending().empty() || !options.allow_host_wait) return base;
     ++host_waits_;
     SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
@@ -126,7 +126,8 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   report.requested_bytes = bytes;
   report.live_bytes = live_without_freed(report) + padded_bytes - bytes;
   report.pending_bytes += ledger_.pending_bytes();
-  if (ledger_.freed_bytes() > 0 && report.live_bytes + bytes <= reach(report.limit_bytes)) {
+  if (ledger_.freed_bytes() > 0 &&
+      report.live_bytes + bytes <= reach_on(*device_, report.limit_bytes)) {
     if (capturing()) report.graph_bytes += ledger_.freed_bytes();
     report.cause = capturing() ? OutOfMemoryCause::kGraphMemory : OutOfMemoryCause::kPendingFrees;
   }
@@ -135,7 +136,7 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   const std::size_t red_zones =
       ledger_.held_bytes() - ledger_.freed_bytes() - own.live_bytes + padded_bytes - bytes;
   const std::size_t demand = report.live_bytes + bytes;
-  if (const std::size_t most = reach(report.limit_bytes);
+  if (const std::size_t most = reach_on(*device_, report.limit_bytes);
       demand > most && demand - most <= red_zones) {
     // The request would fit without the guard, so the program is not to blame.
     const Holder zones{Tag("(the guard's red zones)"), red_zones, own.live_blocks + 1};

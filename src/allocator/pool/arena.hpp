@@ -100,6 +100,9 @@ struct Arena {
   /// second on the arena is mixed, and the end stays ready for all.
   Lane* first_taker = nullptr;
   bool mixed = false;
+  /// Where memory ended when a second stream first came. After a fresh start the first taker gets
+  /// only what lies below: the rest would merge with its frees, and look pending to the others.
+  Address first_takers_end = 0;
 
   bool pinned = false;  ///< A living graph uses its addresses, free or not.
   bool asleep = false;

@@ -8,12 +8,6 @@
 // Putting memory under addresses. All of it needs the pool's mutex.
 namespace snugfit::detail {
 
-/// Gives a paged arena new addresses, `needed` at least. False if the reservation has none left.
-bool add_span(PoolState& pool, Arena& arena, std::size_t needed);
-
-/// Gives an arena of regions one of `needed` bytes or more, free in `lane`.
-Attempt add_region(PoolState& pool, Arena& arena, Lane& lane, std::size_t needed);
-
 /// What could be mapped without taking it from an arena.
 std::size_t room_for_pages(const PoolState& pool, bool driver_refused);
 
@@ -32,6 +26,9 @@ class Backing {
 
   /// Maps memory under all the gaps, from spares and from the driver. `block` is what they are for.
   Attempt fill(const Arena& arena, const std::vector<Range>& gaps, Range block);
+  /// The two steps of fill().
+  Attempt add_handles(const Arena& arena, Range gap, Range block);
+  Attempt map(const std::vector<Range>& gaps);
   Units& mapped() noexcept { return mapped_; }
 
  private:
@@ -46,8 +43,5 @@ class Backing {
 /// Replaces an idle handle with handles of `piece_bytes` at the same addresses, which leaves
 /// placement as it was. If their memory cannot be had, it leaves a hole.
 Status subdivide(PoolState& pool, const IdleUnit& unit, std::size_t piece_bytes);
-
-/// Takes the whole limit, or as much of it as the driver gives.
-Status preallocate(PoolState& pool);
 
 }  // namespace snugfit::detail

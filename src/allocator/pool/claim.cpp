@@ -17,6 +17,8 @@ void add_wait(Waits& waits, Timeline& timeline, Stamp stamp) {
 
 namespace {
 
+constexpr std::size_t kSmallStretch = 256 * kKiB;
+
 /// Splits a deferred node at `address`, if that lies inside it. Returns the node before the split.
 NodeId split_deferred(Arena& arena, NodeId id, Address address) {
   BlockMap& blocks = arena.shard->blocks;
@@ -89,7 +91,7 @@ void Claim::put_back(NodeId id) noexcept {
 void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes, Tag tag) {
   BlockMap& blocks = shard_.blocks;
   const std::lock_guard lock(shard_.lock);
-  shard_.reserve_nodes(2);
+  shard_.reserve_nodes(4);
   arena_.units.merge(units);
   for (const NodeId id : pieces_) {
     arena_.deferred.erase(id);
@@ -109,6 +111,15 @@ void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t byte
   }
   blocks[id].owner = lane.set.id | Node::kTaken;
   shard_.hand_out(id, bytes, tag);
+  if (arena_.mixed && block.size() <= kSmallStretch / 4) take_stretch(blocks[id].after, lane);
+}
+
+/// Otherwise each of a stream's small blocks would take the slow path, and query the other streams.
+void Claim::take_stretch(NodeId next, Lane& lane) noexcept {
+  const Node& node = shard_.blocks[next];
+  if (!node.is_free() || node.set() == lane.set.id || is_unbacked(arena_, node)) return;
+  if (!all_waits(arena_, next, [](Timeline&, Stamp) { return false; })) return;
+  shard_.give(lane, shard_.carve(next, {node.offset, node.offset + kSmallStretch}), 0);
 }
 
 void Claim::end_in(Lane& lane) noexcept {

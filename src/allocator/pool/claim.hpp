@@ -32,6 +32,7 @@ class Claim {
 
  private:
   void put_back(NodeId id) noexcept;
+  void take_stretch(NodeId next, Lane& lane) noexcept;
 
   Arena& arena_;
   Shard& shard_;

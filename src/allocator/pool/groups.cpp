@@ -26,6 +26,16 @@ Status loosen_idle_memory(PoolState& pool) {
   return {};
 }
 
+bool has_sleeping_blocks(const GroupState& group) {
+  bool found = false;
+  group.arenas.for_each([&](const Arena& arena) {
+    if (!arena.asleep) return;
+    arena.shard->for_each_node(arena,
+                               [&](NodeId id) { found |= is_live(arena.shard->blocks[id]); });
+  });
+  return found;
+}
+
 /// Frees the blocks that were kept for the graph alone. What can fail comes first, and only adds
 /// waits.
 void release_kept(PoolState& pool, Group graph, const PendingWork& last_use) {
@@ -93,6 +103,11 @@ Status release_group(PoolState& pool, Group group, const PendingWork& last_use) 
   }
   {
     const AllShardsLock lock(pool);
+    if (has_sleeping_blocks(**found)) {
+      return Error(
+          ErrorCode::kFailedPrecondition,
+          "the group is asleep with live blocks; wake it or free them before releasing it");
+    }
     release_kept(pool, group, last_use);
     (*found)->arenas.for_each([&](Arena& arena) {
       arena.released = true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "allocator/pool/runs.hpp"
+#include "allocator/request.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -41,18 +42,14 @@ std::size_t default_largest_handle(const DeviceInfo& info, std::size_t limit_byt
 
 void update_allowance(PoolState& pool, std::size_t size) {
   if (pool.largest_handle_bytes <= pool.page_bytes) return;
-  std::size_t live = 0;
-  pool.for_each_shard([&](Shard& shard) {
-    const std::lock_guard lock(shard.lock);
-    live += shard.live_bytes;
-  });
+  const std::size_t live = live_bytes(pool);
   const std::size_t held = pool.supply.held_bytes;
-  pool.highest_demand = std::max(pool.highest_demand, std::min(live, held) + size);
+  const std::size_t demand = std::min(live, held) + size;  // Sleeping blocks hold nothing.
+  pool.highest_demand = std::max(pool.highest_demand, demand);
   if (pool.refused_at && held > *pool.refused_at) pool.refused_at.reset();
-  std::size_t limit = pool.refused_at.value_or(held + pool.supply.budget().available_bytes());
-  if (const std::size_t total = pool.supply.device().info().total_bytes; total != 0) {
-    limit = std::min(limit, total);
-  }
+  const std::size_t limit =
+      reach_on(pool.supply.device(),
+               pool.refused_at.value_or(held + pool.supply.budget().available_bytes()));
   const std::size_t carefree = limit / 100 * kCarefulFromPercent;
   pool.tight = pool.has_moved_pages || pool.highest_demand > limit / 100 * kTightFromPercent;
   const std::size_t allowances = pool.tight ? kTightAllowancesPerHandle : kAllowancesPerHandle;
@@ -70,8 +67,13 @@ void update_allowance(PoolState& pool, std::size_t size) {
 }
 
 void forget_demand(PoolState& pool) {
+  const std::lock_guard lock(pool.mutex);
   pool.highest_demand = 0;
   pool.has_moved_pages = false;
+  if (!is_careful(pool)) return;
+  // The next large request then comes to update_allowance.
+  const AllShardsLock shards(pool);
+  pool.for_each_shard([](Shard& shard) { shard.careful_above = 1; });
 }
 
 std::optional<Range> overhung_handle(const Arena& arena, NodeId first, Range block,

@@ -21,7 +21,8 @@ std::size_t default_largest_handle(const DeviceInfo& info, std::size_t limit_byt
 /// Notes a request of `size`, and tells the shards when to be careful. Needs the pool's mutex.
 void update_allowance(PoolState& pool, std::size_t size);
 
-/// After a trim, so that one oversized attempt does not leave the pool tight for good.
+/// After a refusal or a trim, so that one oversized attempt does not leave the pool tight for good.
+/// Takes the pool's mutex.
 void forget_demand(PoolState& pool);
 
 /// An idle handle that the block covers in part, leaving more than `allowance` of it unused. Needs

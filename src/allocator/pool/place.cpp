@@ -1,9 +1,13 @@
 #include "allocator/pool/place.hpp"
 
+#include <algorithm>
+
 #include "allocator/pool/backing.hpp"
 #include "allocator/pool/claim.hpp"
+#include "allocator/pool/growth.hpp"
 #include "allocator/pool/handle_policy.hpp"
 #include "allocator/pool/runs.hpp"
+#include "allocator/request.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
 
@@ -25,6 +29,7 @@ class Placement {
     if (arena_.is_paged()) update_allowance(pool_, request_.size);
     for (;;) {
       Attempt attempt = arena_.is_paged() ? try_pages() : try_regions();
+      if (attempt && *attempt && (*attempt)->wait.timeline && is_hopeless()) return Obstacle{};
       if (!attempt || *attempt || address_ != 0) return attempt;
     }
   }
@@ -50,6 +55,14 @@ class Placement {
  private:
   static constexpr std::nullopt_t kNextRound = std::nullopt;
 
+  /// No wait can help a request that does not fit beside the live bytes.
+  bool is_hopeless() const {
+    const auto sleeps = [](const auto& entry) { return entry.second.arenas.large->asleep; };
+    if (std::any_of(pool_.groups.begin(), pool_.groups.end(), sleeps)) return false;
+    const std::size_t most = reach_on(pool_.supply.device(), pool_.supply.budget().limit_bytes());
+    return live_bytes(pool_) + request_.bytes > most;
+  }
+
   /// The first stream to take memory gets all that is finished, so that its warm path sees it. When
   /// a second comes, it is shared out again.
   void note_taker() {
@@ -57,13 +70,19 @@ class Placement {
     lane_ = &shard_.lane_for(arena_, request_.timeline);
     if (arena_.mixed || arena_.first_taker == lane_) return;
     if (arena_.first_taker != nullptr) {
+      if (arena_.first_takers_end == 0 && arena_.top != kNoNode) {
+        arena_.first_takers_end = shard_.blocks[arena_.top].offset;
+      }
       shard_.set_growing_end(arena_, arena_.top, true);
       return shard_.move_finished(*arena_.first_taker, *arena_.ready);
     }
+    shard_.reserve_nodes(2);
     arena_.first_taker = lane_;
     for (Lane* other : arena_.lanes) {
       if (other != arena_.holes && other != arena_.parked) shard_.move_finished(*other, *lane_);
     }
+    if (arena_.first_takers_end != 0)
+      shard_.move_finished(*lane_, *arena_.ready, arena_.first_takers_end);
   }
 
   Attempt try_pages() {
@@ -92,8 +111,9 @@ class Placement {
       cut_for_ = window->block.begin;
       cut_end_ = std::max(cut_end_, handle->end);
       Attempt attempt = recut(*handle, !pool_.tight);
-      if (!attempt || !*attempt || ((*attempt)->wait.timeline && request_.may_block))
+      if (!attempt || !*attempt || ((*attempt)->wait.timeline && cut_is_worth_a_wait())) {
         return attempt;
+      }
       recut_impossible_ = true;
       return kNextRound;
     }
@@ -108,7 +128,12 @@ class Placement {
                             ? make_room(pool_, window->unbacked_bytes - room)
                             : Attempt(std::nullopt);
       if (!attempt) return attempt;
-      if (!*attempt) return back_and_finish(claim, *window);
+      if (!*attempt) {
+        // The small arena takes its few pages from the large one even where there is room.
+        pool_.has_moved_pages |=
+            window->unbacked_bytes > room && arena_.kind == ArenaKind::kLargePages;
+        return back_and_finish(claim, *window);
+      }
       obstacle = **attempt;
     }
     if (obstacle.wait.timeline) return obstacle;
@@ -116,6 +141,11 @@ class Placement {
     lock.lock();
     return wait_for_window(lock, window->unbacked_bytes,
                            Obstacle{.driver_refused = driver_refused_});
+  }
+
+  /// A stream that stays busy on the handle could keep the request waiting for ever.
+  bool cut_is_worth_a_wait() const {
+    return request_.may_block && request_.attempts <= kMostWaitsForCuts;
   }
 
   void prefer(std::optional<Window>& window, Reuse reuse) const {
@@ -262,6 +292,7 @@ class Placement {
   }
 
   static constexpr int kMostRaces = 64;
+  static constexpr int kMostWaitsForCuts = 8;
 
   PoolState& pool_;
   const Request& request_;

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <thread>
 
-#include "allocator/pool/backing.hpp"
+#include "allocator/pool/diagnosis.hpp"
 #include "allocator/pool/groups.hpp"
+#include "allocator/pool/growth.hpp"
 #include "allocator/pool/handle_policy.hpp"
 #include "allocator/pool/inspect.hpp"
 #include "allocator/pool/sleep.hpp"
@@ -262,8 +263,9 @@ Status Pool::sleep(Group group, SleepMode mode) noexcept {
 Status Pool::wake(Group group) noexcept {
   const Result<std::size_t> bytes = exclusively([&] { return bytes_to_wake(state_, group); });
   if (!bytes) return bytes.error();
-  return catching(
-      [&] { return obtain(*bytes, true, false, [&] { return detail::wake(state_, group); }); });
+  return catching([&] {
+    return obtain(*bytes, kMinAlignment, true, false, [&] { return detail::wake(state_, group); });
+  });
 }
 
 Status Pool::begin_capture(Group graph, const StreamRef& stream) noexcept {

@@ -74,7 +74,7 @@ class Pool final : public BfcAllocator {
   Status deallocate_slowly(void* pointer, const StreamRef& stream) noexcept;
 
   /// Repeats `attempt` through host waits, pressure callbacks and retries, and explains a failure.
-  Status obtain(std::size_t bytes, bool may_block, bool retry,
+  Status obtain(std::size_t bytes, std::size_t alignment, bool may_block, bool retry,
                 const std::function<Attempt()>& attempt);
   Attempt attempt_with_waits(bool may_block, const std::function<Attempt()>& attempt);
   Attempt attempt_until_deadline(const std::function<Attempt()>& attempt);

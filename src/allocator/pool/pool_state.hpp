@@ -96,6 +96,16 @@ class AllShardsLock {
   const PoolState& pool_;
 };
 
+/// Takes each shard's lock in turn.
+inline std::size_t live_bytes(const PoolState& pool) noexcept {
+  std::size_t live = 0;
+  pool.for_each_shard([&](Shard& shard) {
+    const std::lock_guard lock(shard.lock);
+    live += shard.live_bytes;
+  });
+  return live;
+}
+
 /// Needs every shard's lock.
 inline void set_watchers(PoolState& pool, std::uint32_t watchers) noexcept {
   pool.watchers = watchers;

@@ -2,11 +2,13 @@
 
 #include "allocator/asker.hpp"
 #include "allocator/pool/claim.hpp"
+#include "allocator/pool/diagnosis.hpp"
 #include "allocator/pool/handle_policy.hpp"
-#include "allocator/pool/inspect.hpp"
 #include "allocator/pool/pool.hpp"
 #include "allocator/pool/reclaim.hpp"
+#include "allocator/pool/seal.hpp"
 #include "allocator/pool/tidy.hpp"
+#include "allocator/request.hpp"
 #include "core/status.hpp"
 
 // What a request does when the pool alone cannot serve it, and what the pool does for others.
@@ -21,9 +23,17 @@ thread_local bool was_own_turn = false;
 
 bool is_settled(const Attempt& attempt) { return !attempt || !*attempt; }
 
+std::uint64_t count_allocations(const PoolState& pool) {
+  const AllShardsLock lock(pool);
+  std::uint64_t count = 0;
+  pool.for_each_shard([&](const Shard& shard) { count += shard.last_id - shard.first_id; });
+  return count;
+}
+
 }  // namespace
 
 Attempt Pool::attempt_with_waits(bool may_block, const std::function<Attempt()>& attempt) {
+  std::optional<std::uint64_t> allocations_at_last_wait;
   for (;;) {
     std::unique_lock lock(state_.mutex);
     const std::size_t held = state_.supply.held_bytes;
@@ -36,6 +46,10 @@ Attempt Pool::attempt_with_waits(bool may_block, const std::function<Attempt()>&
       }
       return outcome;
     }
+    // If other threads allocated during the last wait, they may have undone it.
+    const std::uint64_t allocations = count_allocations(state_);
+    if (allocations_at_last_wait.value_or(allocations) != allocations) seal_all_pending(state_);
+    allocations_at_last_wait = allocations;
     lock.unlock();
     ++state_.host_waits;
     const Status waited = (*outcome)->wait.wait();
@@ -62,22 +76,28 @@ Attempt Pool::attempt_until_deadline(const std::function<Attempt()>& attempt) {
   }
 }
 
-Status Pool::obtain(std::size_t bytes, bool may_block, bool retry,
+Status Pool::obtain(std::size_t bytes, std::size_t alignment, bool may_block, bool retry,
                     const std::function<Attempt()>& attempt) {
+  // The most that the memory under the block can exceed it by.
+  const std::size_t padding = state_.page_bytes + (state_.is_paged() ? 0 : alignment);
   const auto attempt_and_ask_others = [&] {
     Attempt outcome = attempt_with_waits(may_block, attempt);
     if (is_settled(outcome)) return outcome;
-    relieve_pressure({this, may_block}, bytes + state_.page_bytes, [&] {
-      if (std::exchange(was_own_turn, false)) return false;
-      outcome = attempt_with_waits(may_block, attempt);
-      return is_settled(outcome);
-    });
+    const auto ask = [&] {
+      const Asker asker{this, may_block, (*outcome)->driver_refused ? nullptr : budget_.get()};
+      relieve_pressure(asker, bytes + padding, [&] {
+        if (std::exchange(was_own_turn, false)) return false;
+        outcome = attempt_with_waits(may_block, attempt);
+        return is_settled(outcome);
+      });
+    };
+    const bool budget_was_short = !(*outcome)->driver_refused;
+    ask();
+    if (budget_was_short && !is_settled(outcome) && (*outcome)->driver_refused) ask();
     return outcome;
   };
 
-  std::size_t most = budget_->limit_bytes();
-  if (const std::size_t total = device_->info().total_bytes; total != 0)
-    most = std::min(most, total);
+  const std::size_t most = reach_on(*device_, budget_->limit_bytes());
   const bool could_ever_fit = round_up(bytes, std::max(state_.page_bytes, kMinAlignment)) <= most;
   Attempt outcome = Obstacle{};
   if (bytes <= most) {
@@ -89,13 +109,14 @@ Status Pool::obtain(std::size_t bytes, bool may_block, bool retry,
   if (!outcome) return outcome.error();
   if (!*outcome) return {};
   ++state_.failure_count;
+  forget_demand(state_);
   return explain_failure(*this, state_, bytes, **outcome);
 }
 
 void Pool::answer_pressure(std::size_t bytes) noexcept {
   const Asker asker = Asker::current();
   was_own_turn = asker.allocator == this;
-  if (was_own_turn || lost_to_fork_) return;
+  if (was_own_turn || lost_to_fork_ || !asker.can_be_helped_by(*budget_)) return;
   (void)catching([&] { return give_back(bytes, asker.may_block); });
 }
 
@@ -109,7 +130,9 @@ Result<std::size_t> Pool::give_back(std::size_t bytes, bool wait) {
     const Result<PendingWork> more = give_back_idle(state_, bytes - given);
     if (!more) return more.error();
     given += held - state_.supply.held_bytes;
-    if (!first || !wait || !more->timeline) break;
+    if (!first || !more->timeline) break;
+    seal_all_pending(state_);  // Also for the next call, if this one may not wait.
+    if (!wait) break;
     for (const IdleUnit& unit : find_all_idle(state_)) {
       for (const PendingWork& work : unit.waits) add_wait(until, *work.timeline, work.stamp);
     }
@@ -126,7 +149,6 @@ Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
   return catching([&]() -> Result<std::size_t> {
     SNUGFIT_TRY(usable());
     Result<std::size_t> released = give_back(Shard::kNever, options.wait);
-    const std::lock_guard lock(state_.mutex);
     forget_demand(state_);
     return released;
   });

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "allocator/pool/reclaim.hpp"
+#include "allocator/pool/seal.hpp"
 #include "allocator/pool/tidy.hpp"
 #include "core/status.hpp"
 
@@ -76,15 +77,19 @@ Status Releaser::tick() {
     return std::pair(left.parked, left.range.begin) < std::pair(right.parked, right.range.begin);
   });
   std::size_t kept = 0;
+  bool excess_is_pending = false;
   for (const IdleUnit& unit : idle) {
     kept += unit.range.size();
-    if (kept <= threshold || !unit.waits.empty()) continue;
-    if (unit.parked) {
+    if (kept <= threshold) continue;
+    if (!unit.waits.empty()) {
+      excess_is_pending = true;
+    } else if (unit.parked) {
       SNUGFIT_TRY(evict(pool_, unit));
     } else {
       park(unit);
     }
   }
+  if (excess_is_pending) seal_all_pending(pool_);
   SNUGFIT_TRY(supply.release_spares(Shard::kNever));
   if (supply.held_bytes < held) {
     held_after_release_ = supply.held_bytes;

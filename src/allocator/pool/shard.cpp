@@ -56,14 +56,15 @@ void Shard::give_hole(Arena& arena, NodeId id) noexcept {
   }
 }
 
-void Shard::move_finished(Lane& from, Lane& to) noexcept {
+void Shard::move_finished(Lane& from, Lane& to, Address start) noexcept {
   if (&from == &to) return;
   // Safe while it walks: a node merges only with those of `to`, so the rest of the list stays.
   for (unsigned bin = from.set.bins.next_from(0); bin != Bins::kNone;
        bin = from.set.bins.next_from(bin + 1)) {
     for (NodeId id = from.set.bins.head(bin); id != kNoNode;) {
       const NodeId next = blocks[id].next;
-      if (!from.timeline || from.timeline->finished(blocks[id].stamp)) move(id, to, 0);
+      const bool finished = !from.timeline || from.timeline->finished(blocks[id].stamp);
+      if (finished && blocks[id].end() > start) give(to, carve(id, {start, blocks[id].end()}), 0);
       id = next;
     }
   }

@@ -85,8 +85,9 @@ class alignas(128) Shard {
   NodeId move(NodeId id, Lane& lane, Stamp stamp) noexcept;
   /// Frees a taken node whose memory has gone.
   void give_hole(Arena& arena, NodeId id) noexcept;
-  /// Moves every free node of `from` whose work has finished to `to`.
-  void move_finished(Lane& from, Lane& to) noexcept;
+  /// Moves what is free in `from`, and whose work has finished, to `to`. With a `start` it moves
+  /// only the addresses from there on, and needs a spare node.
+  void move_finished(Lane& from, Lane& to, Address start = 0) noexcept;
 
   /// Adds the arenas for one shard's or one group's requests.
   ArenaSet add_arenas(bool paged, Group group);

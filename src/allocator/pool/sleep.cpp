@@ -90,13 +90,23 @@ std::vector<Range> sleeping_ranges(const Arena& arena) {
   return ranges;
 }
 
+/// Handles end where they did before, or a small block would come to pin its neighbours' memory.
+Attempt back_sleeping_units(const Arena& arena, Backing& backing) {
+  for (const auto& [address, unit] : arena.units) {
+    if (!unit.asleep) continue;
+    const Range range{address, address + unit.handle.bytes};
+    Attempt added = backing.add_handles(arena, range, range);
+    if (!added || *added) return added;
+  }
+  return backing.map(sleeping_ranges(arena));
+}
+
 /// Maps and refills the sleeping units of both arenas, all or none.
 Attempt restore(PoolState& pool, const GroupState& group) {
   Backing backings[2] = {Backing(pool), Backing(pool)};
   const std::array<Arena*, 2> arenas = paged_arenas(group);
   for (std::size_t index = 0; index < arenas.size(); ++index) {
-    Attempt attempt =
-        backings[index].fill(*arenas[index], sleeping_ranges(*arenas[index]), {0, ~Address{0}});
+    Attempt attempt = back_sleeping_units(*arenas[index], backings[index]);
     if (!attempt || *attempt) return attempt;
   }
   for (const Arena* arena : arenas) {

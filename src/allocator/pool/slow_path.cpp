@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "allocator/pool/diagnosis.hpp"
 #include "allocator/pool/free.hpp"
 #include "allocator/pool/groups.hpp"
-#include "allocator/pool/inspect.hpp"
 #include "allocator/pool/place.hpp"
 #include "allocator/pool/pool.hpp"
 #include "allocator/pool/tidy.hpp"
@@ -29,8 +29,12 @@ Arena* arena_for(const PoolState& pool, const ArenaSet& arenas, const Request& r
   return request.size <= pool.largest_small_block ? arenas.small : arenas.large;
 }
 
-/// Lets the stream's next request of this kind take the warm path.
-void remember_route(const PoolState& pool, Shard& shard, const Request& request, Lane& lane) {
+/// Lets the stream's next request of this kind take the warm path, if it is a plain one.
+void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
+  const Arena& arena = *request.arena;
+  if (arena.group != Group{} || arena.kind == ArenaKind::kWholeRegions || request.is_capturing())
+    return;
+  Shard& shard = *arena.shard;
   const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
   if (slot >= shard.route_count) {
     shard.routes.resize(2 * slot + 1);
@@ -66,8 +70,7 @@ void remember_route(const PoolState& pool, Shard& shard, const Request& request,
       request.timeline = bare.get();
       SNUGFIT_TRY(bare->join());
     }
-    request.may_block =
-        options.allow_host_wait && !(request.timeline && request.timeline->is_capturing());
+    request.may_block = options.allow_host_wait && !request.is_capturing();
     const Result<Address> address = find_memory(request, options);
     if (!address) return address.error();
     state_.supply.poisoner().allow(*address, bytes);
@@ -77,7 +80,7 @@ void remember_route(const PoolState& pool, Shard& shard, const Request& request,
 
 Result<ArenaSet> Pool::route(const Request& request, const AllocationOptions& options,
                              std::unique_lock<SpinLock>& lock) {
-  const bool capturing = request.timeline != nullptr && request.timeline->is_capturing();
+  const bool capturing = request.is_capturing();
   const bool in_main = capturing || options.group != Group{} || options.shareable;
   Shard& shard =
       in_main || request.timeline == nullptr ? state_.main : home_of(request.timeline->slot());
@@ -105,19 +108,18 @@ Result<Address> Pool::find_memory(Request& request, const AllocationOptions& opt
     Shard& shard = *request.arena->shard;
     if (options.address == nullptr && !(shard.start_afresh && request.arena->group == Group{})) {
       Lane& lane = shard.lane_for(*request.arena, request.timeline);
-      const bool plain = request.arena->group == Group{} && !options.shareable;
-      const bool capturing = request.timeline != nullptr && request.timeline->is_capturing();
-      if (plain && !capturing) remember_route(state_, shard, request, lane);
+      remember_route(state_, request, lane);
       address = place_in_lane(state_, request, lane);
       if (address != 0) return address;
     }
   }
-  SNUGFIT_TRY(obtain(request.bytes, request.may_block, options.retry_on_failure,
+  SNUGFIT_TRY(obtain(request.bytes, request.alignment, request.may_block, options.retry_on_failure,
                      [&] { return try_to_place(request, options, address); }));
   return address;
 }
 
 Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, Address& address) {
+  ++request.attempts;
   SNUGFIT_TRY(releaser_.start());
   SNUGFIT_TRY(tidy(state_));
   // Again each time: a group may have been released or put to sleep meanwhile.
@@ -126,11 +128,7 @@ Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, A
   if (!arenas) return arenas.error();
   request.arena = arena_for(state_, *arenas, request, options);
   // Everything that the warm path needs is made now, so that the stream's next request is warm.
-  Shard& shard = *request.arena->shard;
-  const bool capturing = request.timeline != nullptr && request.timeline->is_capturing();
-  if (request.arena->group == Group{} && !options.shareable && !capturing) {
-    remember_route(state_, shard, request, shard.lane_for(*request.arena, request.timeline));
-  }
+  remember_route(state_, request, request.arena->shard->lane_for(*request.arena, request.timeline));
   lock.unlock();
   if (options.address != nullptr) {
     return place_at(state_, request, address = to_address(options.address));

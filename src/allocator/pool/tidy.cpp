@@ -51,9 +51,17 @@ void sweep_lanes(Arena& arena) {
 
 /// So that a job that is run again gets the same addresses, and needs no more memory.
 void start_afresh(Shard& shard) {
-  const std::lock_guard lock(shard.lock);
+  std::unique_lock lock(shard.lock);
   if (!std::exchange(shard.start_afresh, false)) return;
+  lock.unlock();
+  shard.plain.for_each([](Arena& arena) { poll_streams(arena); });
+  lock.lock();
   shard.plain.for_each([&](Arena& arena) {
+    // Memory that is still in use could not be shared out again, and each start would add more.
+    const auto is_busy = [](const Lane* lane) {
+      return lane->set.count > 0 && lane->timeline && !lane->timeline->finished(lane->latest_stamp);
+    };
+    if (std::any_of(arena.lanes.begin(), arena.lanes.end(), is_busy)) return;
     arena.first_taker = nullptr;
     shard.set_growing_end(arena, arena.top, false);
   });

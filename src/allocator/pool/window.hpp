@@ -8,6 +8,8 @@ namespace snugfit::detail {
 
 /// A request on the slow path, with its arena and stream worked out.
 struct Request {
+  bool is_capturing() const noexcept { return timeline != nullptr && timeline->is_capturing(); }
+
   std::size_t bytes = 0;
   std::size_t size = 0;  ///< Rounded.
   std::size_t alignment = kMinAlignment;
@@ -16,6 +18,7 @@ struct Request {
   Timeline* timeline = nullptr;
   NativeStream native = nullptr;
   bool may_block = false;
+  int attempts = 0;
 };
 
 /// A place for a block, over freed nodes and holes.
