@@ -220,7 +220,8 @@ snugfit_status snugfit_check(snugfit_allocator* allocator);
 /* ---- Groups, sleep and graph capture. The direct allocator has none. ---- */
 
 snugfit_status snugfit_group_create(snugfit_allocator* allocator, snugfit_group* group);
-/* Its live blocks stay valid. `last_use` is the stream of a graph's last replay, or null. */
+/* Its live blocks stay valid. `last_use` is the stream of a graph's last replay, or null.
+ * A group that is asleep with live blocks is refused. */
 snugfit_status snugfit_group_release(snugfit_allocator* allocator, snugfit_group group,
                                      const snugfit_stream* last_use);
 

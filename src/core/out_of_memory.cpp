@@ -32,7 +32,8 @@ std::string cause_of(const OutOfMemoryReport& report) {
         return "too much live data. With the request it would pass the size of the device.";
       }
       return "too much live data. Blocks come in units of 256 bytes, which adds " +
-             format_bytes(report.padding_bytes) + " to it.";
+             format_bytes(report.padding_bytes + (0 - report.requested_bytes) % kMinAlignment) +
+             " to it.";
     case OutOfMemoryCause::kFragmentation:
       return "fragmentation. " + unused + " is free in the pool, but the largest hole is " +
              format_bytes(report.largest_free_block) + ".";

@@ -52,6 +52,13 @@ TEST_F(BusyStream, DoesNotStarveARequestThatWouldCutItsHandle) {
   EXPECT_LT(pool->stats().host_waits, 50U);
 }
 
+TEST_F(BusyStream, DoesNotStarveRequestsThatMayNotWait) {
+  start({}, 2 * kMiB);
+  EXPECT_TRUE(eventually([&, served = false]() mutable {
+    return served = served || pool->allocate(500 * kMiB, {.allow_host_wait = false}).ok();
+  }));
+}
+
 TEST_F(BusyStream, LetsAnotherPoolHaveTheRest) {
   start({}, 2 * kMiB);
   EXPECT_TRUE(must(BfcAllocator::create(device))->allocate(800 * kMiB));

@@ -176,6 +176,15 @@ TEST_P(GuardTest, NamesItsRedZonesWhenOnlyTheyDoNotFit) {
   EXPECT_FALSE(fails_with(guard->allocate(kGiB), ErrorCode::kOutOfMemory, "red zones"));
 }
 
+TEST_P(GuardTest, KeepsItsQuarantineWhenAnotherPoolMeetsItsOwnLimit) {
+  void* const block = allocate(1000);
+  must(guard->deallocate(block));
+  const auto other = must(BfcAllocator::create(device, {.limit = {8 * kMiB}}));
+  must(other->allocate(6 * kMiB));
+  EXPECT_FALSE(other->allocate(6 * kMiB));
+  EXPECT_EQ(stack.pool->stats().live_blocks, 1U);
+}
+
 TEST_P(GuardTest, ReportsLeaksAndGivesTheirMemoryBack) {
   allocate(10);
   allocate(2000);

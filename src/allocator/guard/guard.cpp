@@ -6,9 +6,22 @@
 #include "allocator/request.hpp"
 #include "allocator/retry.hpp"
 #include "allocator/shared_allocator.hpp"
+#include "snugfit/bfc_allocator.hpp"
+#include "snugfit/direct_allocator.hpp"
 
 namespace snugfit {
 namespace detail {
+namespace {
+
+bool can_help(const Asker& asker, const Allocator& inner) {
+  if (const auto* pool = dynamic_cast<const BfcAllocator*>(&inner)) {
+    return asker.can_be_helped_by(*pool->budget());
+  }
+  const auto* direct = dynamic_cast<const DirectAllocator*>(&inner);
+  return direct == nullptr || asker.can_be_helped_by(*direct->budget());
+}
+
+}  // namespace
 
 Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
     : LedgerAllocator(inner->device(), LockRank::kWrapper),
@@ -16,8 +29,9 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
       options_(std::move(options)),
       inspector_(*device_),
       pressure_(device_->on_pressure([this](std::size_t) {
-        // The guard's own requests wait in take(), and no longer than they must.
         const Asker& asker = Asker::current();
+        if (!can_help(asker, *inner_)) return;
+        // The guard's own requests wait in take(), and no longer than they must.
         (void)trim({.wait = asker.may_block && asker.allocator != inner_.get()});
       })) {}
 

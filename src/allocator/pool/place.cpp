@@ -29,8 +29,11 @@ class Placement {
     if (arena_.is_paged()) update_allowance(pool_, request_.size);
     for (;;) {
       Attempt attempt = arena_.is_paged() ? try_pages() : try_regions();
-      if (attempt && *attempt && (*attempt)->wait.timeline && is_hopeless()) return Obstacle{};
-      if (!attempt || *attempt || address_ != 0) return attempt;
+      if (!attempt || address_ != 0) return attempt;
+      if (!*attempt) continue;
+      if ((*attempt)->wait.timeline && is_hopeless()) (*attempt)->wait = {};
+      (*attempt)->driver_refused |= driver_refused_;
+      return attempt;
     }
   }
 
@@ -139,8 +142,7 @@ class Placement {
     if (obstacle.wait.timeline) return obstacle;
     if (last_resort) return recut(*last_resort, false);
     lock.lock();
-    return wait_for_window(lock, window->unbacked_bytes,
-                           Obstacle{.driver_refused = driver_refused_});
+    return wait_for_window(lock, window->unbacked_bytes, Obstacle{});
   }
 
   /// A stream that stays busy on the handle could keep the request waiting for ever.
@@ -227,7 +229,6 @@ class Placement {
     lock.unlock();
     Attempt attempt = return_idle_memory();
     if (!attempt || !*attempt) return attempt;
-    (*attempt)->driver_refused = driver_refused_;
     lock.lock();
     return wait_for_window(lock, Shard::kNever, **attempt);
   }

@@ -96,13 +96,11 @@ class AllShardsLock {
   const PoolState& pool_;
 };
 
-/// Takes each shard's lock in turn.
+/// At one moment. Needs the pool's mutex.
 inline std::size_t live_bytes(const PoolState& pool) noexcept {
+  const AllShardsLock lock(pool);
   std::size_t live = 0;
-  pool.for_each_shard([&](Shard& shard) {
-    const std::lock_guard lock(shard.lock);
-    live += shard.live_bytes;
-  });
+  pool.for_each_shard([&](const Shard& shard) { live += shard.live_bytes; });
   return live;
 }
 
