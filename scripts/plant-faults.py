@@ -108,7 +108,7 @@ def build_library(build: Path, fault: Fault, scratch: Path) -> None:
             output = str(scratch / "fault.o")
             command = [compiler, f"-I{scratch}", *flags, "-O0", "-w", "-o", output]
             subprocess.run([*command, "-c", scratch / compiled], check=True)
-        if Path(source).is_relative_to(SOURCES):
+        if Path(output).parts[0] == "src" or Path(output).parent == scratch:
             objects.append(build / output)
     library = scratch / "libsnugfit.so.0"
     subprocess.run(["c++", "-shared", "-Wl,-Bsymbolic", "-o", library, *objects], check=True)

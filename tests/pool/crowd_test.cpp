@@ -55,7 +55,12 @@ class Crowd : public testing::Test {
     run_threads(kThreads, [&](int thread) {
       SeededChoices choices(static_cast<std::uint64_t>(thread));
       Stream& stream = streams[static_cast<std::size_t>(thread)];
-      for (int round = 0; round < 400; ++round) {
+      // How soon queued work piles up to the limit depends on the machine.
+      const auto is_done = [&](int round) {
+        return round >= (pool->stats().host_waits > 0 ? 400 : 40'000);
+      };
+      for (int round = 0; !is_done(round); ++round) {
+        ++packed_;
         Parcel parcel = pack(stream, choices, retry);
         swap_with_mailbox(parcel, choices.below(kMailboxes));
         unpack(parcel, stream);
@@ -72,7 +77,7 @@ class Crowd : public testing::Test {
     must(pool->deallocate(must(pool->allocate(limit_bytes))));
     must(pool->trim({.wait = true}));
     EXPECT_EQ(must(host->free_bytes()), host->info().total_bytes);
-    EXPECT_EQ(intact_, kThreads * 400);
+    EXPECT_EQ(intact_, packed_);
     EXPECT_EQ(pool->stats().failure_count, 0U);
     EXPECT_GT(pool->stats().host_waits, 0U) << "the limit was never met";
     must(pool->check_invariants());
@@ -119,6 +124,7 @@ class Crowd : public testing::Test {
 
   std::mutex mutex_;
   Parcel mailboxes_[kMailboxes];
+  std::atomic<int> packed_{0};
   std::atomic<int> intact_{0};
 };
 

@@ -209,5 +209,27 @@ TEST(HostStreams, ASlowDeclaredReadSeesTheOriginalBytes) {
   EXPECT_EQ(static_cast<char*>(second)[kBytes - 1], 2);
 }
 
+using PagedStreams = PoolTest;
+
+TEST_F(PagedStreams, ATrimIsNotUndoneByAMergeWithLaterWork) {
+  open(kGiB);
+  const Stream owner = new_stream();
+  const Stream users[] = {new_stream(), new_stream()};
+  void* const whole_page = take(kPage, {.stream = owner});
+  void* const neighbour = take(kPage * 3 / 4, {.stream = owner});
+  take(kPage * 5 / 4, {.stream = owner});
+  void* const last = take(kPage, {.stream = users[1]});
+  write(whole_page, users[0]);
+  must(pool->record_use(whole_page, users[0]));
+  give(whole_page);
+  write(neighbour, owner);
+  write(last, users[1]);
+  must(pool->record_use(neighbour, users[1]));
+  give(neighbour);
+  give(last);
+  must(pool->trim({.wait = true}));
+  EXPECT_EQ(held(), 2 * kPage);
+}
+
 }  // namespace
 }  // namespace snugfit::test

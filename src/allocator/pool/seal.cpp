@@ -1,5 +1,7 @@
 #include "allocator/pool/seal.hpp"
 
+#include "core/status.hpp"
+
 namespace snugfit::detail {
 namespace {
 
@@ -8,6 +10,11 @@ constexpr std::size_t kSmallestSealed = kMiB;
 
 void seal_pending(Arena& arena) {
   BlockMap& blocks = arena.shard->blocks;
+  // Blocks that were deferred already leave too, or they would settle beside later frees.
+  const ScopeExit leave_lanes([&] {
+    for (const auto& entry : arena.deferred)
+      blocks[entry.first].owner = arena.ready->set.id | Node::kTaken;
+  });
   for (Lane* lane : arena.lanes) {
     if (!lane->timeline) continue;
     std::vector<NodeId> pending;
@@ -18,7 +25,6 @@ void seal_pending(Arena& arena) {
     for (const NodeId id : pending) {
       arena.deferred.emplace(id, Waits{{lane->timeline, blocks[id].stamp}});
       blocks.take(lane->set, id);
-      blocks[id].owner = arena.ready->set.id | Node::kTaken;
       blocks[id].state = kDeferred;
     }
   }
