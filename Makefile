@@ -1,7 +1,7 @@
 # Each command sets up what it needs. Further commands live in make/*.mk.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 NEED := scripts/need-packages
-BUILD_PACKAGES := g++ cmake ninja-build pkg-config libgtest-dev libbenchmark-dev
+BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libgtest-dev libbenchmark-dev
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:

@@ -1,8 +1,10 @@
 // Many threads on streams of their own, in a pool that has split into shards.
 #include <atomic>
+#include <barrier>
 #include <cstring>
 #include <mutex>
 
+#include "core/status.hpp"
 #include "pool/pool_fixture.hpp"
 #include "property/choices.hpp"
 
@@ -162,11 +164,14 @@ using Interleaving = PoolTest;
 TEST_F(Interleaving, ThreadsCutHandlesUnderQueuedWork) {
   open({.limit = {2 * kGiB}, .largest_handle_bytes = 64 * kMiB, .release = {.idle_time = 1ms}});
   const Stream streams[] = {new_stream(), new_stream(), new_stream()};
+  std::barrier together(4);  // Threads that ran one after another would never reach the limit.
   run_threads(4, [&](int thread) {
+    const detail::ScopeExit leave([&] { together.arrive_and_drop(); });
     SeededChoices choices(static_cast<std::uint64_t>(thread));
     const Stream& stream = streams[thread % 3];
     std::deque<void*> blocks;
     for (int round = 0; round < 1000; ++round) {
+      if (round % 10 == 0) together.arrive_and_wait();
       const Result<void*> block = pool->allocate(1 + choices.below(180 * kMiB), {.stream = stream});
       if (block) {
         write(blocks.emplace_back(*block), stream);
