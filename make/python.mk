@@ -20,7 +20,7 @@ $(PYTHON_VENV)/installed: tests/python/requirements.txt
 python-package: python-venv build-packages
 	CXX=$${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps \
-	  -Cbuild-dir=build/python \
+	  -Cbuild-dir=build/python -Ccmake.define.CMAKE_UNITY_BUILD=OFF \
 	  -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
 	  -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O2 -Ccmake.define.SNUGFIT_WARNINGS_AS_ERRORS=ON .
 
@@ -31,7 +31,7 @@ test-python: python-package
 	$(PYTHON) -m pytest tests/python
 
 test-wheel: python-venv
-	@$(NEED) g++ git ccache
+	@$(NEED) g++ git
 	JOBS=$(JOBS) $(PYTHON) -m pytest tests/wheel
 
 bench-long-replay: python-package

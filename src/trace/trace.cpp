@@ -18,15 +18,6 @@ using detail::catching;
 constexpr std::size_t kMaxLiveBytes = std::size_t{1} << 62;
 constexpr std::size_t kMaxWarnings = 100;
 
-/// Keeps ids that count up in neighbouring buckets, and scatters ids with any larger stride.
-struct IdHash {
-  std::size_t operator()(std::uint64_t id) const noexcept {
-    std::uint64_t high = (id >> 6) * 0x9e3779b97f4a7c15;
-    high = (high ^ high >> 32) * 0xd6e8feb86659fd93;
-    return (high >> 8) + (id & 63);
-  }
-};
-
 Error malformed(const std::string& message) { return Error(ErrorCode::kMalformedInput, message); }
 
 Error past_limit(std::size_t limit, const char* what) {
@@ -42,6 +33,15 @@ void make_room(std::vector<T>& items) {
 }  // namespace
 
 struct Trace::Data {
+  /// Keeps ids that count up in neighbouring buckets, and scatters ids with any larger stride.
+  struct IdHash {
+    std::size_t operator()(std::uint64_t id) const noexcept {
+      std::uint64_t high = (id >> 6) * 0x9e3779b97f4a7c15;
+      high = (high ^ high >> 32) * 0xd6e8feb86659fd93;
+      return (high >> 8) + (id & 63);
+    }
+  };
+
   struct PerDevice {
     std::unordered_map<std::uint64_t, std::uint32_t, IdHash> live;  // From id to block.
     std::unordered_map<std::uint64_t, std::uint16_t, IdHash> streams;

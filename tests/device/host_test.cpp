@@ -13,8 +13,6 @@
 namespace snugfit::test {
 namespace {
 
-constexpr std::size_t kPage = 2 * kMiB;
-
 std::size_t resident_bytes(void* address, std::size_t bytes) {
   const std::size_t page = detail::system_page_bytes();
   std::vector<unsigned char> pages(bytes / page);

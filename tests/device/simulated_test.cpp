@@ -3,7 +3,6 @@
 namespace snugfit::test {
 namespace {
 
-constexpr std::size_t kPage = 2 * kMiB;
 constexpr ErrorCode kMisuse = ErrorCode::kInvalidArgument;
 
 class Simulated : public testing::Test {

@@ -9,8 +9,6 @@ using detail::PendingWork;
 using detail::Stamp;
 using detail::Timeline;
 
-constexpr std::size_t kPage = 2 * kMiB;
-
 class WithDevice : public testing::Test {
  protected:
   void TearDown() override { EXPECT_EQ(device->violations(), kNoViolations); }

@@ -2,6 +2,7 @@ if(NOT SNUGFIT_SANITIZE MATCHES "fuzzer")
   # Never built here, but known to clang-tidy and to editors.
   add_library(fuzz_sources OBJECT EXCLUDE_FROM_ALL entry.cpp options.cpp programs.cpp trace.cpp)
   target_link_libraries(fuzz_sources PRIVATE snugfit_test_settings)
+  set_target_properties(fuzz_sources PROPERTIES UNITY_BUILD OFF)
   return()
 endif()
 

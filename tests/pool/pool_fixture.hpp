@@ -11,8 +11,6 @@
 
 namespace snugfit::test {
 
-inline constexpr std::size_t kPage = 2 * kMiB;
-
 inline std::shared_ptr<BfcAllocator> make_pool(std::shared_ptr<Device> device,
                                                std::size_t limit_bytes,
                                                PoolMode mode = PoolMode::kAuto) {

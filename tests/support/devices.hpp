@@ -12,6 +12,9 @@
 
 namespace snugfit::test {
 
+/// The page of the host, and by default of the simulated device.
+inline constexpr std::size_t kPage = 2 * kMiB;
+
 /// What SimulatedDevice::violations() should be.
 inline const std::vector<std::string> kNoViolations;
 

@@ -11,12 +11,9 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-# Four builds for about the price of one. Each has temporary folders of its own, whose names -P
-# keeps out of what ccache hashes. The optimised build is the one that tests/python runs on.
-CACHED = {
-    "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
-    "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-O0 -P",
-    "CCACHE_NOHASHDIR": "1",
+# Unoptimised, as there are four builds. The optimised one is what tests/python runs on.
+QUICK_BUILD = {
+    "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-O0",
     "CMAKE_BUILD_PARALLEL_LEVEL": os.environ.get("JOBS", str(os.cpu_count())),
 }
 CHECK = """
@@ -39,7 +36,7 @@ def run(*command, **options):
 def scratch(tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
     with pytest.MonkeyPatch.context() as patch:
-        for name, value in CACHED.items():
+        for name, value in QUICK_BUILD.items():
             patch.setenv(name, value)
         patch.delenv("CMAKE_INCLUDE_PATH", raising=False)
         patch.chdir(folder)

@@ -215,7 +215,7 @@ void handles_and_addresses_can_be_paired_anew(Device& device) {
   reservation.release();
 }
 
-constexpr Check kChecks[] = {
+constexpr Check kMemoryChecks[] = {
     {"describes itself", describes_itself},
     {"missing abilities are unsupported", missing_abilities_are_unsupported},
     {"allocations are aligned and disjoint", allocations_are_aligned_and_disjoint},
@@ -232,6 +232,6 @@ constexpr Check kChecks[] = {
 
 }  // namespace
 
-std::span<const Check> memory_checks() { return kChecks; }
+std::span<const Check> memory_checks() { return kMemoryChecks; }
 
 }  // namespace snugfit::conformance

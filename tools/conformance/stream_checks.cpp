@@ -200,7 +200,7 @@ void threads_can_share_the_device(Device& device) {
   }
 }
 
-constexpr Check kChecks[] = {
+constexpr Check kStreamChecks[] = {
     {"a synchronized stream is idle", a_synchronized_stream_is_idle},
     {"a stream runs its work in order", a_stream_runs_its_work_in_order},
     {"streams copy to and from the host", streams_copy_to_and_from_the_host},
@@ -215,6 +215,6 @@ constexpr Check kChecks[] = {
 
 }  // namespace
 
-std::span<const Check> stream_checks() { return kChecks; }
+std::span<const Check> stream_checks() { return kStreamChecks; }
 
 }  // namespace snugfit::conformance
