@@ -15,6 +15,9 @@
 #include "support/child_process.hpp"
 #include "support/results.hpp"
 
+// A plug-in is not called during exit, so what it made stays. resources_in_use() finds true leaks.
+extern "C" const char* __lsan_default_suppressions() { return "leak:libremote_plugin\n"; }
+
 namespace snugfit::test {
 namespace {
 

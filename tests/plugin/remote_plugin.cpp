@@ -124,14 +124,16 @@ constexpr snugfit_plugin kTable = {
     .stream_idle = [](void*, void* stream, int32_t* idle) {
       return deliver(host->stream_idle(stream), idle); },
     .record_event = [](void*, void* stream, void** event) {
-      return deliver(host->record_event(stream), event); },
+      return deliver(host->record_event(stream), event, 1); },
     .event_done = [](void*, void* event, int32_t* done) {
       return deliver(host->event_done(event), done); },
     .wait_event = [](void*, void* stream, void* event) {
       return status_of(host->wait_event(stream, event)); },
     .synchronize_event = [](void*, void* event) {
       return status_of(host->synchronize_event(event)); },
-    .release_event = [](void*, void* event) { host->release_event(event); },
+    .release_event = [](void*, void* event) {
+      host->release_event(event);
+      --resources; },
 };
 // clang-format on
 

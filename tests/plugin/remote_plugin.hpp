@@ -12,7 +12,7 @@ std::function<void()> stall(void* stream);
 
 /// Calls of open() less calls of close().
 int open_devices();
-/// Allocations, reservations and handles that were not given back.
+/// Allocations, reservations, handles and events that were not given back.
 int resources_in_use();
 
 }  // namespace remote
