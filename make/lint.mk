@@ -4,11 +4,13 @@ CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp' '*.h' '*.c' '*.cu' '*.cuh')
 
 lint: lint-cpp lint-python
 
+# A unity build parses the standard headers once a target. Its sources count as included files,
+# so .clang-tidy must match them in HeaderFilterRegex.
 lint-cpp: build-packages
 	@$(NEED) clang-format clang-tidy python3
 	@clang-format --dry-run --Werror $(CXX_FILES)
-	cmake --preset dev
-	run-clang-tidy -quiet -j $(JOBS) -p build/dev -extra-arg=-Wno-unknown-warning-option
+	cmake --preset dev -B build/lint -DCMAKE_UNITY_BUILD=ON
+	run-clang-tidy -quiet -j $(JOBS) -p build/lint -extra-arg=-Wno-unknown-warning-option
 
 format:
 	@$(NEED) clang-format

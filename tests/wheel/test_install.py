@@ -13,7 +13,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 # Unoptimised, as there are four builds. The optimised one is what tests/python runs on.
 QUICK_BUILD = {
-    "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_RELEASE=-O0",
+    "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
+    "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_DEBUG=-O0",
     "CMAKE_BUILD_PARALLEL_LEVEL": os.environ.get("JOBS", str(os.cpu_count())),
 }
 CHECK = """
