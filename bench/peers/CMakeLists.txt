@@ -1,6 +1,9 @@
 # A worker for each peer that `make bench` has put in SNUGFIT_PEERS. Other builds have none.
 set(SNUGFIT_PEERS "" CACHE STRING "The folders of the installed peers")
 
+# The mock declares some functions without their real parameters, apart from the headers.
+set(CMAKE_UNITY_BUILD OFF)
+
 foreach(folder IN LISTS SNUGFIT_PEERS)
   cmake_path(GET folder FILENAME peer)
   string(REGEX REPLACE "-.*" "" peer "${peer}")
