@@ -174,6 +174,19 @@ TEST_P(Sweep, GrowthOfMemoryAndOfTheBooks) {
   });
 }
 
+TEST_P(Sweep, ANewRegionWhenTheBooksAreFull) {
+  // One of these counts leaves the books without a spare record.
+  for (std::size_t count = 48; count <= 64; ++count) {
+    sweep_both_modes(16 * kMiB, [&] {
+      void* const earlier = take(kKiB, {.shareable = true});
+      const std::vector<void*> blocks = allocate_many(*pool, count, kKiB);
+      give(take_flakily(kKiB, {.shareable = true}));
+      free_many(*pool, blocks);
+      give(earlier);
+    });
+  }
+}
+
 TEST_P(Sweep, RemappingPagesThatHaveWorkQueued) {
   sweep(device, {.limit = {16 * kMiB}}, [&] {
     const Stream streams[] = {flaky_stream(), flaky_stream()};
