@@ -24,8 +24,9 @@ constexpr const char* kUsage =
     "  passes TRACE PERCENT      driver use in two passes, at a limit in percent of peak live\n"
     "  time TRACE                one timed round for each line of standard input\n"
     "  churn BLOCKS LARGEST      the same, replacing random blocks of up to LARGEST bytes\n"
-    "  threads TRACE alone|own|shared\n"
-    "                            the same on one thread, or on two with own or shared streams\n";
+    "  threads TRACE alone|own|shared|apart\n"
+    "                            the same on one thread, or on two with own or shared streams,\n"
+    "                            or with an allocator each, which shows what the machine allows\n";
 
 constexpr std::size_t kRoundOperations = 100'000;
 /// Long enough that the moments when only one thread runs do not count.
@@ -149,8 +150,11 @@ void time_one_thread(const std::string& mode, Workload workload) {
 }
 
 void time_two_threads(const std::string& mode, const Workload& workload, const std::string& how) {
-  if (how != "alone" && how != "own" && how != "shared") {
-    throw std::invalid_argument("expected alone, own or shared, not " + how);
+  if (how != "alone" && how != "own" && how != "shared" && how != "apart") {
+    throw std::invalid_argument("expected alone, own, shared or apart, not " + how);
+  }
+  if (how == "apart" && contender_is_global()) {
+    throw std::invalid_argument("a process can have only one of this allocator");
   }
   const std::size_t threads = how == "alone" ? 1 : 2;
   SecondThread second_thread;
@@ -159,10 +163,13 @@ void time_two_threads(const std::string& mode, const Workload& workload, const s
   first.workload.move_to_stream(0);
   second.workload.move_to_stream(how == "own" ? 1 : 0);
   const auto contender = make_contender(roomy_setup(mode, second.workload, threads));
+  const auto other = how == "apart" ? make_contender(roomy_setup(mode, workload)) : nullptr;
+  Contender& seconds_contender = other ? *other : *contender;
   std::size_t passes = 1;
   const auto round = [&] {
-    return second_thread.race([&] { first.play_passes(*contender, passes); },
-                              [&] { second.play_passes(*contender, passes * (threads - 1)); });
+    return second_thread.race(
+        [&] { first.play_passes(*contender, passes); },
+        [&] { second.play_passes(seconds_contender, passes * (threads - 1)); });
   };
   for (int pass = 0; pass < kWarmingPasses; ++pass) round();
   while (round() < kThreadedRoundNanoseconds) passes *= 2;
