@@ -23,7 +23,7 @@ from .targets import judge
 from .workers import CORES, Workers
 
 OWN_TRACES = Path(__file__).resolve().parents[2] / "traces"
-ROUNDS = 9
+ROUNDS = 25
 
 
 def parse_arguments() -> argparse.Namespace:
