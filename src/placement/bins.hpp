@@ -5,10 +5,9 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace snugfit::detail {
+#include "placement/node.hpp"
 
-using NodeId = std::uint32_t;
-inline constexpr NodeId kNoNode = 0;
+namespace snugfit::detail {
 
 /// The heads of free lists by size, 32 to each power of two, with a two-level bitmap that finds
 /// the next list that is not empty in constant time.

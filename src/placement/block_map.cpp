@@ -1,7 +1,5 @@
 #include "placement/block_map.hpp"
 
-#include <stdexcept>
-
 namespace snugfit::detail {
 
 void BlockMap::reserve(std::size_t count) {
@@ -10,10 +8,8 @@ void BlockMap::reserve(std::size_t count) {
   const std::size_t old_size = nodes_.size();
   // A quarter at a time keeps the unused part of the books small.
   const std::size_t new_size = old_size + std::max({count, old_size / 4, std::size_t{63}});
-  if (new_size >= Node::kTaken) throw std::length_error("too many blocks");
-  nodes_.reserve(new_size);
-  nodes_.resize(new_size);
-  for (std::size_t id = new_size; id-- > old_size;) recycle(static_cast<NodeId>(id));
+  nodes_.grow_to(new_size);
+  for (std::size_t index = new_size; index-- > old_size;) recycle(NodeArray::id_at(index));
 }
 
 NodeId BlockMap::append(NodeId before, std::uint64_t offset, std::uint64_t size) noexcept {

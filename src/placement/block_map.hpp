@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "placement/bins.hpp"
-#include "placement/book_array.hpp"
+#include "placement/node.hpp"
 
 namespace snugfit::detail {
 
@@ -20,29 +20,6 @@ struct FreeSet {
   Bins bins;
 };
 
-/// One block. Blocks form chains in address order, each block ending where the next begins.
-struct Node {
-  static constexpr std::uint32_t kTaken = std::uint32_t{1} << 31;
-
-  bool is_free() const noexcept { return (owner & kTaken) == 0; }
-  std::uint32_t set() const noexcept { return owner & ~kTaken; }
-  std::uint64_t end() const noexcept { return offset + size; }
-
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-  NodeId before = kNoNode;
-  NodeId after = kNoNode;
-  /// The FreeSet that it is in or came from, plus kTaken: one compare decides a merge.
-  std::uint32_t owner = kTaken;
-  std::uint16_t bin = 0;  ///< While free.
-  // The rest is the user's while the block is taken.
-  std::uint8_t state = 0;
-  std::uint8_t padding = 0;
-  NodeId next = kNoNode;      ///< In its bin.
-  NodeId previous = kNoNode;  ///< In its bin.
-  std::uint64_t stamp = 0;    ///< A merge keeps the larger.
-};
-
 /// Best fit with exact splits and immediate coalescing, over plain offsets. Sizes and offsets are
 /// multiples of 256. Only reserve() allocates; whatever makes a node needs a spare one.
 class BlockMap {
@@ -50,8 +27,6 @@ class BlockMap {
   /// Up to this many blocks, a set keeps each bin sorted by size and offset, so the choice depends
   /// only on what is free. Past it, bins are stacks, and time stays constant.
   static constexpr std::uint32_t kCrowded = 256;
-
-  BlockMap() : nodes_(1) {}
 
   Node& operator[](NodeId id) noexcept { return nodes_[id]; }
   const Node& operator[](NodeId id) const noexcept { return nodes_[id]; }
@@ -226,7 +201,7 @@ class BlockMap {
   }
 
   // Node 0 is an empty, taken block beyond both ends of every chain. Its links may be written.
-  BookArray<Node> nodes_;
+  NodeArray nodes_;
   NodeId spare_ = kNoNode;
 };
 
