@@ -13,6 +13,7 @@ Part = dict[str, dict[str, Any]]
 ROOMY_PERCENT = 150
 TIGHT_PERCENT = 103
 LAG = 256
+SWEEPS = 5
 CHURN_LARGEST_BYTES = {20_000: 4 << 20, 1_000_000: 64 << 10}
 THREAD_CASES = ("alone", "own", "shared")
 THREAD_TRACE = "llama-generate"
@@ -49,10 +50,15 @@ class Run:
         return _nest(self.workers.count(commands))
 
     def time(self) -> dict[str, Part]:
-        timings = {
-            trace: self.workers.time(self._commands("time", path), self.rounds)
-            for trace, path in self.traces.items()
-        }
+        # A slow spell on a shared machine can outlast all of one trace's rounds if they run on end.
+        timings: Part = {trace: {} for trace in self.traces}
+        for sweep in range(min(SWEEPS, self.rounds)):
+            rounds = len(range(sweep, self.rounds, SWEEPS))
+            for trace, path in self.traces.items():
+                for name, more in self.workers.time(self._commands("time", path), rounds).items():
+                    total = timings[trace].setdefault(name, more | {"ns": [], "driver_calls": 0})
+                    total["ns"] += more["ns"]
+                    total["driver_calls"] += more["driver_calls"]
         return {"time": timings}
 
     def blocks(self) -> dict[str, Part]:
