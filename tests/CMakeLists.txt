@@ -1,6 +1,8 @@
 find_package(GTest REQUIRED)
 
-# Test code is left unoptimised, which makes it several times quicker to compile.
+# Test code is left unoptimised and joined into one file a target, which makes it several times
+# quicker to compile.
+set(CMAKE_UNITY_BUILD ON)
 add_library(snugfit_test_settings INTERFACE)
 target_compile_options(snugfit_test_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 target_include_directories(snugfit_test_settings INTERFACE . "${PROJECT_SOURCE_DIR}/src")

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-# Unoptimised, as there are four builds. The optimised one is what tests/python runs on.
+# Unoptimised, as there are three builds. The optimised one is what tests/python runs on.
 QUICK_BUILD = {
     "SKBUILD_CMAKE_BUILD_TYPE": "Debug",
     "SKBUILD_CMAKE_DEFINE": "CMAKE_CXX_FLAGS_DEBUG=-O0",
@@ -62,18 +62,19 @@ def environment(scratch):
     return scratch / "venv/bin"
 
 
-def build(kind, checkout):
-    run(sys.executable, "-m", "build", f"--{kind}", "--outdir", kind, checkout)
-    (built,) = Path(kind).iterdir()
-    return built
+def wheel_from_sdist(checkout):
+    """`build` makes the sdist and then the wheel out of it, as pip does when given an sdist."""
+    run(sys.executable, "-m", "build", "--outdir", "dist", checkout)
+    assert len(list(Path("dist").glob("*.tar.gz"))) == 1
+    (wheel,) = Path("dist").glob("*.whl")
+    assert sum("libsnugfit" in name for name in zipfile.ZipFile(wheel).namelist()) == 1
+    return wheel
 
 
-@pytest.mark.parametrize("route", ["folder", "wheel", "sdist", "git"])
+@pytest.mark.parametrize("route", ["folder", "wheel from sdist", "git"])
 def test_an_install_works_outside_the_checkout(route, checkout, environment):
     source = {"folder": checkout, "git": f"git+file://{checkout}"}.get(route)
-    source = source or build(route, checkout)
-    if route == "wheel":
-        assert sum("libsnugfit" in name for name in zipfile.ZipFile(source).namelist()) == 1
+    source = source or wheel_from_sdist(checkout)
     pip = [environment / "pip", "--quiet", "--disable-pip-version-check"]
     run(*pip, "install", "--no-compile", source)
     try:
