@@ -26,7 +26,7 @@ BREAKS = [
     ("snugfit.h", "SHAREABLE = 4", "SHAREABLE = 16", "SNUGFIT_ALLOCATE_SHAREABLE"),
     ("codes.h", "SNUGFIT_FORKED = 13", "SNUGFIT_FORKED = 31", "SNUGFIT_FORKED"),
     ("plugin.h", "(*close)(void* device)", "(*close)(void* device, int how)", "plugin.close"),
-    ("plugin.h", "  void (*close)", "  void* added;\n  void (*close)", "plugin.release_event"),
+    ("plugin.h", "  void (*close)", "  void* added;\n  void (*close)", "plugin.last_error"),
     ("plugin.h", "PLUGIN_MAJOR 1", "PLUGIN_MAJOR 2", "SNUGFIT_PLUGIN_MAJOR"),
 ]
 
