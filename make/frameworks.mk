@@ -38,7 +38,7 @@ else
 	  2>/dev/null || { echo "NOT RUN: the frameworks' checks need a GPU." >&2; exit 1; }
 	if $(GPU_PYTHON) -c 'import $(GPU_MODULES)' 2>/dev/null; then \
 	  $(GPU_PYTHON) -m pip install --quiet --no-build-isolation --no-deps --upgrade \
-	    --target "$(GPU_SITE)" -Cbuild-dir=build/gpu-check/python . && \
+	    --target "$(GPU_SITE)" --config-settings=build-dir=build/gpu-check/python . && \
 	  PYTHONPATH="$(GPU_SITE)" $(GPU_PYTHON) -m pytest tests/frameworks/on_gpu.py; \
 	else \
 	  $(MAKE) --no-print-directory frameworks-env && \

@@ -16,13 +16,15 @@ $(PYTHON_VENV)/installed: tests/python/requirements.txt
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-compile --requirement $<
 	@touch $@
 
-# The dev preset's compiler and flags, so that ccache builds the library once for both.
+# The dev preset's compiler and flags, so that ccache builds the library once for both. The options
+# are spelt out because Debian 12's pip has no -C.
 python-package: python-venv build-packages
 	CXX=$${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) \
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps \
-	  -Cbuild-dir=build/python -Ccmake.define.CMAKE_UNITY_BUILD=OFF \
-	  -Ccmake.define.CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
-	  -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O2 -Ccmake.define.SNUGFIT_WARNINGS_AS_ERRORS=ON .
+	  --config-settings=build-dir=build/python --config-settings=cmake.define.CMAKE_UNITY_BUILD=OFF \
+	  --config-settings=cmake.define.CMAKE_CXX_COMPILER_LAUNCHER=$$(command -v ccache) \
+	  --config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-O2 \
+	  --config-settings=cmake.define.SNUGFIT_WARNINGS_AS_ERRORS=ON .
 
 test-python: python-package
 	@$(NEED) chromium
