@@ -26,7 +26,7 @@ BREAKS = [
     ("snugfit.h", "SHAREABLE = 4", "SHAREABLE = 16", "SNUGFIT_ALLOCATE_SHAREABLE"),
     ("codes.h", "SNUGFIT_FORKED = 13", "SNUGFIT_FORKED = 31", "SNUGFIT_FORKED"),
     ("plugin.h", "(*close)(void* device)", "(*close)(void* device, int how)", "plugin.close"),
-    ("plugin.h", "  void (*close)", "  void* added;\n  void (*close)", "plugin.last_error"),
+    ("plugin.h", "  void (*close)", "  void* added;\n  void (*close)", "plugin.release_event"),
     ("plugin.h", "PLUGIN_MAJOR 1", "PLUGIN_MAJOR 2", "SNUGFIT_PLUGIN_MAJOR"),
 ]
 
@@ -35,9 +35,13 @@ def output_of(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
+# Clang stops at 20 errors, which would leave the later breaks unnamed.
+EVERY_ERROR = ["-ferror-limit=0"] if "clang" in output_of(CC, "--version") else []
+
+
 def header_faults(include, *flags):
     command = [CC, "-std=c11", "-fsyntax-only", f"-I{include}", *flags, HERE / "check_headers.c"]
-    result = subprocess.run(command, check=False, capture_output=True, text=True)
+    result = subprocess.run(command + EVERY_ERROR, check=False, capture_output=True, text=True)
     errors = "\n".join(line for line in result.stderr.splitlines() if "error" in line)
     return (errors or "the compiler failed") if result.returncode else ""
 
