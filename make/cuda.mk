@@ -1,5 +1,5 @@
 .PHONY: cuda-headers cuda-toolkit test-cuda gpu-check gpu-check-kit gpu-check-rehearsal \
-	gpu-check-configure gpu-check-driver gpu-check-allocators gpu-check-examples
+	gpu-check-configure gpu-check-allocators gpu-check-examples
 
 CUDA_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/snugfit/cuda
 FETCH_WHEEL := scripts/fetch-wheel "$(CUDA_CACHE)"
@@ -31,10 +31,12 @@ test-cuda: cuda-toolkit build-packages
 # Each step is a target that runs even if an earlier one failed; add one with GPU_CHECK_STEPS +=.
 # A step may use the configured GPU_BUILD, and runs its programs after $(ON_DRIVER), which in a
 # rehearsal (when REHEARSAL is set) makes them load the stand-in.
-GPU_CHECK_STEPS += gpu-check-driver gpu-check-allocators gpu-check-examples
+DRIVER_STEPS := $(addprefix gpu-check-,devices calls replay questions)
+GPU_CHECK_STEPS += $(DRIVER_STEPS) gpu-check-allocators gpu-check-examples
 GPU_CHECK_KIT := build/gpu-check-kit
 GPU_BUILD = $(if $(REHEARSAL),build/dev,build/gpu-check)
 GPU_COMPILE = cmake --build $(GPU_BUILD) --parallel $(JOBS) --target
+TIME_LIMITED := timeout --kill-after=5 120
 ON_DRIVER = $(if $(REHEARSAL),LD_LIBRARY_PATH="$(CURDIR)/build/dev/cuda-stand-in:$$LD_LIBRARY_PATH")
 
 # Needs a GPU, a compiler, CMake and the toolkit; no network.
@@ -58,15 +60,15 @@ else
 	@scripts/configure-gpu-check $(GPU_BUILD) $(GPU_CHECK_KIT) $(JOBS)
 endif
 
-# Its probes break the driver's rules on purpose.
-gpu-check-driver:
+# The last breaks the driver's rules on purpose, so it is no step: it runs only when named.
+$(DRIVER_STEPS) gpu-check-rule-breaking: gpu-check-%:
 	$(GPU_COMPILE) snugfit_gpu_check
-	$(ON_DRIVER) CUDA_STAND_IN_LENIENT=1 $(GPU_BUILD)/bin/snugfit_gpu_check traces/gpt2-train.csv
+	$(ON_DRIVER) $(TIME_LIMITED) $(GPU_BUILD)/bin/snugfit_gpu_check $* traces/gpt2-train.csv
 
 gpu-check-allocators:
 	@if grep -q SNUGFIT_BUILD_TESTS:BOOL=ON $(GPU_BUILD)/CMakeCache.txt; then \
 		$(GPU_COMPILE) gpu_conformance_test && \
-		$(ON_DRIVER) $(GPU_BUILD)/bin/gpu_conformance_test --gtest_brief=1; \
+		$(ON_DRIVER) $(TIME_LIMITED) $(GPU_BUILD)/bin/gpu_conformance_test; \
 	else \
 		echo "NOT RUN: the allocators' suite needs GoogleTest; see make gpu-check-kit." >&2; exit 1; \
 	fi
@@ -76,6 +78,6 @@ gpu-check-examples: cuda-toolkit
 ifdef REHEARSAL
 	@echo "The examples were compiled. Their kernels need a GPU, so they were not run."
 else
-	$(GPU_BUILD)/bin/thrust_sort
-	$(GPU_BUILD)/bin/cublas_workspace
+	$(TIME_LIMITED) $(GPU_BUILD)/bin/thrust_sort
+	$(TIME_LIMITED) $(GPU_BUILD)/bin/cublas_workspace
 endif

@@ -39,10 +39,10 @@ else
 	if $(GPU_PYTHON) -c 'import $(GPU_MODULES)' 2>/dev/null; then \
 	  $(GPU_PYTHON) -m pip install --quiet --no-build-isolation --no-deps --upgrade \
 	    --target "$(GPU_SITE)" --config-settings=build-dir=build/gpu-check/python . && \
-	  PYTHONPATH="$(GPU_SITE)" $(GPU_PYTHON) -m pytest tests/frameworks/on_gpu.py; \
+	  PYTHONPATH="$(GPU_SITE)" $(TIME_LIMITED) $(GPU_PYTHON) -m pytest -sv tests/frameworks/on_gpu.py; \
 	else \
 	  $(MAKE) --no-print-directory frameworks-env && \
 	  scripts/install-frameworks "$(FRAMEWORKS)" cupy-cuda13x==14.2.0 && \
-	  $(FRAMEWORKS_PYTHON) -m pytest tests/frameworks/on_gpu.py; \
+	  $(TIME_LIMITED) env $(FRAMEWORKS_PYTHON) -m pytest -sv tests/frameworks/on_gpu.py; \
 	fi
 endif

@@ -2,6 +2,8 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <optional>
 
@@ -14,6 +16,18 @@ using Kind = Range::Kind;
 
 // Allocations start this far into a page, so that nobody can count on more alignment.
 constexpr std::size_t kSkew = 256;
+
+// Too much managed memory can hang a GPU, and too much pinned memory the machine.
+constexpr std::size_t kMostPinnedAndManagedBytes = std::size_t{1} << 30;
+
+void abort_if_unsafe(std::size_t bytes) {
+  if (bytes <= kMostPinnedAndManagedBytes - state().host_bytes) return;
+  std::fprintf(stderr,
+               "stand-in libcuda: %zu more bytes of pinned or managed memory, with %zu held, would "
+               "pass 1 GiB\n",
+               bytes, state().host_bytes);
+  std::abort();
+}
 
 void* map_anonymous(std::size_t bytes, int protection) {
   void* address =
@@ -32,6 +46,7 @@ CUdeviceptr allocate(Kind kind, std::size_t bytes) {
   Range range{kind, nullptr, ++state().clock, current_context_id(), current_context().gpu};
   CUdeviceptr address = 0;
   if (kind == Kind::kPinned || kind == Kind::kUnified) {
+    abort_if_unsafe(bytes);
     if (bytes > state().config.memory_bytes - state().host_bytes) answer(CUDA_ERROR_OUT_OF_MEMORY);
     range.pages = std::make_shared<Pages>(bytes, state().host_bytes);
     address = id_of(range.pages->data());

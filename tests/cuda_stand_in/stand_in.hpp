@@ -14,7 +14,8 @@
 /// as late as it may: when something waits for it, or after a few queries. Freeing and unmapping
 /// never wait. A call that breaks the driver's contract, or does what the driver does not promise
 /// to allow, is a violation; one that nobody takes makes the process exit with status 70. A call
-/// after fork or after shutdown aborts.
+/// after fork or after shutdown aborts, even when lenient, and so does asking for more than 1 GiB
+/// of pinned and managed memory in all.
 ///
 /// A program that is not linked to it finds it through LD_LIBRARY_PATH, and may set
 /// CUDA_STAND_IN_GPUS, CUDA_STAND_IN_MEMORY_MIB, and CUDA_STAND_IN_LENIENT=1 to ignore violations.

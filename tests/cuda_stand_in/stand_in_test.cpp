@@ -321,6 +321,18 @@ TEST_F(StandIn, UnsafeCallsNeedRelaxedModeOnEveryThread) {
   EXPECT_EQ(read(grown + kPage, stream), 9);
 }
 
+TEST_F(StandIn, AbortsPastAGibibyteOfPinnedAndManagedMemoryEvenWhenLenient) {
+  constexpr std::size_t kHalf = std::size_t{1} << 29;
+  const auto lenient = [] { setenv("CUDA_STAND_IN_LENIENT", "1", 1); };
+  void* pinned = nullptr;
+  EXPECT_DEATH((lenient(), cuMemAllocManaged(&out, SIZE_MAX, CU_MEM_ATTACH_GLOBAL)), "pass 1 GiB");
+  ok(cuMemHostAlloc(&pinned, kHalf, 0));
+  ok(cuMemAllocManaged(&out, kHalf, CU_MEM_ATTACH_GLOBAL));
+  EXPECT_DEATH((lenient(), cuMemHostAlloc(&pinned, 1, 0)), "pass 1 GiB");
+  ok(cuMemFree(out));
+  ok(cuMemHostAlloc(&pinned, kHalf, 0));
+}
+
 TEST_F(StandIn, EndsTheProcessForWhatCannotBeReported) {
   EXPECT_DEATH(*reinterpret_cast<volatile char*>(plain) = 1, "");
   EXPECT_DEATH((shut_down(), cuMemFree(plain)), "cuMemFree.* after shutdown");

@@ -86,7 +86,15 @@ void allocations_are_aligned_and_disjoint(Device& device) {
   for (Held<void*>& block : blocks) block.release();
 }
 
+/// A driver may try to give what is asked of these kinds, and hang the GPU or starve the machine.
+void require_safe_to_overask(const Device& device) {
+  const MemoryType type = device.info().memory_type;
+  require(type != MemoryType::kPinnedHost && type != MemoryType::kUnified,
+          "asking for too much pinned or unified memory is not safe");
+}
+
 void too_large_an_allocation_is_out_of_memory(Device& device) {
+  require_safe_to_overask(device);
   const Result<void*> address = device.allocate(kMaxRequestBytes);
   if (address) (void)device.deallocate(*address, kMaxRequestBytes);
   expect_error(address, ErrorCode::kOutOfMemory, "allocating 128 TiB");
@@ -170,6 +178,7 @@ void reservations_are_aligned_and_disjoint(Device& device) {
 
 void too_large_a_handle_is_out_of_memory(Device& device) {
   const std::size_t page = require_pages(device);
+  require_safe_to_overask(device);
   const Result<PhysicalHandle> handle = device.create_handle(kMaxRequestBytes / page * page);
   if (handle) (void)device.release_handle(*handle);
   expect_error(handle, ErrorCode::kOutOfMemory, "creating a handle of 128 TiB");

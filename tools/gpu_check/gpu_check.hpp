@@ -25,8 +25,9 @@
 // Each part runs with the device's context current, prints a table, and throws if it cannot go on.
 namespace gpu_check {
 
-/// False if the driver refuses something that the back end relies on.
-bool probe_unverified_points(snugfit::CudaDevice& device);
+/// False if the driver refuses something that the back end relies on. Asks either the
+/// questions that keep the driver's rules, or those that break them.
+bool probe_unverified_points(snugfit::CudaDevice& device, bool break_rules);
 void time_driver_calls(snugfit::CudaDevice& device);
 void compare_on_trace(const std::shared_ptr<snugfit::CudaDevice>& device, const std::string& path);
 

@@ -33,41 +33,32 @@ bool every_device_conforms() {
   return all;
 }
 
-/// Time on a GPU is scarce, so one part's failure does not stop the others.
-template <typename Part>
-bool run(const char* title, Part part) {
-  std::printf("\n== %s\n", title);
-  try {
-    return part();
-  } catch (const std::exception& error) {
-    std::printf("FAILED: %s\n", error.what());
-    return false;
-  }
-}
-
-bool check(const char* trace) {
+bool run(std::string_view part, const char* trace) {
+  if (part == "devices") return every_device_conforms();
   const auto device = must(CudaDevice::open());
   std::printf("%s; pages of %s\n", device->info().description.c_str(),
               snugfit::format_bytes(device->info().page_bytes).c_str());
-  bool passed = run("Device conformance", every_device_conforms);
   MUST(cuCtxPushCurrent, static_cast<CUcontext>(device->context()));
-  passed &= run("Driver calls", [&] { return time_driver_calls(*device), true; });
-  passed &= run("Replay", [&] { return compare_on_trace(device, trace), true; });
-  // Last, because it makes calls that the driver may not survive.
-  passed &=
-      run("What the driver does not promise", [&] { return probe_unverified_points(*device); });
-  MUST(cuCtxPopCurrent, nullptr);
-  return passed;
+  if (part == "calls") return time_driver_calls(*device), true;
+  if (part == "replay") return compare_on_trace(device, trace), true;
+  if (part == "questions") return probe_unverified_points(*device, false);
+  if (part == "rule-breaking") return probe_unverified_points(*device, true);
+  throw std::runtime_error("there is no such part");
 }
 
 }  // namespace
 }  // namespace gpu_check
 
 int main(int argc, char** argv) {
-  if (argc != 2) {
-    std::fputs("usage: snugfit_gpu_check TRACE\n", stderr);
+  if (argc != 3) {
+    std::fputs("usage: snugfit_gpu_check PART TRACE\n", stderr);
     return 2;
   }
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  return gpu_check::run("Driver", [&] { return gpu_check::check(argv[1]); }) ? 0 : 1;
+  try {
+    return gpu_check::run(argv[1], argv[2]) ? 0 : 1;
+  } catch (const std::exception& error) {
+    std::printf("FAILED: %s\n", error.what());
+    return 1;
+  }
 }

@@ -153,46 +153,51 @@ Answer exports(CUdeviceptr address) {
   return answer_from(DRIVER(cuIpcGetMemHandle)(&exported, address));
 }
 
+enum Standing { kReliedOn, kOpen, kBreaksRules };
+
 struct Probe {
   const char* question;
-  bool relied_on;
+  Standing standing;
   Answer (*ask)(Bench&);
 };
 
 constexpr Probe kProbes[] = {
-    {"Fills and copies span adjacent mappings", true, copies_span_mappings},
-    {"Legacy IPC exports a plain allocation", true, [](Bench& b) { return exports(b.plain); }},
-    {"In a capture, relaxed: create, map and grant", true, grows<kRelaxed>},
-    {"In a capture, relaxed: undo that growth", true, undoes_growth},
-    {"In a capture, relaxed: cuMemAlloc", true, allocates<kRelaxed>},
-    {"In a capture, relaxed: query the stream's earlier event", true, queries_an_earlier_event},
-    {"In a capture, relaxed: wait for another stream", true, waits_for_another_stream},
-    {"In a capture, relaxed: cuMemFree", false, frees<kRelaxed>},
-    {"In a capture, relaxed: unmap and release", false, unmaps<kRelaxed>},
-    {"In a capture, relaxed: cuStreamGetId", false, identifies_a_capturing_stream},
-    {"In a capture, global: create, map and grant", false, grows<kGlobal>},
-    {"In a capture, global: cuMemAlloc", false, allocates<kGlobal>},
-    {"In a capture, global: cuMemFree", false, frees<kGlobal>},
-    {"In a capture, global: unmap and release", false, unmaps<kGlobal>},
-    {"cuMemFree waits for running work", false,
+    {"Fills and copies span adjacent mappings", kReliedOn, copies_span_mappings},
+    {"Legacy IPC exports a plain allocation", kReliedOn, [](Bench& b) { return exports(b.plain); }},
+    {"In a capture, relaxed: create, map and grant", kReliedOn, grows<kRelaxed>},
+    {"In a capture, relaxed: undo that growth", kReliedOn, undoes_growth},
+    {"In a capture, relaxed: cuMemAlloc", kReliedOn, allocates<kRelaxed>},
+    {"In a capture, relaxed: query the stream's earlier event", kReliedOn,
+     queries_an_earlier_event},
+    {"In a capture, relaxed: wait for another stream", kReliedOn, waits_for_another_stream},
+    {"In a capture, relaxed: cuMemFree", kBreaksRules, frees<kRelaxed>},
+    {"In a capture, relaxed: unmap and release", kBreaksRules, unmaps<kRelaxed>},
+    {"In a capture, relaxed: cuStreamGetId", kBreaksRules, identifies_a_capturing_stream},
+    {"In a capture, global: create, map and grant", kBreaksRules, grows<kGlobal>},
+    {"In a capture, global: cuMemAlloc", kBreaksRules, allocates<kGlobal>},
+    {"In a capture, global: cuMemFree", kBreaksRules, frees<kGlobal>},
+    {"In a capture, global: unmap and release", kBreaksRules, unmaps<kGlobal>},
+    {"cuMemFree waits for running work", kOpen,
      [](Bench& b) { return b.blocks([&] { return DRIVER(cuMemFree)(b.plain); }); }},
-    {"Growth waits for running work", false,
+    {"Growth waits for running work", kOpen,
      [](Bench& b) { return b.blocks([&] { return b.map(0); }); }},
-    {"Unmapping waits for running work", false,
+    {"Unmapping waits for running work", kOpen,
      [](Bench& b) { return b.map_both(), b.blocks([&] { return b.unmap_and_release(); }); }},
-    {"Legacy IPC exports a mapping", false,
+    {"Legacy IPC exports a mapping", kBreaksRules,
      [](Bench& b) { return b.map_both(), exports(b.range); }},
-    {"A prefix of a handle can be mapped", false,
+    {"A prefix of a handle can be mapped", kBreaksRules,
      [](Bench& b) { return answer_from(b.map(0, 2)); }},
-    {"One call unmaps several mappings", false,
+    {"One call unmaps several mappings", kBreaksRules,
      [](Bench& b) { return b.map_both(), answer_from(DRIVER(cuMemUnmap)(b.range, 2 * b.page)); }},
 };
 
 }  // namespace
 
-bool probe_unverified_points(snugfit::CudaDevice& device) {
+bool probe_unverified_points(snugfit::CudaDevice& device, bool break_rules) {
   bool all_that_matter = true;
   for (const Probe& probe : kProbes) {
+    if ((probe.standing == kBreaksRules) != break_rules) continue;
+    const bool relied_on = probe.standing == kReliedOn;
     Answer answer;
     try {
       Bench bench(device);
@@ -200,11 +205,11 @@ bool probe_unverified_points(snugfit::CudaDevice& device) {
     } catch (const std::exception& error) {
       answer = std::string("unknown: ") + error.what();
     }
-    const bool broken = probe.relied_on && answer != kYes;
+    const bool broken = relied_on && answer != kYes;
     std::printf("%-56s %s%s\n", probe.question, answer.c_str(),
-                broken            ? " (FAILED: snugfit relies on it)"
-                : probe.relied_on ? " (relied on)"
-                                  : "");
+                broken      ? " (FAILED: snugfit relies on it)"
+                : relied_on ? " (relied on)"
+                            : "");
     all_that_matter &= !broken;
   }
   return all_that_matter;
