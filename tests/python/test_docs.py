@@ -10,12 +10,14 @@ from samples import GIB, failed_snapshot
 
 import snugfit
 
+sys.path.append(str(Path(__file__).parents[1] / "docs"))
+from manual import blocks_of_page
+
 ROOT = Path(__file__).parents[2]
 
 
 def blocks(page, language):
-    text = (ROOT / page).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    return [block.code for block in blocks_of_page(ROOT / page) if block.language == language]
 
 
 @pytest.mark.parametrize("example", blocks("docs/python.md", "python"), ids=lambda _: "")
