@@ -1,8 +1,26 @@
-find_package(GTest REQUIRED)
+set(SNUGFIT_GOOGLETEST_SOURCE "" CACHE PATH "GoogleTest's source, to use in place of the machine's")
+option(SNUGFIT_REQUIRE_GOOGLETEST "Fail without GoogleTest, rather than build the stand-ins alone" ON)
+mark_as_advanced(SNUGFIT_GOOGLETEST_SOURCE SNUGFIT_REQUIRE_GOOGLETEST)
+if(SNUGFIT_GOOGLETEST_SOURCE)
+  set(BUILD_GMOCK OFF CACHE BOOL "")
+  add_subdirectory("${SNUGFIT_GOOGLETEST_SOURCE}" googletest EXCLUDE_FROM_ALL)
+elseif(SNUGFIT_REQUIRE_GOOGLETEST)
+  find_package(GTest REQUIRED)
+else()
+  find_package(GTest QUIET)
+endif()
 
 # Test code is left unoptimised and joined into one file a target, which makes it several times
 # quicker to compile.
 set(CMAKE_UNITY_BUILD ON)
+
+if(NOT TARGET GTest::gtest)
+  set(SNUGFIT_HAS_GOOGLETEST OFF CACHE INTERNAL "")
+  snugfit_add_folders(cuda_stand_in frameworks)
+  return()
+endif()
+set(SNUGFIT_HAS_GOOGLETEST ON CACHE INTERNAL "")
+
 add_library(snugfit_test_settings INTERFACE)
 target_compile_options(snugfit_test_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-O0>")
 target_include_directories(snugfit_test_settings INTERFACE . "${PROJECT_SOURCE_DIR}/src")

@@ -3,8 +3,6 @@ if(NOT SNUGFIT_HAS_CUDA OR NOT SNUGFIT_NVCC)
   return()
 endif()
 
-set(SNUGFIT_CUDA_ARCHITECTURE sm_80 CACHE STRING "The -arch that the CUDA examples are built for")
-mark_as_advanced(SNUGFIT_CUDA_ARCHITECTURE)
 cmake_path(GET SNUGFIT_NVCC PARENT_PATH nvcc_folder)
 if(SNUGFIT_WARNINGS_AS_ERRORS)
   set(strictness -Werror=all-warnings)

@@ -22,4 +22,6 @@ target_compile_definitions(cuda_conformance_test PRIVATE ON_STAND_IN)
 
 # The same on whichever driver the machine has, for make gpu-check.
 add_executable(gpu_conformance_test EXCLUDE_FROM_ALL conformance_test.cpp)
-target_link_libraries(gpu_conformance_test PRIVATE ${suites} GTest::gtest_main)
+target_include_directories(gpu_conformance_test PRIVATE "${PROJECT_SOURCE_DIR}/tools")
+target_include_directories(gpu_conformance_test SYSTEM PRIVATE "${SNUGFIT_CUDA_INCLUDE_DIR}")
+target_link_libraries(gpu_conformance_test PRIVATE ${suites} GTest::gtest_main ${CMAKE_DL_LIBS})

@@ -7,6 +7,8 @@
 
 #ifdef ON_STAND_IN
 #include "cuda/fixture.hpp"
+#else
+#include "cuda/host_function_stall.hpp"
 #endif
 
 namespace snugfit::test {
@@ -26,21 +28,47 @@ void expect_clean_driver() {
 #endif
 }
 
-ConformanceDevice describe(const char* name, MemoryType type) {
-  ConformanceDevice described{name, [type] { return open(type); }};
-  described.verify = [](Device&) { expect_clean_driver(); };
+std::function<void()> stall([[maybe_unused]] Device& device, NativeStream stream) {
 #ifdef ON_STAND_IN
-  described.stall = [](Device&, NativeStream stream) -> std::function<void()> {
-    stand_in::stall(static_cast<CUstream>(stream));
-    return [] {};  // Whoever blocks for the work makes it run.
-  };
+  stand_in::stall(static_cast<CUstream>(stream));
+  return [] {};  // Whoever blocks for the work makes it run.
+#else
+  return stall_in_host_function(static_cast<CudaDevice&>(device), stream);
 #endif
-  return described;
+}
+
+ConformanceDevice describe(const char* name, MemoryType type) {
+  return {name, [type] { return open(type); }, stall, [](Device&) { expect_clean_driver(); }};
 }
 
 const bool kRegistered =
     register_allocator_conformance(describe("Cuda", MemoryType::kDevice)) &&
     register_allocator_conformance(describe("CudaPinned", MemoryType::kPinnedHost));
+
+// The control for the suite's checks of stream order, which could not fail if this did.
+TEST(CudaStall, LetsAnEarlyWriterOvertakeTheReader) {
+  const auto device = open(MemoryType::kDevice);
+  const auto pool = must(BfcAllocator::create(device, {{kConformanceLimit}}));
+  const Stream reader = must(Stream::create(device));
+  const Stream writer = must(Stream::create(device));
+  void* const block = must(pool->allocate(kKiB));
+  void* const sample = must(pool->allocate(kKiB));
+  const auto write = [&](std::uint8_t value) {
+    must(device->fill(block, value, kKiB, writer.native()));
+    must(writer.synchronize());
+  };
+
+  write(1);
+  const std::function<void()> resume = stall(*device, reader.native());
+  must(device->copy(sample, block, kKiB, CopyKind::kDeviceToDevice, reader.native()));
+  write(2);
+  resume();
+  must(reader.synchronize());
+
+  std::uint8_t seen = 0;
+  must(device->copy(&seen, sample, 1, CopyKind::kDeviceToHost, std::nullopt));
+  EXPECT_EQ(seen, 2);
+}
 
 void run_programs(const std::function<std::shared_ptr<Allocator>()>& make) {
   for (std::uint64_t seed = 1; seed <= 3; ++seed) {

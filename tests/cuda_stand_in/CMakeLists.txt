@@ -11,4 +11,6 @@ target_compile_options(cuda_stand_in PRIVATE -O0)
 target_include_directories(cuda_stand_in SYSTEM PUBLIC "${SNUGFIT_CUDA_INCLUDE_DIR}")
 target_link_options(cuda_stand_in PRIVATE "LINKER:-z,nodelete")
 
-snugfit_add_test(cuda_stand_in_test stand_in_test.cpp LIBRARIES cuda_stand_in)
+if(SNUGFIT_HAS_GOOGLETEST)
+  snugfit_add_test(cuda_stand_in_test stand_in_test.cpp LIBRARIES cuda_stand_in)
+endif()

@@ -132,7 +132,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       *value = config.has_unified_memory;
     } else {
       *value = attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING ||
-               attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+               attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
+               attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED ||
+               attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
     }
   });
 }

@@ -1,4 +1,5 @@
 // Virtual memory: reservations, physical handles and mappings.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -92,7 +93,8 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes,
     require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, "the type must be pinned");
     require(flags == 0, "the flags must be 0");
     const int gpu = gpu_of(properties->location);
-    const Physical created{take_device_pages(gpu, bytes), gpu, ++state().clock};
+    const Physical created{take_device_pages(gpu, bytes), gpu, ++state().clock,
+                           properties->requestedHandleTypes};
     state().handles.emplace(created.born, created);
     *handle = created.born;
   });
@@ -102,6 +104,18 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return enter_mapping(__func__, [&] {
     require_not_kept_by_capture(physical(handle).born);
     state().handles.erase(handle);
+  });
+}
+
+// Nothing can import the descriptor.
+CUresult cuMemExportToShareableHandle(void* exported, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType type, unsigned long long flags) {
+  return enter_mapping(__func__, [&] {
+    require(flags == 0, "the flags must be 0");
+    require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
+                (physical(handle).exports_as & type) != 0,
+            "the handle was not created for that kind of export");
+    *static_cast<int*>(exported) = open("/dev/null", O_RDONLY | O_CLOEXEC);
   });
 }
 

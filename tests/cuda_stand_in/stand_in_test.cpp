@@ -321,6 +321,29 @@ TEST_F(StandIn, UnsafeCallsNeedRelaxedModeOnEveryThread) {
   EXPECT_EQ(read(grown + kPage, stream), 9);
 }
 
+#if CUDA_VERSION >= 12050
+TEST_F(StandIn, AContextEventCoversEveryStreamAndBreaksACapture) {
+  CUevent event = make_event(stream);
+  ok(cuMemsetD8Async(plain, 1, 1, stream));
+  ok(cuMemsetD8Async(plain + 1, 1, 1, make_stream()));
+  ok(cuCtxRecordEvent(context, event));
+  ok(cuMemsetD8Async(plain, 2, 1, stream));
+  EXPECT_EQ(queued_work(), 3u);
+  ok(cuEventSynchronize(event));
+  EXPECT_EQ(queued_work(), 1u);
+  EXPECT_TRUE(breaks_capture([&] { return cuCtxRecordEvent(context, event); }, "is capturing"));
+}
+#endif
+
+TEST_F(StandIn, ExportsOnlyAHandleThatWasMadeForIt) {
+  constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+  int descriptor = -1;
+  EXPECT_TRUE(rejected(cuMemExportToShareableHandle(&descriptor, create(1), kType, 0), "export"));
+  properties.requestedHandleTypes = kType;
+  ok(cuMemExportToShareableHandle(&descriptor, create(1), kType, 0));
+  EXPECT_EQ(close(descriptor), 0);
+}
+
 TEST_F(StandIn, AbortsPastAGibibyteOfPinnedAndManagedMemoryEvenWhenLenient) {
   constexpr std::size_t kHalf = std::size_t{1} << 29;
   const auto lenient = [] { setenv("CUDA_STAND_IN_LENIENT", "1", 1); };

@@ -64,6 +64,7 @@ struct Physical {
   std::shared_ptr<Pages> pages;
   int gpu;
   std::uint64_t born;
+  CUmemAllocationHandleType exports_as;
 };
 
 struct Span {

@@ -76,6 +76,12 @@ std::shared_ptr<Stream> new_stream() {
   return stream;
 }
 
+void require_no_capture_in(Id context) {
+  for (const auto& capture : state().captures) {
+    if (capture->origin->context == context) require_not_capturing(*capture->origin);
+  }
+}
+
 Event& find_event(CUevent event) { return living(state().events, id_of(event), "no such event"); }
 
 /// What a query or a wait on the host is about.
@@ -188,9 +194,7 @@ CUresult cuStreamSynchronize(CUstream handle) {
 
 CUresult cuCtxSynchronize() {
   return enter(__func__, Needs::kContext, [&] {
-    for (const auto& capture : state().captures) {
-      if (capture->origin->context == current_context_id()) require_not_capturing(*capture->origin);
-    }
+    require_no_capture_in(current_context_id());
     finish_context(current_context_id());
     synchronize({});
   });
@@ -240,6 +244,21 @@ CUresult cuEventRecord(CUevent recorded, CUstream handle) {
     event.point = stream->capture ? Point{} : join_implicitly(stream);
   });
 }
+
+#if CUDA_VERSION >= 12050
+CUresult cuCtxRecordEvent(CUcontext context, CUevent recorded) {
+  return enter(__func__, Needs::kContext, [&] {
+    Event& event = find_event(recorded);
+    require(event.context == id_of(context), "the event belongs to another context",
+            CUDA_ERROR_INVALID_HANDLE);
+    require_no_capture_in(event.context);
+    const std::shared_ptr<Stream> join = new_stream();
+    join->blocking = false;
+    for (const auto& busy : busy_streams_of(event.context)) push(join, {.awaited = end_of(busy)});
+    event = {event.context, end_of(join)};
+  });
+}
+#endif
 
 CUresult cuEventQuery(CUevent handle) {
   return enter(__func__, Needs::kContext, [&] { query(observed(handle)); });

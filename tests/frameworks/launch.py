@@ -33,21 +33,8 @@ def code(text):
     return sys.executable, "-c", textwrap.dedent(text)
 
 
-def hooked_tests(*names, limit="256MiB", env=None):
+def hooked_tests(*names, env=None):
     files = [HERE / "hooked" / f"test_{name}.py" for name in names]
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", HERE / "hooked"]
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_ADDOPTS": ""} | (env or {})
-    return snugfit_run("--limit", limit, *pytest, *files, env=env)
-
-
-def check_training(device, models, folder):
-    """Trains with and without snugfit, expects the same bits, and returns the trace."""
-    program = [PROGRAMS / "train.py", device, *models]
-    plain = run(sys.executable, *program)
-    hooked = snugfit_run("--trace", folder / "run.csv", *program)
-    assert hooked.stdout == plain.stdout
-    assert plain.stdout.count(" loss ") == 3 * len(models)
-
-    trace = folder / ("run.csv" if device == "cpu" else "run.cuda-0.csv")
-    assert f"trace: {trace}" in hooked.stderr
-    return trace
+    return snugfit_run("--limit", "256MiB", *pytest, *files, env=env)

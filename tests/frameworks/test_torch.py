@@ -1,7 +1,8 @@
 import json
 import re
+import sys
 
-from launch import PROGRAMS, SNUGFIT, check_training, hooked_tests, run, snugfit_run
+from launch import PROGRAMS, SNUGFIT, hooked_tests, run, snugfit_run
 
 
 def test_cpu_tensors(torch_release):
@@ -10,14 +11,20 @@ def test_cpu_tensors(torch_release):
 
 
 def test_cuda_tensors_on_the_stand_in_driver(torch_release, stand_in_gpus):
-    tests = "torch_cuda", "batch_finders", "torch_graphs"
+    tests = "race_memory", "torch_cuda", "batch_finders", "torch_graphs"
     result = hooked_tests(*tests, env=torch_release | stand_in_gpus)
     assert "skipped" not in result.stdout
     assert re.search(r"cuda:0: .*\n +torch: peak live", result.stderr)
 
 
 def test_real_models_train_to_the_same_bits(tmp_path):
-    trace = check_training("cpu", ["convolutional", "distilgpt2"], tmp_path)
+    program, trace = [PROGRAMS / "train.py", "convolutional", "distilgpt2"], tmp_path / "run.csv"
+    plain = run(sys.executable, *program)
+    hooked = snugfit_run("--trace", trace, *program)
+    assert hooked.stdout == plain.stdout
+    assert plain.stdout.count(" loss ") == 6
+    assert f"trace: {trace}" in hooked.stderr
+
     replay = json.loads(run(*SNUGFIT, "replay", "--json", trace).stdout)
     # distilgpt2 has 312 MiB of gradients.
     assert replay["completed"] and replay["peak_live_bytes"] > 312 << 20

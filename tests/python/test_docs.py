@@ -6,12 +6,10 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from manual import blocks_of_page
 from samples import GIB, failed_snapshot
 
 import snugfit
-
-sys.path.append(str(Path(__file__).parents[1] / "docs"))
-from manual import blocks_of_page
 
 ROOT = Path(__file__).parents[2]
 

@@ -1,15 +1,9 @@
 """These run kernels, so they need a real GPU. The limit is 1 GiB here."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 import torch
-from checks import MIB, tag_at
 
 pytestmark = pytest.mark.usefixtures("clean_gpu")
-
-CUPY_EXAMPLE = Path(__file__).parents[3] / "examples/cupy/cupy_on_snugfit.py"
 
 
 def test_cudnn_benchmarking():
@@ -17,19 +11,6 @@ def test_cudnn_benchmarking():
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
         output = torch.nn.functional.conv2d(images, kernels)
     torch.testing.assert_close(output, torch.full_like(output, 144))
-
-
-def test_cupy_shares_the_pool():
-    import cupy
-
-    runpy.run_path(str(CUPY_EXAMPLE))
-    array = cupy.ones(600 * MIB, cupy.uint8)
-    assert tag_at(array.data.ptr, "cuda:0") == "cupy"
-    assert int(array.sum()) == array.size
-    with pytest.raises(torch.OutOfMemoryError, match="cupy"):
-        torch.empty(600 * MIB, dtype=torch.uint8, device="cuda")
-    del array
-    assert torch.ones(600 * MIB, dtype=torch.uint8, device="cuda").all()
 
 
 def test_training_with_compiled_graphs():

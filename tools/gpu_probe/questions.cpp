@@ -1,12 +1,12 @@
 // Asks the driver what its documentation leaves open. A probe answers "yes", or says why not.
-#include <algorithm>
-#include <cstdio>
 #include <thread>
 #include <vector>
 
-#include "gpu_check.hpp"
+#include "driver.hpp"
+#include "figures.hpp"
+#include "parts.hpp"
 
-namespace gpu_check {
+namespace gpu_probe {
 namespace {
 
 using Answer = std::string;
@@ -20,7 +20,6 @@ Answer answer_from(CUresult result) {
 class Bench {
  public:
   explicit Bench(snugfit::Device& device) : page(device.info().page_bytes), gpu_(device) {
-    if (page == 0) throw std::runtime_error("this driver does not map pages");
     MUST(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
     MUST(cuMemAlloc, &plain, 2 * page);
     MUST(cuMemAddressReserve, &range, 2 * page, 0, 0, 0);
@@ -76,7 +75,7 @@ class Bench {
   CUmemGenericAllocationHandle handle = 0;
 
  private:
-  MappingArguments gpu_;
+  Mapper gpu_;
 };
 
 constexpr auto kGlobal = CU_STREAM_CAPTURE_MODE_GLOBAL;
@@ -179,10 +178,6 @@ constexpr Probe kProbes[] = {
     {"In a capture, global: unmap and release", kBreaksRules, unmaps<kGlobal>},
     {"cuMemFree waits for running work", kOpen,
      [](Bench& b) { return b.blocks([&] { return DRIVER(cuMemFree)(b.plain); }); }},
-    {"Growth waits for running work", kOpen,
-     [](Bench& b) { return b.blocks([&] { return b.map(0); }); }},
-    {"Unmapping waits for running work", kOpen,
-     [](Bench& b) { return b.map_both(), b.blocks([&] { return b.unmap_and_release(); }); }},
     {"Legacy IPC exports a mapping", kBreaksRules,
      [](Bench& b) { return b.map_both(), exports(b.range); }},
     {"A prefix of a handle can be mapped", kBreaksRules,
@@ -191,13 +186,10 @@ constexpr Probe kProbes[] = {
      [](Bench& b) { return b.map_both(), answer_from(DRIVER(cuMemUnmap)(b.range, 2 * b.page)); }},
 };
 
-}  // namespace
-
-bool probe_unverified_points(snugfit::CudaDevice& device, bool break_rules) {
+bool ask_all(snugfit::Device& device, bool break_rules) {
   bool all_that_matter = true;
   for (const Probe& probe : kProbes) {
     if ((probe.standing == kBreaksRules) != break_rules) continue;
-    const bool relied_on = probe.standing == kReliedOn;
     Answer answer;
     try {
       Bench bench(device);
@@ -205,14 +197,20 @@ bool probe_unverified_points(snugfit::CudaDevice& device, bool break_rules) {
     } catch (const std::exception& error) {
       answer = std::string("unknown: ") + error.what();
     }
-    const bool broken = relied_on && answer != kYes;
-    std::printf("%-56s %s%s\n", probe.question, answer.c_str(),
-                broken      ? " (FAILED: snugfit relies on it)"
-                : relied_on ? " (relied on)"
-                            : "");
-    all_that_matter &= !broken;
+    const bool relied_on = probe.standing == kReliedOn;
+    Row("What the driver's documentation leaves open")
+        .add("question", probe.question)
+        .add("answer", answer)
+        .add("relied on", relied_on ? "yes" : "no")
+        .print();
+    all_that_matter &= !relied_on || answer == kYes;
   }
   return all_that_matter;
 }
 
-}  // namespace gpu_check
+}  // namespace
+
+bool ask_questions(const Input& input) { return ask_all(*input.device, false); }
+bool ask_rule_breaking_questions(const Input& input) { return ask_all(*input.device, true); }
+
+}  // namespace gpu_probe

@@ -1,0 +1,79 @@
+"""A whole rehearsal of `make gpu-check`, on a machine that lacks nothing but a GPU."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from gpu_check.machine import KIT
+from gpu_check.steps import NEEDS_A_GPU
+from gpu_check.training.contenders import CONTENDERS
+
+WITH_KERNELS = {"aliases", "cupy", "examples", "graphs", "mapping-costs", "torch-kernels"}
+
+
+def rehearse(folder, *options):
+    command = [sys.executable, "-m", "gpu_check", "--rehearsal", "--results", folder, *options]
+    subprocess.run(command, check=True)
+    results = json.loads((folder / "results.json").read_text())
+    assert results["on_hardware"] is False
+    assert results["card"] == "Stand-in (not a GPU)" and results["commit"]
+    return {step["name"]: step for step in results["steps"]}
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    return rehearse(tmp_path_factory.mktemp("results"))
+
+
+def rows(step, table):
+    return step["figures"][table]
+
+
+def test_only_the_steps_that_run_kernels_are_skipped(steps):
+    others = {name: step for name, step in steps.items() if step["outcome"] != "passed"}
+    assert others.keys() == WITH_KERNELS
+    assert all(NEEDS_A_GPU in step["note"] for step in others.values())
+    for name in ("suites", "torch-tests", "batch-finders"):
+        (counts,) = rows(steps[name], "Tests")
+        assert counts["passed"] > 0 == counts["skipped"]
+
+
+@pytest.mark.parametrize("workload", ["transformer", "varying-transformer", "convnet"])
+def test_each_allocator_runs_the_same_course(steps, workload):
+    race = steps[f"race-{workload}"]
+    (job,) = rows(race, "The timed job")
+    timed, largest = rows(race, "Training steps"), rows(race, "Largest batch")
+    assert [(row["allocator"], row["limit"], row["outcome"]) for row in timed] == [
+        (allocator, limit, "runs")
+        for allocator in CONTENDERS
+        for limit in ("with room", "1.03x live")
+    ]
+    assert all(row["step, ms"] > 0 for row in timed)
+    # On the CPU the limit is on the tensors' bytes, which no allocator changes.
+    assert len(largest) == len(CONTENDERS)
+    (batch,) = {row["batch"] for row in largest}
+    assert batch > job["batch"]
+
+
+def test_the_facts_are_all_there(steps):
+    calls = {row["call"] for row in rows(steps["call-costs"], "Nanoseconds a driver call")}
+    assert calls >= {"cuStreamIsCapturing", "cuEventRecord", "cuCtxRecordEvent"}
+    mapping = rows(steps["copies-mapping-costs"], "Microseconds a mapping call")
+    assert [row["MiB"] for row in mapping].count(1024) == 3
+    flags = rows(steps["handle-flags"], "Flags of a handle")
+    assert {"RDMA", "file descriptor"} <= {
+        row["flags"] for row in flags if row["accepted"] == "yes"
+    }
+    assert len(rows(steps["race-fsdp2"], "Memory under FSDP2")) == len(CONTENDERS)
+
+
+def test_the_rules_are_broken_only_on_request(steps, tmp_path):
+    assert "rule-breaking" not in steps
+    named = rehearse(tmp_path, "--steps", "rule-breaking")
+    assert named["rule-breaking"]["figures"] and "devices" not in named
+
+
+def test_the_kit_is_small():
+    assert 0 < sum(path.stat().st_size for path in KIT.rglob("*")) < 40 << 20

@@ -1,0 +1,35 @@
+"""PyTorch training on each allocator. Only a worker's process imports PyTorch."""
+
+from dataclasses import dataclass
+
+MIB = 1 << 20
+PACKAGE_OF_WORKLOAD = {
+    "transformer": "transformers",
+    "varying-transformer": "transformers",
+    "convnet": "torchvision",
+    "fsdp2": "torch",
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A fresh model, trained from an empty cache."""
+
+    batch: int
+    limit: int | None = None
+    timed_passes: int = 0  # Over the workload's steps, after one that is not timed.
+    exact: bool = False  # In full precision and repeatably, so that the bits can be compared.
+
+
+@dataclass(frozen=True)
+class Measurement:
+    completed: bool
+    peak_live: int
+    peak_reserved: int
+    refusals: int  # Out-of-memory errors, those that PyTorch recovered from included.
+    step_seconds: float | None = None
+    digest: str | None = None  # Of an exact trial's losses and weights.
+
+    def fits(self, limit: int) -> bool:
+        """PyTorch holds cudaMallocAsync's live bytes to a limit, but not what it reserves."""
+        return self.completed and self.peak_reserved <= limit

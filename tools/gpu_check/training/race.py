@@ -1,0 +1,107 @@
+"""Races the allocators on one workload: step time and memory, then the largest batch."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpu_check.figures import Row, print_note, print_row
+from gpu_check.training import MIB, Trial
+from gpu_check.training.contenders import CONTENDERS, Worker, started, take_turns
+
+# Larger limits make longer steps, and show nothing new.
+HIGHEST_LIMIT = 16 << 30
+TIGHT = 1.03
+TIMED_PASSES = 3
+
+
+@dataclass(frozen=True)
+class Course:
+    """What every allocator is asked to do."""
+
+    limit: int
+    likely_largest_batch: int
+    batch: int  # Of the timed trials.
+    live: int  # At that batch, on PyTorch's default allocator.
+
+
+def lay_out_course(default: Worker) -> Course:
+    limit = min(HIGHEST_LIMIT, default.capacity() // 2)
+
+    def live_at(batch: int) -> int:
+        measurement = default.run(Trial(batch))
+        if not measurement.completed:
+            sys.exit(f"a batch of {batch} does not fit on this GPU: is it in use?")
+        return measurement.peak_live
+
+    # Until the activations, which grow with the batch, are what sets the peak.
+    least = live_at(2)
+    if least > limit * 0.75:
+        sys.exit(f"this GPU is too small: the model alone takes {least // MIB} MiB")
+    points = [(2, least)]
+    while points[-1][1] - least < (limit - least) / 5:
+        points.append((4 * points[-1][0], live_at(4 * points[-1][0])))
+    (small, small_live), (large, large_live) = points[-2:]
+    bytes_a_sample = (large_live - small_live) / (large - small)
+    likely = max(2, large + int((limit - large_live) / bytes_a_sample))
+    return Course(limit, likely, likely // 2, live_at(likely // 2))
+
+
+def largest(fits: Callable[[int], bool], guess: int) -> int:
+    """The largest batch that fits, or 0: by doubling strides from the guess, then by halving."""
+    low, high = 0, sys.maxsize  # The one fits, and the other does not.
+    batch, stride = guess, max(1, guess // 32)
+    while high - low > 1:
+        if fits(batch):
+            low, batch = batch, batch + stride
+        else:
+            high, batch = batch, batch - stride
+        stride *= 2
+        if not low < batch < high:
+            batch = (low + high) // 2
+    return low
+
+
+def time_steps(worker: Worker, course: Course, name: str, limit: int) -> None:
+    measurement = worker.run(Trial(course.batch, limit, TIMED_PASSES))
+    outcome = "reserves more than the limit" if measurement.completed else "runs out"
+    seconds = measurement.step_seconds
+    row: Row = {
+        "allocator": worker.allocator,
+        "limit": name,
+        "limit, MiB": limit // MIB,
+        "outcome": "runs" if measurement.fits(limit) else outcome,
+        "step, ms": None if seconds is None else round(seconds * 1000, 2),
+        "peak reserved, MiB": measurement.peak_reserved // MIB,
+    }
+    print_row("Training steps", row)
+
+
+def main(device: str, workload: str) -> int:
+    batches: dict[str, int] = {}
+    with started(CONTENDERS, device, workload) as workers:
+        course = lay_out_course(workers[0])
+        print_row(
+            "The timed job",
+            {"device": device, "batch": course.batch, "peak live, MiB": course.live // MIB},
+        )
+
+        def turn(worker: Worker) -> None:
+            time_steps(worker, course, "with room", course.limit)
+            time_steps(worker, course, f"{TIGHT}x live", int(course.live * TIGHT))
+            batch = batches[worker.allocator] = largest(
+                lambda batch: worker.run(Trial(batch, course.limit)).fits(course.limit),
+                course.likely_largest_batch,
+            )
+            print_row(
+                "Largest batch",
+                {"allocator": worker.allocator, "limit, MiB": course.limit // MIB, "batch": batch},
+            )
+
+        crashes = take_turns(workers, turn)
+    found = ", ".join(f"{allocator} {batch}" for allocator, batch in batches.items())
+    print_note("; ".join([*crashes, f"largest batch: {found}"]))
+    return len(crashes)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
