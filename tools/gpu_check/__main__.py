@@ -20,8 +20,11 @@ from gpu_check.steps import Plan
 # Nine minutes, less the time to stop a step. Fewer cores build more slowly, and get longer.
 TOTAL_SECONDS = 530
 USUAL_CORES = 16
-# They would change what the steps measure.
-IGNORED_SETTINGS = ("SNUGFIT_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF")
+# These would change what the steps measure, or make each build a part of the calling make.
+IGNORED_SETTINGS = (
+    *("SNUGFIT_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"),
+    *("MAKEFLAGS", "MAKELEVEL"),
+)
 
 
 def parse_arguments() -> argparse.Namespace:
