@@ -20,7 +20,8 @@ function(add_cuda_example name)
     COMMAND "${SNUGFIT_NVCC}" -std=c++20 -arch=${SNUGFIT_CUDA_ARCHITECTURE} ${strictness}
             "-I${PROJECT_SOURCE_DIR}/include" "${source}" -o "${program}"
             "-L${library_folder}" -lsnugfit ${ARGN}
-            "-Xlinker=-rpath=${library_folder}:${nvcc_folder}/../lib64"
+            # nvcc hands this to a shell as it is.
+            "-Xlinker=-rpath='${library_folder}:${nvcc_folder}/../lib64'"
     DEPENDS "${source}" ${headers}
     VERBATIM)
   add_custom_target(cuda_example_${name} DEPENDS "${program}")

@@ -84,7 +84,9 @@ void Subject::fill(void* to, std::uint8_t value, std::size_t bytes, const Stream
 }
 
 void Subject::copy(void* to, const void* from, std::size_t bytes, const StreamRef& stream) const {
-  if (!device_->info().has_copies && device_->info().host_accessible) {
+  if (target_.queue_copy && !stream.is_none()) {
+    target_.queue_copy(*device_, to, from, bytes, stream.native());
+  } else if (!device_->info().has_copies && device_->info().host_accessible) {
     std::memcpy(to, from, bytes);
   } else {
     expect_done_if_supported(

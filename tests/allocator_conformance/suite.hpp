@@ -24,6 +24,8 @@ struct ConformanceDevice {
   std::function<std::function<void()>(Device&, NativeStream)> stall{};
   /// Optional. Runs once the test's allocator and streams are gone, to check for leaks and misuse.
   std::function<void(Device&)> verify{};
+  /// Optional. Queues a copy between blocks, for a device whose own would wait out a stall.
+  std::function<void(Device&, void* to, const void* from, std::size_t, NativeStream)> queue_copy{};
 };
 
 inline constexpr std::size_t kConformanceLimit = 32 * kMiB;

@@ -22,6 +22,10 @@ target_compile_definitions(cuda_conformance_test PRIVATE ON_STAND_IN)
 
 # The same on whichever driver the machine has, for make gpu-check.
 add_executable(gpu_conformance_test EXCLUDE_FROM_ALL conformance_test.cpp)
-target_include_directories(gpu_conformance_test PRIVATE "${PROJECT_SOURCE_DIR}/tools")
 target_include_directories(gpu_conformance_test SYSTEM PRIVATE "${SNUGFIT_CUDA_INCLUDE_DIR}")
-target_link_libraries(gpu_conformance_test PRIVATE ${suites} GTest::gtest_main ${CMAKE_DL_LIBS})
+target_link_libraries(gpu_conformance_test PRIVATE ${suites} GTest::gtest_main)
+
+foreach(test cuda_conformance_test gpu_conformance_test)
+  target_include_directories(${test} PRIVATE "${PROJECT_SOURCE_DIR}/tools")
+  target_link_libraries(${test} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()

@@ -1,5 +1,8 @@
 // The allocators' conformance suite and random programs, on the stand-in or on a real driver.
+#include <cstring>
+
 #include "allocator_conformance/suite.hpp"
+#include "cuda/host_functions.hpp"
 #include "property/random_program.hpp"
 #include "snugfit/cuda_allocators.hpp"
 #include "snugfit/cuda_device.hpp"
@@ -7,8 +10,6 @@
 
 #ifdef ON_STAND_IN
 #include "cuda/fixture.hpp"
-#else
-#include "cuda/host_function_stall.hpp"
 #endif
 
 namespace snugfit::test {
@@ -33,12 +34,23 @@ std::function<void()> stall([[maybe_unused]] Device& device, NativeStream stream
   stand_in::stall(static_cast<CUstream>(stream));
   return [] {};  // Whoever blocks for the work makes it run.
 #else
-  return stall_in_host_function(static_cast<CudaDevice&>(device), stream);
+  return stall_in_host_function(device, stream);
 #endif
 }
 
+void queue_copy(Device& device, void* to, const void* from, std::size_t bytes,
+                NativeStream stream) {
+  if (device.info().memory_type == MemoryType::kPinnedHost) {
+    // The driver makes the host wait for a copy from host to host.
+    queue_host_function(device, stream, [=] { std::memcpy(to, from, bytes); });
+  } else {
+    must(device.copy(to, from, bytes, CopyKind::kDeviceToDevice, stream));
+  }
+}
+
 ConformanceDevice describe(const char* name, MemoryType type) {
-  return {name, [type] { return open(type); }, stall, [](Device&) { expect_clean_driver(); }};
+  return {name, [type] { return open(type); }, stall, [](Device&) { expect_clean_driver(); },
+          queue_copy};
 }
 
 const bool kRegistered =
@@ -46,8 +58,8 @@ const bool kRegistered =
     register_allocator_conformance(describe("CudaPinned", MemoryType::kPinnedHost));
 
 // The control for the suite's checks of stream order, which could not fail if this did.
-TEST(CudaStall, LetsAnEarlyWriterOvertakeTheReader) {
-  const auto device = open(MemoryType::kDevice);
+void expect_an_early_writer_to_overtake_the_reader(MemoryType type) {
+  const auto device = open(type);
   const auto pool = must(BfcAllocator::create(device, {{kConformanceLimit}}));
   const Stream reader = must(Stream::create(device));
   const Stream writer = must(Stream::create(device));
@@ -60,7 +72,7 @@ TEST(CudaStall, LetsAnEarlyWriterOvertakeTheReader) {
 
   write(1);
   const std::function<void()> resume = stall(*device, reader.native());
-  must(device->copy(sample, block, kKiB, CopyKind::kDeviceToDevice, reader.native()));
+  queue_copy(*device, sample, block, kKiB, reader.native());
   write(2);
   resume();
   must(reader.synchronize());
@@ -68,6 +80,14 @@ TEST(CudaStall, LetsAnEarlyWriterOvertakeTheReader) {
   std::uint8_t seen = 0;
   must(device->copy(&seen, sample, 1, CopyKind::kDeviceToHost, std::nullopt));
   EXPECT_EQ(seen, 2);
+}
+
+TEST(CudaStall, HoldsAReaderOfDeviceMemory) {
+  expect_an_early_writer_to_overtake_the_reader(MemoryType::kDevice);
+}
+
+TEST(CudaStall, HoldsAReaderOfPinnedMemory) {
+  expect_an_early_writer_to_overtake_the_reader(MemoryType::kPinnedHost);
 }
 
 void run_programs(const std::function<std::shared_ptr<Allocator>()>& make) {

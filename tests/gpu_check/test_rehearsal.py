@@ -51,6 +51,10 @@ def test_each_allocator_runs_the_same_course(steps, workload):
         for limit in ("with room", "1.03x live")
     ]
     assert all(row["step, ms"] > 0 for row in timed)
+    # Or the tight limit would be tighter than it is called.
+    assert all(
+        row["peak live, MiB"] == pytest.approx(job["peak live, MiB"], abs=0.011) for row in timed
+    )
     # On the CPU the limit is on the tensors' bytes, which no allocator changes.
     assert len(largest) == len(CONTENDERS)
     (batch,) = {row["batch"] for row in largest}

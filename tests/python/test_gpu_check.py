@@ -9,6 +9,7 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -18,7 +19,8 @@ from gpu_check.results import Results, StepResult
 from gpu_check.runner import Runner
 from gpu_check.step import Step, choose
 from gpu_check.training import Measurement
-from gpu_check.training.race import largest
+from gpu_check.training.contenders import CONTENDERS, WorkerDiedError, take_turns
+from gpu_check.training.race import largest, outcome_of
 from gpu_check.training.same_bits import compare
 
 ROW = """echo '{"table": "T", "n": 1}'"""
@@ -187,6 +189,28 @@ def test_the_search_finds_the_largest_batch_from_any_guess(guess):
 
         assert largest(fits, guess) == answer
         assert min(tried) >= 1 and len(set(tried)) == len(tried) <= 20
+
+
+def test_only_the_allocator_that_ignores_the_limit_is_judged_by_what_it_reserves():
+    rounded_up = Measurement(True, peak_live=95, peak_reserved=101, refusals=0)
+    outcomes = [outcome_of(SimpleNamespace(allocator=name), rounded_up, 100) for name in CONTENDERS]
+    assert outcomes == ["runs", "runs", "reserves more than the limit", "runs"]
+
+
+def test_a_workers_crash_costs_only_its_own_figures():
+    class Fake:
+        def __init__(self, allocator):
+            self.allocator, self._process = allocator, subprocess.Popen(["true"])
+
+    turns = []
+
+    def turn(worker):
+        turns.append(worker.allocator)
+        if worker.allocator == "a":
+            raise WorkerDiedError("a died")
+
+    assert take_turns([Fake("a"), Fake("b")], turn, turn) == ["a died"]
+    assert turns == ["a", "b", "b"]
 
 
 def test_different_bits_are_excused_only_by_a_refusal():

@@ -39,6 +39,7 @@ class Plan:
             with_kernel("mapping-costs"),
             probe("call-costs"),
             probe("handle-flags"),
+            probe("allocation-costs", TRACE),
             self._suites(),
             tests("torch-tests", ["torch_cuda", "torch_graphs"]),
             self._training("same-bits-transformer", "same_bits", "varying-transformer"),
@@ -47,7 +48,6 @@ class Plan:
             race("transformer"),
             race("convnet"),
             self._training("race-fsdp2", "sharded", "fsdp2"),
-            probe("allocation-costs", TRACE),
             probe("graphs", name="copies-graphs"),
             probe("aliases", name="copies-aliases"),
             self._examples(),
@@ -104,8 +104,8 @@ class Plan:
         environment |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": ""}
         if self._rehearsal:
             after.append(builds.runtime_stand_in)
-            runtime = builds.native / "cuda-stand-in" / "libcuda_runtime_stand_in.so"
-            command = ["env", f"LD_PRELOAD={runtime}", *command]
+            # Found through LD_LIBRARY_PATH, as LD_PRELOAD would split a path at its spaces.
+            command = ["env", "LD_PRELOAD=libcuda_runtime_stand_in.so", *command]
         needs = [has_package(package) for package in ("pytest", *packages)]
         return Step(name, 90, [command], after, needs, environment, report)
 

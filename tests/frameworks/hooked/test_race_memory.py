@@ -22,6 +22,7 @@ def test_each_trial_has_its_own_limit_and_peaks():
     with memory.limited(None) as again:
         empty(70 * MIB)
 
+    assert torch.cuda.memory_reserved() < 70 * MIB, "the next worker needs the memory"
     assert [peaks.live // MIB for peaks in (roomy, tight, again)] == [200, 40, 70]
     assert [peaks.refusals for peaks in (roomy, tight, again)] == [0, 1, 0]
     assert 40 * MIB <= tight.reserved <= 64 * MIB < 200 * MIB <= roomy.reserved

@@ -18,7 +18,7 @@ class Trial:
     batch: int
     limit: int | None = None
     timed_passes: int = 0  # Over the workload's steps, after one that is not timed.
-    exact: bool = False  # In full precision and repeatably, so that the bits can be compared.
+    exact: bool = False  # Repeatably and without autocast, so that the bits can be compared.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,4 @@ class Measurement:
     refusals: int  # Out-of-memory errors, those that PyTorch recovered from included.
     step_seconds: float | None = None
     digest: str | None = None  # Of an exact trial's losses and weights.
-
-    def fits(self, limit: int) -> bool:
-        """PyTorch holds cudaMallocAsync's live bytes to a limit, but not what it reserves."""
-        return self.completed and self.peak_reserved <= limit
+    steps_ahead: int | None = None  # In which the host was seen to run ahead of the GPU.

@@ -1,5 +1,6 @@
 """The allocators, each in a worker process of its own."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -15,8 +16,7 @@ DEFAULT = "default"
 SNUGFIT = "snugfit"
 EXPANDABLE = "expandable_segments:True"
 ASYNC = "backend:cudaMallocAsync"
-# The default comes first, as it tells the live bytes that the others' limits are set by.
-CONTENDERS = (DEFAULT, SNUGFIT, EXPANDABLE, ASYNC)
+CONTENDERS = (DEFAULT, EXPANDABLE, ASYNC, SNUGFIT)
 
 
 class WorkerDiedError(RuntimeError):
@@ -57,11 +57,9 @@ class Worker:
         return measurement
 
     def close(self) -> None:
-        """Gives the worker's memory back, for the next one."""
-        if self._process.returncode is None:
-            self._process.communicate()
-            if self._process.returncode != 0:
-                raise WorkerDiedError(f"{self.allocator} ended with status {self._process.wait()}")
+        self._process.communicate()
+        if self._process.returncode != 0:
+            raise WorkerDiedError(f"{self.allocator} ended with status {self._process.returncode}")
 
     def kill(self) -> None:
         self._process.kill()
@@ -90,14 +88,15 @@ def started(
         yield workers
 
 
-def take_turns(workers: Sequence[Worker], turn: Callable[[Worker], None]) -> list[str]:
+def take_turns(workers: Sequence[Worker], *rounds: Callable[[Worker], None]) -> list[str]:
     """One worker's crash does not cost the others' figures. Returns what went wrong."""
-    crashes = []
-    for worker in workers:
+    crashes: dict[Worker, str] = {}
+    for turn, worker in itertools.product([*rounds, Worker.close], workers):
+        if worker in crashes:
+            continue
         try:
             turn(worker)
-            worker.close()
         except WorkerDiedError as error:
             print(error, file=sys.stderr)
-            crashes.append(str(error))
-    return crashes
+            crashes[worker] = str(error)
+    return list(crashes.values())

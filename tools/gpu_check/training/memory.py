@@ -11,6 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+import snugfit.hooks
 from gpu_check.training import MIB
 from gpu_check.training.contenders import ASYNC, DEFAULT, EXPANDABLE, SNUGFIT
 
@@ -33,12 +34,8 @@ class GpuMemory:
 
     @contextmanager
     def limited(self, limit: int | None) -> Iterator[Peaks]:
-        """Starts from an empty cache. The peaks are filled in when the block ends."""
-        torch.cuda.set_per_process_memory_fraction(1.0)
-        gc.collect()
-        torch.cuda.synchronize()
-        torch._C._cuda_clearCublasWorkspaces()
-        torch.cuda.empty_cache()
+        """Starts and ends with an empty cache. The peaks are filled in when the block ends."""
+        _give_everything_back()
         if limit is not None:
             torch.cuda.set_per_process_memory_fraction(limit / self.capacity())
         torch.cuda.reset_peak_memory_stats()
@@ -51,16 +48,27 @@ class GpuMemory:
             peaks.live = stats["requested_bytes.all.peak"] or stats["allocated_bytes.all.peak"]
             peaks.reserved = stats["reserved_bytes.all.peak"]
             peaks.refusals = stats["num_ooms"] - refusals
+            _give_everything_back()
+
+
+def _give_everything_back() -> None:
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    gc.collect()
+    torch.cuda.synchronize()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
 
 
 def _require(allocator: str) -> None:
-    """PyTorch ignores a setting that the platform cannot honour."""
+    """PyTorch and snugfit both do without mapped pages where the driver refuses them."""
     backend = torch.cuda.get_allocator_backend()
     if backend == "native":
         torch.empty(1, device="cuda")
         expandable = any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
         if expandable != (allocator == EXPANDABLE):
             backend += f" with expandable_segments:{expandable}"
+    elif backend == "snugfit":
+        snugfit.hooks.shared_pool("cuda:0").group().sleep()  # Raises unless the pool maps pages.
     if backend != BACKENDS[allocator]:
         raise RuntimeError(f"asked for the allocator {allocator}, and got {backend}")
 

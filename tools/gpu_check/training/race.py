@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpu_check.figures import Row, print_note, print_row
-from gpu_check.training import MIB, Trial
-from gpu_check.training.contenders import CONTENDERS, Worker, started, take_turns
+from gpu_check.training import MIB, Measurement, Trial
+from gpu_check.training.contenders import ASYNC, CONTENDERS, Worker, started, take_turns
 
 # Larger limits make longer steps, and show nothing new.
 HIGHEST_LIMIT = 16 << 30
 TIGHT = 1.03
 TIMED_PASSES = 3
+RUNS = "runs"
 
 
 @dataclass(frozen=True)
@@ -61,43 +62,58 @@ def largest(fits: Callable[[int], bool], guess: int) -> int:
     return low
 
 
-def time_steps(worker: Worker, course: Course, name: str, limit: int) -> None:
-    measurement = worker.run(Trial(course.batch, limit, TIMED_PASSES))
-    outcome = "reserves more than the limit" if measurement.completed else "runs out"
-    seconds = measurement.step_seconds
-    row: Row = {
-        "allocator": worker.allocator,
-        "limit": name,
-        "limit, MiB": limit // MIB,
-        "outcome": "runs" if measurement.fits(limit) else outcome,
-        "step, ms": None if seconds is None else round(seconds * 1000, 2),
-        "peak reserved, MiB": measurement.peak_reserved // MIB,
-    }
-    print_row("Training steps", row)
+def outcome_of(worker: Worker, measurement: Measurement, limit: int) -> str:
+    if not measurement.completed:
+        return "runs out"
+    # PyTorch holds this allocator's live bytes to the limit, but not what it reserves.
+    if worker.allocator == ASYNC and measurement.peak_reserved > limit:
+        return "reserves more than the limit"
+    return RUNS
+
+
+def time_steps(worker: Worker, course: Course) -> None:
+    limits = {"with room": course.limit, f"{TIGHT}x live": int(course.live * TIGHT)}
+    for name, limit in limits.items():
+        measurement = worker.run(Trial(course.batch, limit, TIMED_PASSES))
+        seconds = measurement.step_seconds
+        row: Row = {
+            "allocator": worker.allocator,
+            "limit": name,
+            "limit, MiB": limit // MIB,
+            "outcome": outcome_of(worker, measurement, limit),
+            "step, ms": None if seconds is None else round(seconds * 1000, 2),
+            "peak live, MiB": round(measurement.peak_live / MIB, 2),
+            "peak reserved, MiB": measurement.peak_reserved // MIB,
+        }
+        print_row("Training steps", row)
+
+
+def find_largest_batch(worker: Worker, course: Course) -> int:
+    def fits(batch: int) -> bool:
+        return outcome_of(worker, worker.run(Trial(batch, course.limit)), course.limit) == RUNS
+
+    batch = largest(fits, course.likely_largest_batch)
+    row: Row = {"allocator": worker.allocator, "limit, MiB": course.limit // MIB, "batch": batch}
+    if worker.allocator == ASYNC:
+        row["remark"] = "a lower bound: the limit never presses it to give memory back"
+    print_row("Largest batch", row)
+    return batch
 
 
 def main(device: str, workload: str) -> int:
     batches: dict[str, int] = {}
     with started(CONTENDERS, device, workload) as workers:
         course = lay_out_course(workers[0])
+        live = round(course.live / MIB, 2)
         print_row(
-            "The timed job",
-            {"device": device, "batch": course.batch, "peak live, MiB": course.live // MIB},
+            "The timed job", {"device": device, "batch": course.batch, "peak live, MiB": live}
         )
 
-        def turn(worker: Worker) -> None:
-            time_steps(worker, course, "with room", course.limit)
-            time_steps(worker, course, f"{TIGHT}x live", int(course.live * TIGHT))
-            batch = batches[worker.allocator] = largest(
-                lambda batch: worker.run(Trial(batch, course.limit)).fits(course.limit),
-                course.likely_largest_batch,
-            )
-            print_row(
-                "Largest batch",
-                {"allocator": worker.allocator, "limit, MiB": course.limit // MIB, "batch": batch},
-            )
+        def search(worker: Worker) -> None:
+            batches[worker.allocator] = find_largest_batch(worker, course)
 
-        crashes = take_turns(workers, turn)
+        # The searches take longest, so they are what the time limit would cut.
+        crashes = take_turns(workers, lambda worker: time_steps(worker, course), search)
     found = ", ".join(f"{allocator} {batch}" for allocator, batch in batches.items())
     print_note("; ".join([*crashes, f"largest batch: {found}"]))
     return len(crashes)

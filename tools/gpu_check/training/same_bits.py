@@ -2,13 +2,14 @@
 
 import sys
 
-from gpu_check.figures import print_note, print_row
+from gpu_check.figures import Row, print_note, print_row
 from gpu_check.training import MIB, Measurement, Trial
-from gpu_check.training.contenders import DEFAULT, SNUGFIT, started
+from gpu_check.training.contenders import DEFAULT, SNUGFIT, Worker, started
 
 BATCH = 16
 # Little enough room that the pool moves pages under queued kernels.
-TIGHT = 1.05
+# The first at which the bits can be compared is the one that counts.
+TIGHT_LIMITS = (1.05, 1.1, 1.2)
 SAME, DIFFERENT = "the same", "different"
 
 
@@ -27,33 +28,26 @@ def main(device: str, workload: str) -> int:
         reference = default.run(Trial(BATCH, exact=True))
         if not reference.completed:
             sys.exit("the model does not fit on this GPU: is it in use?")
-        runs = {
-            "control: the default again": (control, None),
-            "snugfit with room": (snugfit, None),
-            f"snugfit at {TIGHT}x live": (snugfit, int(reference.peak_live * TIGHT)),
-        }
-        verdicts = []
-        for name, (worker, limit) in runs.items():
+
+        def verdict(name: str, worker: Worker, limit: int | None = None) -> str:
             measurement = worker.run(Trial(BATCH, limit, exact=True))
-            verdicts.append(compare(reference, measurement))
-            print_row(
-                "Losses and weights, beside the default allocator's",
-                {
-                    "run": name,
-                    "device": device,
-                    "bits": verdicts[-1],
-                    "peak reserved, MiB": measurement.peak_reserved // MIB,
-                },
-            )
+            bits, reserved = compare(reference, measurement), measurement.peak_reserved // MIB
+            row: Row = {"run": name, "device": device, "bits": bits, "peak reserved, MiB": reserved}
+            print_row("Losses and weights, beside the default allocator's", row)
+            return bits
+
+        if verdict("control: the default again", control) != SAME:
+            print_note("PyTorch does not repeat its own bits here, so nothing is shown")
+            return 1
+        with_room = verdict("snugfit with room", snugfit)
+        for ratio in TIGHT_LIMITS:
+            tight = verdict(f"snugfit at {ratio}x live", snugfit, int(reference.peak_live * ratio))
+            if tight in (SAME, DIFFERENT):
+                break
         for worker in workers:
             worker.close()
-
-    repeated, with_room, tight = verdicts
-    if repeated != SAME:
-        print_note("PyTorch does not repeat its own bits here, so nothing is shown")
-        return 1
-    print_note(f"with room: {with_room}; at {TIGHT}x live: {tight}")
-    return int(with_room != SAME or tight == DIFFERENT)
+    print_note(f"with room: {with_room}; at {ratio}x live: {tight}")
+    return 0 if with_room == tight == SAME else 1
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ def main(device: str, workload: str) -> int:
                 "outcome": "runs" if measurement.completed else "runs out",
                 "peak live, MiB": measurement.peak_live // MIB,
                 "peak reserved, MiB": reserved[worker.allocator],
+                "steps with the host ahead": measurement.steps_ahead,
             },
         )
 

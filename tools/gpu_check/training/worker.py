@@ -31,7 +31,7 @@ def train(workload: Workload, trial: Trial, device: str) -> tuple[float | None, 
     for _ in range(1 + trial.timed_passes):
         started = time.perf_counter()
         for step in range(workload.steps):
-            with torch.autocast(device, enabled=not trial.exact):
+            with torch.autocast(device, enabled=workload.autocast and not trial.exact):
                 loss = workload.loss(model, trial.batch, step)
             loss.backward()
             optimiser.step()
@@ -67,7 +67,9 @@ def measure(
         except RuntimeError as error:
             if trial.limit is None or NO_WORKSPACE not in str(error):
                 raise
-    return Measurement(completed, peaks.live, peaks.reserved, peaks.refusals, seconds, digest)
+    return Measurement(
+        completed, peaks.live, peaks.reserved, peaks.refusals, seconds, digest, workload.steps_ahead
+    )
 
 
 def start_libraries(device: str) -> None:

@@ -1,20 +1,26 @@
 """The models, each built from a configuration with random weights: at toy size on the CPU."""
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
 
-class Workload(Protocol):
-    steps: int  # In one pass.
+class Workload(ABC):
+    steps = 3  # In one pass.
+    autocast = True
+    steps_ahead: int | None = None
 
+    @abstractmethod
     def build(self, exact: bool) -> Any: ...
+
+    @abstractmethod
     def loss(self, model: Any, batch: int, step: int) -> Any: ...
 
 
-class Transformer:
+class Transformer(Workload):
     def __init__(self, device: str, lengths: Sequence[int]) -> None:
         from transformers import LlamaConfig, LlamaForCausalLM
 
@@ -32,7 +38,8 @@ class Transformer:
             num_hidden_layers=layers,
             num_attention_heads=heads,
             vocab_size=words,
-            use_cache=False,
+            # Without a cache, transformers makes the host wait for the GPU in every step.
+            use_cache=True,
             # The fused kernels' backward passes add in no fixed order.
             attn_implementation="eager" if exact else "sdpa",
         )
@@ -45,9 +52,8 @@ class Transformer:
         return model(tokens, labels=tokens).loss
 
 
-class Convnet:
+class Convnet(Workload):
     CLASSES = 100
-    steps = 3
 
     def __init__(self, device: str) -> None:
         from torchvision.models import get_model
@@ -67,13 +73,14 @@ class Convnet:
         return torch.nn.functional.cross_entropy(model(images), labels)
 
 
-class Sharded:
+class Sharded(Workload):
     """One rank of eight under FSDP2. The `fake` process group sends nothing, so one GPU serves."""
 
     RANKS = 8
     # About a fifth of a second, and under one at a GPU's slowest clock.
     STALL_CYCLES = 300_000_000
-    steps = 3
+    # It would keep a whole copy of every layer's weights, which sharding is there to avoid.
+    autocast = False
 
     def __init__(self, device: str) -> None:
         from torch.distributed.fsdp import fully_shard
@@ -103,10 +110,15 @@ class Sharded:
         return model
 
     def loss(self, model: Any, batch: int, step: int) -> Any:
-        if self._device == "cuda":
-            torch.cuda.synchronize()
-            torch.cuda._sleep(self.STALL_CYCLES)  # Real layers are slow enough to have this effect.
-        return model(torch.randn(batch, self._width, device=self._device)).float().square().mean()
+        inputs = torch.randn(batch, self._width, device=self._device)
+        if self._device != "cuda":
+            return model(inputs).square().mean()
+        torch.cuda.synchronize()
+        torch.cuda._sleep(self.STALL_CYCLES)  # Real layers are slow enough to have this effect.
+        stall_ended = torch.cuda.current_stream().record_event()
+        outputs = model(inputs)
+        self.steps_ahead = (self.steps_ahead or 0) + (not stall_ended.query())
+        return outputs.square().mean()
 
 
 def make_workload(name: str, device: str) -> Workload:
@@ -115,5 +127,7 @@ def make_workload(name: str, device: str) -> Workload:
         return Transformer(device, [longest // 2] * 3)
     if name == "varying-transformer":
         lengths = random.Random(0).sample(range(longest // 8, longest), steps)
+        # The longest goes last, so that one pass meets it with the optimiser's state in place.
+        lengths.sort(key=max(lengths).__eq__)
         return Transformer(device, lengths)
     return Convnet(device) if name == "convnet" else Sharded(device)
