@@ -17,11 +17,11 @@ function(add_cuda_example name)
   add_custom_command(
     OUTPUT "${program}"
     COMMAND "${CMAKE_COMMAND}" -E make_directory "${PROJECT_BINARY_DIR}/bin"
-    COMMAND "${SNUGFIT_NVCC}" -std=c++20 -arch=${SNUGFIT_CUDA_ARCHITECTURE} ${strictness}
+    # Not -Xlinker=-rpath, which nvcc splits at spaces, even within single quotes.
+    COMMAND "${CMAKE_COMMAND}" -E env "LD_RUN_PATH=${library_folder}:${nvcc_folder}/../lib64"
+            "${SNUGFIT_NVCC}" -std=c++20 -arch=${SNUGFIT_CUDA_ARCHITECTURE} ${strictness}
             "-I${PROJECT_SOURCE_DIR}/include" "${source}" -o "${program}"
             "-L${library_folder}" -lsnugfit ${ARGN}
-            # nvcc hands this to a shell as it is.
-            "-Xlinker=-rpath='${library_folder}:${nvcc_folder}/../lib64'"
     DEPENDS "${source}" ${headers}
     VERBATIM)
   add_custom_target(cuda_example_${name} DEPENDS "${program}")

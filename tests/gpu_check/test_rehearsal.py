@@ -1,11 +1,14 @@
 """A whole rehearsal of `make gpu-check`, on a machine that lacks nothing but a GPU."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 
 import pytest
 
+from gpu_check import ROOT
 from gpu_check.machine import KIT
 from gpu_check.steps import NEEDS_A_GPU
 from gpu_check.training.contenders import CONTENDERS
@@ -13,9 +16,18 @@ from gpu_check.training.contenders import CONTENDERS
 WITH_KERNELS = {"aliases", "cupy", "examples", "graphs", "mapping-costs", "torch-kernels"}
 
 
-def rehearse(folder, *options):
+@pytest.fixture(scope="module")
+def carried(tmp_path_factory):
+    """The files and the kit as they reach a GPU's machine: without git, in anyone's folder."""
+    copy = tmp_path_factory.mktemp("carried") / "my snugfit"
+    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns("build", ".git", ".venv"))
+    shutil.copytree(KIT, copy / KIT.relative_to(ROOT))
+    return copy
+
+
+def rehearse(carried, folder, *options):
     command = [sys.executable, "-m", "gpu_check", "--rehearsal", "--results", folder, *options]
-    subprocess.run(command, check=True)
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(carried / "tools")}, check=True)
     results = json.loads((folder / "results.json").read_text())
     assert results["on_hardware"] is False
     assert results["card"] == "Stand-in (not a GPU)" and results["commit"]
@@ -23,8 +35,8 @@ def rehearse(folder, *options):
 
 
 @pytest.fixture(scope="module")
-def steps(tmp_path_factory):
-    return rehearse(tmp_path_factory.mktemp("results"))
+def steps(carried, tmp_path_factory):
+    return rehearse(carried, tmp_path_factory.mktemp("results") / "my results")
 
 
 def rows(step, table):
@@ -73,9 +85,9 @@ def test_the_facts_are_all_there(steps):
     assert len(rows(steps["race-fsdp2"], "Memory under FSDP2")) == len(CONTENDERS)
 
 
-def test_the_rules_are_broken_only_on_request(steps, tmp_path):
+def test_the_rules_are_broken_only_on_request(carried, steps, tmp_path):
     assert "rule-breaking" not in steps
-    named = rehearse(tmp_path, "--steps", "rule-breaking")
+    named = rehearse(carried, tmp_path, "--steps", "rule-breaking")
     assert named["rule-breaking"]["figures"] and "devices" not in named
 
 
