@@ -17,13 +17,16 @@ enum class PoolMode {
   kRegions,  ///< Classic plain regions, which can fragment.
 };
 
-/// Gives idle memory back from a background thread. Off unless a field is set.
+/// Gives idle memory back from a background thread.
 struct ReleasePolicy {
   /// Keep no more idle bytes than this.
   std::optional<std::size_t> idle_threshold_bytes{};
   /// Release only memory that went unused this long. With a threshold alone the time starts at
   /// 100 ms, and doubles whenever released memory is soon needed again.
   std::optional<std::chrono::milliseconds> idle_time{};
+  /// With neither set, a pool of the host device that is not preallocated gives back what went
+  /// unused for a second, or for longer in a busy job that has been seen to come back for it.
+  bool automatic = true;
 };
 
 struct PoolOptions {

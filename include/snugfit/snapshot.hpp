@@ -16,7 +16,6 @@ struct Stats {
   std::uint64_t allocation_count = 0;  ///< Successful, non-empty, since the allocator was made.
   std::size_t live_blocks = 0;
   std::size_t live_bytes = 0;  ///< As requested.
-  /// Exact until threads contend on different streams; from then on an upper bound.
   std::size_t peak_live_bytes = 0;
   std::size_t held_bytes = 0;  ///< Taken from the device.
   std::size_t peak_held_bytes = 0;

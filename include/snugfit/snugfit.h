@@ -140,8 +140,10 @@ snugfit_status snugfit_allocator_get_device(const snugfit_allocator* allocator,
 typedef uint32_t snugfit_tag;   /* Labels blocks in failure reports. 0 is none. */
 typedef uint64_t snugfit_group; /* Blocks that sleep together, or one graph's. 0 is none. */
 
-/* Equal names give equal tags, which last as long as the process. */
+/* Equal names give equal tags. A tag and its name last until each creation has been released and
+ * no live block has it. Only a program that keeps making new names needs to release them. */
 snugfit_status snugfit_tag_create(const char* name, snugfit_tag* tag);
+snugfit_status snugfit_tag_release(snugfit_tag tag);
 const char* snugfit_tag_name(snugfit_tag tag);
 
 enum {

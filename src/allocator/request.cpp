@@ -115,7 +115,7 @@ Error forked_error(const Device& device) {
                                        " cannot be used after fork; start the child with spawn");
 }
 
-void HolderTally::add(Tag tag, std::size_t bytes) {
+void HolderTally::add(const Tag& tag, std::size_t bytes) {
   Holder& holder = by_tag_[tag.id()];
   holder.tag = tag;
   holder.bytes += bytes;

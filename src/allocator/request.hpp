@@ -31,7 +31,7 @@ Error forked_error(const Device& device);
 /// Sums live blocks by tag.
 class HolderTally {
  public:
-  void add(Tag tag, std::size_t bytes);
+  void add(const Tag& tag, std::size_t bytes);
   std::vector<Holder> largest_first() const;
 
  private:

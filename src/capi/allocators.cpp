@@ -54,20 +54,6 @@ snugfit_status snugfit_allocator_get_device(const snugfit_allocator* allocator,
   });
 }
 
-snugfit_status snugfit_tag_create(const char* name, snugfit_tag* tag) {
-  return at_boundary([&]() -> Status {
-    SNUGFIT_REQUIRE(name);
-    SNUGFIT_REQUIRE(tag);
-    *tag = Tag(name).id();
-    return {};
-  });
-}
-
-const char* snugfit_tag_name(snugfit_tag tag) {
-  const std::string_view name = Tag::from_id(tag).name();
-  return name.empty() ? "" : name.data();
-}
-
 snugfit_status snugfit_allocate(snugfit_allocator* allocator, size_t bytes,
                                 const snugfit_allocation_options* options, void** pointer) {
   if (pointer != nullptr) *pointer = nullptr;

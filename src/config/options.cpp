@@ -158,7 +158,9 @@ constexpr Option kOptions[] = {
      }},
     {"idle_time",
      [](Config& config, Text value) {
-       return set(config.pool.release.idle_time, or_off(value, duration));
+       config.pool.release.automatic = lower_case(value) == "auto";
+       return set(config.pool.release.idle_time,
+                  or_off(config.pool.release.automatic ? "off" : value, duration));
      }},
     {"guard", [](Config& config, Text value) { return set(config.guard, on_or_off(value)); }},
     {"red_zone",

@@ -173,7 +173,7 @@ struct Trace::Data {
   std::vector<std::string> warnings;
   std::vector<std::uint32_t> devices;
   std::vector<PerDevice> per_device;
-  // Not Tags, whose names are never freed: reading a file must leave nothing behind.
+  // Not Tags, whose first names are never freed: reading a file must leave nothing behind.
   std::forward_list<std::string> tag_texts;
   std::vector<std::string_view> tag_names;  // Tag n is at n - 1.
   std::unordered_map<std::string_view, std::uint32_t> tag_numbers;

@@ -21,7 +21,6 @@ class ShardAudit {
     const BlockMap& blocks = shard_.blocks;
     expect(live_blocks_ == shard_.live_blocks, "the count of live blocks is wrong");
     expect(live_bytes_ == shard_.live_bytes, "the count of live bytes is wrong");
-    expect(live_bytes_ <= shard_.peak_live_bytes, "the peak is below the live bytes");
     expect(shared_ == shard_.uses.size(), "declared uses outlive their block");
     expect(kept_ == shard_.kept.size(), "a graph keeps a block that is not there");
     expect(nodes_ + blocks.count_spares() + 1 == blocks.capacity(), "a node was lost");

@@ -88,7 +88,7 @@ void Claim::put_back(NodeId id) noexcept {
   }
 }
 
-void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes, Tag tag) {
+void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes, std::uint32_t tag) {
   BlockMap& blocks = shard_.blocks;
   const std::lock_guard lock(shard_.lock);
   shard_.reserve_nodes(4);

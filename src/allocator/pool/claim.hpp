@@ -24,7 +24,7 @@ class Claim {
   const Waits& waits() const noexcept { return waits_; }
 
   /// The gaps now have `units`, and `lane`'s stream is ordered after the waits: makes `block` live.
-  void end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes, Tag tag);
+  void end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes, std::uint32_t tag);
   /// The range is backed and its work has finished: frees it into `lane`.
   void end_in(Lane& lane) noexcept;
   /// The range is one unit, whose memory has gone: removes it from the arena and returns it.

@@ -30,15 +30,11 @@ BlockInfo describe(const Shard& shard, NodeId id) {
 
 Stats read_stats(const PoolState& pool) noexcept {
   Stats stats;
-  // All the locks at once, in order, so that the live bytes are those of one moment.
-  const unsigned count = pool.shard_count;
-  for (unsigned index = 0; index < count; ++index) pool.shard(index).lock.lock();
-  for (unsigned index = 0; index < count; ++index) {
-    Shard& shard = pool.shard(index);
+  const AllShardsLock lock(pool);  // So that the live bytes are those of one moment.
+  pool.for_each_shard([&](const Shard& shard) {
     stats.allocation_count += shard.last_id - shard.first_id;
     stats.live_blocks += shard.live_blocks;
     stats.live_bytes += shard.live_bytes;
-    stats.peak_live_bytes += shard.peak_live_bytes;
     stats.largest_allocation = std::max(stats.largest_allocation, shard.largest_allocation);
     for (const auto& lane : shard.lanes) {
       if (!lane || lane->set.count == 0 || lane.get() == lane->arena->holes) continue;
@@ -46,8 +42,10 @@ Stats read_stats(const PoolState& pool) noexcept {
       stats.largest_free_block =
           std::max(stats.largest_free_block, shard.blocks.largest(lane->set));
     }
-    shard.lock.unlock();
-  }
+  });
+  // A request that is still on its way out may have yet to raise the peak.
+  pool.peak_live_bytes = std::max(pool.peak_live_bytes, stats.live_bytes);
+  stats.peak_live_bytes = pool.peak_live_bytes;
   stats.held_bytes = pool.supply.held_bytes;
   stats.peak_held_bytes = std::max(stats.held_bytes, pool.supply.peak_held_bytes.load());
   stats.limit_bytes = pool.supply.budget().limit_bytes();

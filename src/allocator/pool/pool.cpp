@@ -8,6 +8,7 @@
 #include "allocator/pool/growth.hpp"
 #include "allocator/pool/handle_policy.hpp"
 #include "allocator/pool/inspect.hpp"
+#include "allocator/pool/peak.hpp"
 #include "allocator/pool/sleep.hpp"
 #include "allocator/request.hpp"
 #include "core/status.hpp"
@@ -50,7 +51,7 @@ Pool::Pool(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget,
       budget_(std::move(budget)),
       options_(options),
       bare_streams_(device_),
-      releaser_(state_, options.release) {
+      releaser_(state_, options) {
   for (auto& home : homes_) home = &state_.main;
 }
 
@@ -117,7 +118,7 @@ Status Pool::start() {
       [](void* pool) { static_cast<Pool*>(pool)->after_fork(false); },
       [](void* pool) { static_cast<Pool*>(pool)->after_fork(true); });
   pressure_ = device_->on_pressure([this](std::size_t bytes) { answer_pressure(bytes); });
-  return exclusively([&] { return releaser_.start(); });
+  return releaser_.is_automatic() ? Status() : exclusively([&] { return releaser_.start(); });
 }
 
 Pool::~Pool() {
@@ -200,6 +201,7 @@ void Pool::rehome(std::uint32_t slot) noexcept {
       shard->plain = shard->add_arenas(true, Group{});
       shard->watchers = state_.watchers;
       home = state_.extra_shards.emplace_back(std::move(shard)).get();
+      const std::lock_guard lock(state_.main.lock);
       state_.shards[count] = home;
       ++state_.shard_count;
     }
@@ -224,10 +226,8 @@ Stats Pool::stats() const noexcept { return read_stats(state_); }
 void Pool::reset_peaks() noexcept {
   const std::lock_guard lock(state_.mutex);
   const AllShardsLock shards(state_);
-  state_.for_each_shard([](Shard& shard) {
-    shard.peak_live_bytes = shard.live_bytes;
-    shard.largest_allocation = 0;
-  });
+  reset_peak(state_);
+  state_.for_each_shard([](Shard& shard) { shard.largest_allocation = 0; });
   state_.supply.peak_held_bytes = state_.supply.held_bytes.load();
 }
 

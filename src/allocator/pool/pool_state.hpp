@@ -75,12 +75,13 @@ struct PoolState {
   std::map<Group, GroupState> groups;
   std::vector<GroupState*> captures;
   std::uint32_t watchers = 0;  ///< Each shard has a copy.
+  mutable std::size_t peak_live_bytes = 0;  ///< Under every shard's lock.
 
   std::atomic<std::uint64_t> host_waits{0};
   std::atomic<std::uint64_t> failure_count{0};
 };
 
-/// Holds every shard's lock. Needs the pool's mutex.
+/// Holds every shard's lock. No shard is added meanwhile, as that takes the first one's.
 class AllShardsLock {
  public:
   explicit AllShardsLock(const PoolState& pool) noexcept : pool_(pool) {
@@ -89,19 +90,26 @@ class AllShardsLock {
   AllShardsLock(const AllShardsLock&) = delete;
   AllShardsLock& operator=(const AllShardsLock&) = delete;
   ~AllShardsLock() {
-    pool_.for_each_shard([](Shard& shard) { shard.lock.unlock(); });
+    for (unsigned index = pool_.shard_count; index-- > 0;) pool_.shard(index).lock.unlock();
   }
 
  private:
   const PoolState& pool_;
 };
 
-/// At one moment. Needs the pool's mutex.
+/// At one moment.
 inline std::size_t live_bytes(const PoolState& pool) noexcept {
   const AllShardsLock lock(pool);
   std::size_t live = 0;
   pool.for_each_shard([&](const Shard& shard) { live += shard.live_bytes; });
   return live;
+}
+
+inline std::uint64_t count_allocations(const PoolState& pool) noexcept {
+  const AllShardsLock lock(pool);
+  std::uint64_t count = 0;
+  pool.for_each_shard([&](const Shard& shard) { count += shard.last_id - shard.first_id; });
+  return count;
 }
 
 /// Needs every shard's lock.

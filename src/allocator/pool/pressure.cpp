@@ -23,13 +23,6 @@ thread_local bool was_own_turn = false;
 
 bool is_settled(const Attempt& attempt) { return !attempt || !*attempt; }
 
-std::uint64_t count_allocations(const PoolState& pool) {
-  const AllShardsLock lock(pool);
-  std::uint64_t count = 0;
-  pool.for_each_shard([&](const Shard& shard) { count += shard.last_id - shard.first_id; });
-  return count;
-}
-
 }  // namespace
 
 Attempt Pool::attempt_with_waits(bool may_block, const std::function<Attempt()>& attempt) {

@@ -1,6 +1,7 @@
 #include "allocator/pool/releaser.hpp"
 
 #include <algorithm>
+#include <csignal>
 #include <system_error>
 
 #include "allocator/pool/reclaim.hpp"
@@ -14,23 +15,46 @@ namespace {
 using std::chrono::milliseconds;
 
 constexpr milliseconds kFirstPeriod{100};
+// Parked after one and gone after two.
+constexpr milliseconds kFirstAutomaticPeriod{900};
 constexpr milliseconds kLongestAdaptivePeriod{60'000};
 constexpr milliseconds kLongestPeriod = std::chrono::hours(24 * 365);
-constexpr int kTicksThatCountAsSoon = 16;
+
+/// The process's own memory is wanted by all its other code, which cannot ask the pool for it.
+bool releases_unasked(const PoolOptions& options, const DeviceInfo& device) {
+  const ReleasePolicy& policy = options.release;
+  return policy.automatic && !policy.idle_threshold_bytes && !policy.idle_time &&
+         !options.preallocate && device.backend == "host";
+}
+
+/// A program's signals are meant for its own threads.
+template <typename Body>
+std::thread thread_without_signals(Body body) {
+  sigset_t all;
+  sigset_t callers;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &callers);
+  const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &callers, nullptr); });
+  return std::thread(std::move(body));
+}
 
 }  // namespace
 
-Releaser::Releaser(PoolState& pool, const ReleasePolicy& policy)
+Releaser::Releaser(PoolState& pool, const PoolOptions& options)
     : pool_(pool),
-      policy_(policy),
-      period_(
-          std::clamp(policy.idle_time.value_or(kFirstPeriod), milliseconds(1), kLongestPeriod)) {}
+      policy_(options.release),
+      automatic_(releases_unasked(options, pool.supply.device().info())),
+      tick_(std::clamp(policy_.idle_time.value_or(automatic_ ? kFirstAutomaticPeriod : kFirstPeriod),
+                       milliseconds(1), kLongestPeriod)),
+      pace_(policy_.idle_time ? 1 : kLongestAdaptivePeriod / tick_) {}
 
 Status Releaser::start() {
-  if (thread_.joinable() || (!policy_.idle_threshold_bytes && !policy_.idle_time)) return {};
+  const bool wanted = automatic_ || policy_.idle_threshold_bytes || policy_.idle_time;
+  if (thread_.joinable() || !wanted) return {};
   try {
-    thread_ = std::thread([this] { run(); });
+    thread_ = thread_without_signals([this] { run(); });
   } catch (const std::system_error& error) {
+    if (automatic_) return {};  // The next slow request tries again.
     return Error(ErrorCode::kHostMemoryExhausted,
                  std::string("cannot start the release policy's thread: ") + error.what());
   }
@@ -49,7 +73,7 @@ void Releaser::forget_thread_in_child() noexcept {
 }
 
 void Releaser::run() noexcept {
-  while (!stop_.wait_past(0, period_)) {
+  while (!stop_.wait_past(0, tick_)) {
     // Nobody is there to tell of a failure, and the next period tries again.
     (void)catching([&] { return tick(); });
   }
@@ -57,16 +81,21 @@ void Releaser::run() noexcept {
 
 Status Releaser::tick() {
   const std::lock_guard lock(pool_.mutex);
+  if (!pool_.supply.may_give_back()) return {};
+  const std::size_t held = pool_.supply.held_bytes;
+  const std::uint64_t allocations = count_allocations(pool_);
+  // A job that has stopped allocating is not in the middle of a step, however long its steps are.
+  const bool paused = std::exchange(allocations_, allocations) == allocations && automatic_;
+  if (!pace_.ends_period(held) && !paused) return {};
+  SNUGFIT_TRY(park_and_release());
+  if (pool_.supply.held_bytes < held && !paused) pace_.released(pool_.supply.held_bytes);
+  return {};
+}
+
+Status Releaser::park_and_release() {
   Supply& supply = pool_.supply;
-  if (!supply.may_give_back()) return {};
-  if (++ticks_since_release_ > kTicksThatCountAsSoon) held_after_release_ = Shard::kNever;
-  if (!policy_.idle_time && supply.held_bytes > held_after_release_) {
-    period_ = std::min(2 * period_, kLongestAdaptivePeriod);
-    held_after_release_ = Shard::kNever;
-  }
   const std::size_t threshold = policy_.idle_threshold_bytes.value_or(0);
-  const std::size_t held = supply.held_bytes;
-  if (held <= threshold) return {};
+  if (supply.held_bytes <= threshold) return {};
 
   SNUGFIT_TRY(collect_released(pool_));
   SNUGFIT_TRY(supply.release_spares(Shard::kNever));
@@ -90,12 +119,7 @@ Status Releaser::tick() {
     }
   }
   if (excess_is_pending) seal_all_pending(pool_);
-  SNUGFIT_TRY(supply.release_spares(Shard::kNever));
-  if (supply.held_bytes < held) {
-    held_after_release_ = supply.held_bytes;
-    ticks_since_release_ = 0;
-  }
-  return {};
+  return supply.release_spares(Shard::kNever);
 }
 
 }  // namespace snugfit::detail

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "allocator/pool/pool_state.hpp"
+#include "allocator/pool/release_pace.hpp"
 #include "allocator/pool/signal.hpp"
 
 namespace snugfit::detail {
@@ -16,9 +17,11 @@ namespace snugfit::detail {
 /// a period later was truly unused, and goes.
 class Releaser {
  public:
-  Releaser(PoolState& pool, const ReleasePolicy& policy);
+  Releaser(PoolState& pool, const PoolOptions& options);
   ~Releaser() { stop(); }
 
+  /// Nobody asked for the policy: it is the host's own.
+  bool is_automatic() const noexcept { return automatic_; }
   /// Starts the thread if there is a policy and no thread. Needs the pool's mutex.
   Status start();
   void stop() noexcept;
@@ -27,12 +30,14 @@ class Releaser {
  private:
   void run() noexcept;
   Status tick();
+  Status park_and_release();
 
   PoolState& pool_;
   const ReleasePolicy policy_;
-  std::chrono::milliseconds period_;
-  std::size_t held_after_release_ = Shard::kNever;
-  int ticks_since_release_ = 0;
+  const bool automatic_;
+  const std::chrono::milliseconds tick_;
+  ReleasePace pace_;
+  std::uint64_t allocations_ = 0;
   Signal stop_;
   std::thread thread_;
 };

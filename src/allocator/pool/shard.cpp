@@ -23,6 +23,14 @@ Shard::Shard(unsigned position)
       first_id(last_id),
       last_empty_id_(last_id) {}
 
+Shard::~Shard() {
+  for (const auto& arena : arenas) {
+    for_each_node(*arena, [&](NodeId id) {
+      if (is_live(blocks[id])) release_tag(blocks[id].previous);
+    });
+  }
+}
+
 void Shard::reserve_nodes(std::size_t count) {
   blocks.reserve(count);
   live.fit(blocks);

@@ -33,8 +33,8 @@ struct KeptBlock {
   std::map<NodeId, Waits>::node_type slot;
 };
 
-/// One lock, and the books and counters of the arenas under it. A pool starts with one shard, so
-/// that its peak is exact, and gives a stream a shard of its own when threads contend.
+/// One lock, and the books and counters of the arenas under it. A pool starts with one shard, and
+/// gives a stream a shard of its own when threads contend.
 class alignas(128) Shard {
  public:
   /// Where a stream's plain requests go, small then large. Null sends them down the slow path.
@@ -44,20 +44,23 @@ class alignas(128) Shard {
   static constexpr std::size_t kNever = std::numeric_limits<std::size_t>::max();
 
   explicit Shard(unsigned position);
+  Shard(const Shard&) = delete;
+  Shard& operator=(const Shard&) = delete;
+  ~Shard();
 
   Lane& lane_of(const Node& node) const noexcept { return *lanes[node.set()]; }
 
   /// Makes a taken node a live block.
-  [[gnu::always_inline]] Address hand_out(NodeId id, std::size_t bytes, Tag tag) noexcept {
+  [[gnu::always_inline]] Address hand_out(NodeId id, std::size_t bytes, std::uint32_t tag) noexcept {
     Node& node = blocks[id];
     node.state = kLive;
     node.padding = static_cast<std::uint8_t>(0 - bytes);
-    node.previous = tag.id();
+    node.previous = tag;
+    retain_tag(tag);
     node.stamp = ++last_id;
     live.insert(blocks, id);
     ++live_blocks;
     live_bytes += bytes;
-    peak_live_bytes = std::max(peak_live_bytes, live_bytes);
     largest_allocation = std::max(largest_allocation, bytes);
     return node.offset;
   }
@@ -66,6 +69,7 @@ class alignas(128) Shard {
   [[gnu::always_inline]] NodeId take_back(NodeId& link) noexcept {
     const NodeId id = link;
     OffsetTable::erase(blocks, link);
+    release_tag(blocks[id].previous);
     live_bytes -= blocks[id].size - blocks[id].padding;
     if (--live_blocks == 0) [[unlikely]]
       note_empty();
@@ -124,7 +128,8 @@ class alignas(128) Shard {
   std::uint64_t last_id;
   std::size_t live_blocks = 0;
   std::size_t live_bytes = 0;
-  std::size_t peak_live_bytes = 0;
+  /// While live bytes stay within this, the pool has no new peak. See peak.hpp.
+  std::size_t share_of_peak = 0;
   std::size_t largest_allocation = 0;
 
   const unsigned index;

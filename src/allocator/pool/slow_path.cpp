@@ -3,6 +3,7 @@
 #include "allocator/pool/diagnosis.hpp"
 #include "allocator/pool/free.hpp"
 #include "allocator/pool/groups.hpp"
+#include "allocator/pool/peak.hpp"
 #include "allocator/pool/place.hpp"
 #include "allocator/pool/pool.hpp"
 #include "allocator/pool/tidy.hpp"
@@ -54,7 +55,7 @@ void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
     Request request{.bytes = bytes,
                     .size = align_up(bytes, kMinAlignment),
                     .alignment = std::max(options.alignment, kMinAlignment),
-                    .tag = effective_tag(options.tag),
+                    .tag = effective_tag_id(options.tag),
                     .timeline = options.stream.timeline(),
                     .native = options.stream.native()};
     if (options.address != nullptr &&
@@ -73,6 +74,7 @@ void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
     request.may_block = options.allow_host_wait && !request.is_capturing();
     const Result<Address> address = find_memory(request, options);
     if (!address) return address.error();
+    update_peak_for(state_, *request.arena->shard);
     state_.supply.poisoner().allow(*address, bytes);
     return to_pointer(*address);
   });

@@ -1,3 +1,4 @@
+#include "allocator/pool/peak.hpp"
 #include "allocator/pool/pool.hpp"
 #include "core/current_tag.hpp"
 
@@ -32,8 +33,11 @@ constexpr std::uint64_t kCollisionWindow = 1 << 18;
       [[likely]] {
     if (const NodeId id = shard.blocks.find(lane->set, size); id != kNoNode) [[likely]] {
       const Address address = shard.hand_out(shard.blocks.take_front(lane->set, id, size), bytes,
-                                             effective_tag(options.tag));
+                                             effective_tag_id(options.tag));
+      const bool may_be_a_peak = shard.live_bytes > shard.share_of_peak;
       shard.lock.unlock();
+      if (may_be_a_peak) [[unlikely]]
+        update_peak(state_);
       state_.supply.poisoner().allow(address, bytes);
       return to_pointer(address);
     }

@@ -13,7 +13,7 @@ struct Request {
   std::size_t bytes = 0;
   std::size_t size = 0;  ///< Rounded.
   std::size_t alignment = kMinAlignment;
-  Tag tag;
+  std::uint32_t tag = 0;
   Arena* arena = nullptr;
   Timeline* timeline = nullptr;
   NativeStream native = nullptr;
