@@ -60,9 +60,10 @@ struct Block {
 
   std::size_t size = 0;
   std::shared_ptr<Memory> memory;
-  /// Keeps the memory for as long as this object, for consumers that never say they are done.
+  /// These last as long as this object, for consumers that keep it and never say they are done:
+  /// the first for those on the device, the second for those on the host.
   std::shared_ptr<Memory> pinned;
-  std::shared_ptr<View> view;  ///< Only in the stand-ins that get_buffer makes.
+  std::shared_ptr<View> view;
 };
 
 void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t alignment,
@@ -88,7 +89,8 @@ void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t al
 }
 
 void release(Block& block, bool refuse_views) {
-  if (refuse_views && block.memory.use_count() > (block.pinned ? 2 : 1)) {
+  const long own_references = 1 + (block.pinned ? 1 : 0) + (block.view ? 1 : 0);
+  if (refuse_views && block.memory.use_count() > own_references) {
     throw nb::buffer_error("cannot free a buffer while a view of it is alive");
   }
   const std::shared_ptr<Memory> memory = std::move(block.memory);
@@ -109,16 +111,21 @@ nb::ndarray<nb::array_api> to_array(const Block& block, int device_type, int dev
   return {address, {block.size}, owner, {}, nb::dtype<std::uint8_t>(), device_type, device_id};
 }
 
+/// How numpy.ndarray(buffer=...) asks. It releases the buffer at once and keeps the object that it
+/// was given, not the exporter, so nothing tells us when the array dies.
+constexpr int kNdarrayRequest = PyBUF_ANY_CONTIGUOUS | PyBUF_WRITABLE;
+
 int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
   buffer->obj = nullptr;
   try {
     if (!nb::inst_ready(self)) throw nb::buffer_error("buffers come from Pool.allocate");
-    const Block& block = *nb::inst_ptr<Block>(self);
+    Block& block = *nb::inst_ptr<Block>(self);
     if (!block.live()->allocator().device()->info().host_accessible) {
       throw nb::buffer_error("the host cannot address this device's memory");
     }
     const std::shared_ptr<Memory> memory = block.live();
     const auto view = std::make_shared<View>(memory);
+    if (flags == kNdarrayRequest && !block.view) block.view = view;
     // torch.frombuffer releases the buffer at once and keeps only its exporter. So each export has
     // a stand-in for one, and counts as a view for as long as that lives.
     const nb::object exporter = nb::cast(Block{block.size, memory, nullptr, view});

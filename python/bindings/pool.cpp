@@ -105,7 +105,10 @@ void set_asleep(const GroupObject& object, bool asleep, bool keep_contents) {
                         "another thread is putting this group to sleep or waking it")};
   }
   if (asleep && group.host_views != 0) {
-    throw nb::buffer_error("cannot sleep while a view of one of the group's buffers is alive");
+    throw nb::buffer_error(
+        "cannot sleep while a view of one of the group's buffers is alive; one made by "
+        "numpy.ndarray(buffer=...) counts until its buffer is collected, unlike "
+        "numpy.frombuffer's");
   }
   const SleepMode mode = keep_contents ? SleepMode::kKeepContents : SleepMode::kDiscardContents;
   group.changing = true;

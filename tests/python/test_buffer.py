@@ -1,4 +1,7 @@
+import ctypes
 import gc
+import io
+import types
 import weakref
 
 import numpy as np
@@ -6,7 +9,45 @@ import pytest
 
 import snugfit
 
-VIEWS = [memoryview, np.from_dlpack, lambda buffer: np.frombuffer(buffer, np.uint8)]
+
+def frombuffer(buffer):
+    return np.frombuffer(buffer, np.uint8)
+
+
+def ctypes_array(buffer):
+    return (ctypes.c_uint8 * len(memoryview(buffer))).from_buffer(buffer)
+
+
+def ndarray(buffer):
+    return np.ndarray(len(memoryview(buffer)), np.uint8, buffer=buffer)
+
+
+def ndarray_of_a_released_memoryview(buffer):
+    with memoryview(buffer) as view:
+        return ndarray(view)
+
+
+def recarray(buffer):
+    return np.recarray(buffer.size, [("byte", np.uint8)], buf=buffer).byte
+
+
+def array_interface(buffer):
+    data = memoryview(buffer)
+    interface = {"version": 3, "shape": data.shape, "typestr": "|u1", "data": data}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface))
+
+
+# These say when they are done.
+VIEWS = [
+    memoryview,
+    np.from_dlpack,
+    frombuffer,
+    ctypes_array,
+    ndarray_of_a_released_memoryview,
+    array_interface,
+]
+# These keep the buffer object instead.
+SILENT_VIEWS = [ndarray, recarray]
 
 
 @pytest.fixture
@@ -53,7 +94,52 @@ def test_a_view_outlasts_the_with_block(pool, view_of):
     assert pool.stats().live_bytes == 0
 
 
-@pytest.mark.parametrize("view_of", VIEWS)
+@pytest.mark.parametrize("view_of", SILENT_VIEWS)
+@pytest.mark.parametrize("end", [snugfit.Buffer.free, snugfit.Buffer.__exit__])
+def test_a_silent_view_keeps_the_memory_as_long_as_the_object(pool, view_of, end):
+    buffer = pool.allocate(100)
+    views = [view_of(buffer), view_of(buffer)]
+    views[0][0] = 7
+    end(buffer)
+    assert buffer.freed
+    del buffer
+    memoryview(pool.allocate(100))[0] = 9
+    assert (views[1][0], pool.stats().live_bytes) == (7, 100)
+    del views
+    assert pool.stats().live_bytes == 0
+
+
+def test_a_silent_view_hides_no_other_from_free(pool):
+    buffer = pool.allocate(100)
+    ndarray(buffer)
+    with memoryview(buffer), pytest.raises(BufferError, match="view"):
+        buffer.free()
+
+
+@pytest.mark.parametrize("view_of", [*VIEWS, *SILENT_VIEWS, np.asarray])
+def test_a_view_keeps_its_group_awake(pool, view_of):
+    group = pool.group()
+    view = view_of(pool.allocate(100, group=group))
+    with pytest.raises(BufferError, match="view"):
+        group.sleep()
+    del view
+    group.sleep()
+    assert group.asleep
+
+
+def test_copying_in_and_out_leaves_no_view(pool):
+    group = pool.group()
+    buffer, copy = pool.allocate(4, group=group), io.BytesIO()
+    io.BytesIO(b"data").readinto(buffer)
+    copy.write(buffer)
+    assert bytes(buffer) == copy.getvalue() == b"data"
+    group.sleep()
+    group.wake()
+    buffer.free()
+    assert pool.stats().live_bytes == 0
+
+
+@pytest.mark.parametrize("view_of", VIEWS + SILENT_VIEWS)
 def test_a_view_keeps_the_buffer_and_the_pool_alive(view_of):
     view = view_of(snugfit.Pool("host", "16MiB").allocate(1 << 20))
     gc.collect()
