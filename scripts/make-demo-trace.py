@@ -6,6 +6,7 @@ The failure is the pool's own, with classic regions.
 
 import gzip
 import random
+import re
 import tempfile
 from pathlib import Path
 
@@ -44,7 +45,9 @@ def main() -> None:
             serve(pool)
         except snugfit.OutOfMemoryError as error:
             print(error)
-            TARGET.write_bytes(gzip.compress(pool.close_trace().read_bytes(), mtime=0))
+            # The note that names the job differs at each run.
+            rows = re.sub(rb"note,.*,job=.*\n", b"", pool.close_trace().read_bytes())
+            TARGET.write_bytes(gzip.compress(rows, mtime=0))
 
 
 if __name__ == "__main__":

@@ -14,9 +14,10 @@ namespace snugfit {
 /// even if the recorder is never destroyed.
 class RecordingAllocator : public Allocator {
  public:
-  /// In `path`, {pid}, {rank} and {device} are filled in. An existing file is replaced, unless
-  /// another recorder is writing it: then the process id is added to the name. A forked child
-  /// records to a file of its own if `path` has {pid}, and otherwise not at all.
+  /// In `path`, {pid}, {rank} and {device} are filled in. Only the trace of a job that has ended is
+  /// replaced. If the file is a running job's trace, such as an earlier one of this process, the
+  /// process id is added to the name; any other file is kInvalidArgument. A forked child records to
+  /// a file of its own if `path` has {pid}, and otherwise not at all.
   static Result<std::shared_ptr<RecordingAllocator>> create(std::shared_ptr<Allocator> inner,
                                                             const std::string& path) noexcept;
 

@@ -47,6 +47,7 @@ Result<Trace> read_trace(const std::string& path) noexcept;
 /// are numbered from 0.
 Status format_trace(const Trace& trace,
                     const std::function<Status(std::string_view)>& write) noexcept;
+/// A file that is already at `path` is replaced only once the new one is whole.
 Status write_trace(const Trace& trace, const std::string& path) noexcept;
 
 }  // namespace snugfit

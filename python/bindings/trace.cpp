@@ -9,6 +9,7 @@
 #include "bindings.hpp"
 #include "snugfit/trace_file.hpp"
 #include "trace/file/cells.hpp"
+#include "trace/record/recording_path.hpp"
 
 namespace snugfit::python {
 namespace {
@@ -137,6 +138,13 @@ void bind_trace(nb::module_& module) {
 
   module.def("parse_number", [](std::string_view cell, char decimal_mark) {
     return unwrap(detail::parse_number(cell, decimal_mark));
+  });
+
+  module.def("starts_as_written_trace", [](const nb::bytes& start) {
+    return detail::starts_as_written_trace(view_of(start));
+  });
+  module.def("check_recording_path", [](const nb::bytes& pattern) {
+    unwrap(detail::check_recording_path(std::string(view_of(pattern)), {.name = "host"}));
   });
 
   nb::class_<Trace>(module, "Trace")

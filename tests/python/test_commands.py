@@ -1,4 +1,5 @@
 import csv
+import gzip
 import os
 import pty
 import signal
@@ -9,7 +10,7 @@ import pytest
 from samples import GIB, MIB, OWN, entry, failed_snapshot, frame, snapshot
 
 import snugfit
-from snugfit.cli import output
+from snugfit.cli.output_file import replacing
 
 COMMANDS = ["explain", "fit", "replay", "report", "convert", "devices", "demo"]
 HOSTILE = "=cmd|[bold red]\x1b[2J\x9b\u202e:smile:\n</script>"
@@ -111,10 +112,24 @@ def test_names_stay_text_in_csv(cli, tmp_path):
 
 def test_no_file_is_lost_to_a_failed_or_mistaken_write(cli, tmp_path):
     cli("convert", OWN.encode(), "-o", "./input").assert_refused("would replace the input")
-    with pytest.raises(KeyboardInterrupt), output.replacing("input", os.devnull) as file:
+    with pytest.raises(KeyboardInterrupt), replacing("input", os.devnull, "file", bool) as file:
         file.write(b"half")
         raise KeyboardInterrupt
     assert os.listdir(tmp_path) == ["input"] and (tmp_path / "input").read_text() == OWN
+
+
+@pytest.mark.parametrize(
+    ("command", "name"), [("convert", "out.csv"), ("convert", "out.gz"), ("report", "report.html")]
+)
+def test_an_output_replaces_only_an_earlier_one_of_its_kind(cli, tmp_path, command, name):
+    path = tmp_path / name
+    path.touch()
+    for _ in range(2):
+        assert cli(command, OWN.encode(), "-o", name).status == 0
+    for mine in (b"epoch,loss\n", b"<!DOCTYPE html><title>Tests</title>", gzip.compress(b"1,2")):
+        path.write_bytes(mine)
+        cli(command, "input", "-o", name).assert_refused(name, "that snugfit wrote")
+        assert path.read_bytes() == mine
 
 
 def test_long_work_shows_a_bar_at_a_terminal_and_stops_at_ctrl_c():

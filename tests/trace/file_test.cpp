@@ -1,6 +1,9 @@
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <vector>
 
+#include "support/child_process.hpp"
 #include "trace/trace_support.hpp"
 
 namespace snugfit::test {
@@ -281,6 +284,30 @@ TEST(TraceFile, WritesAndReadsFilesOrSaysWhyNot) {
   EXPECT_TRUE(fails_with(read_trace(folder / "b.csv"), ErrorCode::kNotFound, "b.csv"));
   EXPECT_TRUE(fails_with(read_trace(folder / ""), ErrorCode::kIoError, "directory"));
   EXPECT_TRUE(fails_with(write_trace(trace, "/dev/full"), ErrorCode::kIoError, "No space"));
+}
+
+TEST(TraceFile, AWriteReplacesAFileOnlyOnceItIsWhole) {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  const Trace old = trace_of("alloc,0,8,0\n");
+  must(write_trace(old, folder / "a.csv"));
+  const fs::perms mode = fs::perms::owner_all | fs::perms::group_read;
+  fs::permissions(folder / "a.csv", mode);
+  fs::create_symlink("a.csv", folder / "link.csv");
+  Trace trace;
+  for (std::uint64_t id = 0; id < 1000; ++id) must(trace.append({.id = id, .bytes = id}));
+
+  EXPECT_TRUE(holds_in_child([&] {
+    const rlimit limit{1000, 1000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    return bool{fails_with(write_trace(trace, folder / "link.csv"), ErrorCode::kIoError)};
+  }));
+  EXPECT_EQ(contents_of(folder / "a.csv"), text_of(old));
+
+  must(write_trace(trace, folder / "link.csv"));
+  EXPECT_EQ(contents_of(folder / "a.csv"), text_of(trace));
+  EXPECT_EQ(fs::status(folder / "a.csv").permissions(), mode);
+  EXPECT_EQ(folder.file_count(), 2);
 }
 
 }  // namespace

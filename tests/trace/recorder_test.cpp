@@ -1,3 +1,5 @@
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -14,6 +16,8 @@
 namespace snugfit::test {
 namespace {
 
+using namespace std::string_literals;
+
 class Recorder : public testing::Test {
  protected:
   std::shared_ptr<RecordingAllocator> record(const std::string& name = "run.csv") {
@@ -27,6 +31,7 @@ class Recorder : public testing::Test {
     }
   }
 
+  const std::string pid_ = std::to_string(getpid());
   ScratchFolder folder_;
   std::shared_ptr<Device> device_ = must(HostDevice::create());
   std::shared_ptr<Allocator> pool_ =
@@ -192,21 +197,64 @@ TEST_F(Recorder, AForkedChildGetsItsOwnFileIfThePathNamesThePid) {
   });
   EXPECT_TRUE(child_passed);
   must(recorder->close());
-  EXPECT_EQ(events_of(recorded(std::to_string(getpid()) + ".csv")), "alloc 0 77 @0; ");
+  EXPECT_EQ(events_of(recorded(pid_ + ".csv")), "alloc 0 77 @0; ");
   EXPECT_EQ(folder_.file_count(), 2);
 }
 
-TEST_F(Recorder, ReplacesAnOldFileButNotOneInUse) {
-  churn(*record(), 50);
-  const auto first = record();
+TEST_F(Recorder, ReplacesTheTraceOfAJobThatHasEnded) {
+  // No job is named, its process is gone, or its process id now belongs to another.
+  for (const std::string& job : {"other=1"s, "job=2147483647-5"s, "job=" + pid_ + "-0", "job="s}) {
+    Trace earlier;
+    must(earlier.append({.op = TraceOp::kNote, .tag = job}));
+    for (std::uint64_t id = 0; id < 100; ++id) must(earlier.append({.id = id, .bytes = 8}));
+    must(write_trace(earlier, folder_ / "run.csv"));
+    churn(*record(), 1);
+    EXPECT_EQ(recorded().events().size(), 2U) << job;
+  }
+  EXPECT_EQ(folder_.file_count(), 1);
+}
+
+TEST_F(Recorder, TakesAFileThatIsEmptyOrWasCutOffInItsOpening) {
+  for (const char* start : {"", "op,id,bytes,str"}) {
+    std::ofstream(folder_ / "run.csv") << start;
+    churn(*record(), 1);
+    EXPECT_EQ(recorded().events().size(), 2U) << start;
+  }
+}
+
+TEST_F(Recorder, RefusesAFileThatSnugfitDidNotWrite) {
+  std::filesystem::create_symlink("mine.csv", folder_ / "link.csv");
+  for (const std::string& text : {"epoch,loss\n1,0.5\n"s, kHeader + "alloc,0,8,0\n", "\0"s}) {
+    std::ofstream(folder_ / "mine.csv") << text;
+    for (const char* name : {"mine.csv", "link.csv"}) {
+      EXPECT_TRUE(fails_with(RecordingAllocator::create(pool_, folder_ / name),
+                             ErrorCode::kInvalidArgument, "not a trace"));
+    }
+    EXPECT_EQ(contents_of(folder_ / "mine.csv"), text);
+  }
+  EXPECT_EQ(folder_.file_count(), 2);
+}
+
+TEST_F(Recorder, KeepsEveryTraceOfItsOwnJob) {
+  churn(*record(), 1);
   const auto second = record();
-  const auto third = record();
-  churn(*first, 1);
-  must(first->close());
-  const std::string pid = std::to_string(getpid());
+  churn(*second, 2);
+  churn(*record(), 3);
+  EXPECT_TRUE(holds_in_child([&] { return must(record()->path()) != folder_ / "run.csv"; }));
+  must(second->close());
   EXPECT_EQ(recorded().events().size(), 2U);
-  EXPECT_EQ(must(second->path()), folder_ / ("run." + pid + ".csv"));
-  EXPECT_EQ(must(third->path()), folder_ / ("run." + pid + ".2.csv"));
+  EXPECT_EQ(recorded("run." + pid_ + ".csv").events().size(), 4U);
+  EXPECT_EQ(recorded("run." + pid_ + ".2.csv").events().size(), 6U);
+  EXPECT_EQ(folder_.file_count(), 4);
+}
+
+TEST_F(Recorder, PassesOverAFileThatIsLockedAndOneThatIsNoTrace) {
+  const int locked = open((folder_ / "run.csv").c_str(), O_WRONLY | O_CREAT, 0600);
+  ASSERT_EQ(flock(locked, LOCK_EX), 0);
+  std::ofstream(folder_ / ("run." + pid_ + ".csv")) << "mine";
+  EXPECT_EQ(must(record()->path()), folder_ / ("run." + pid_ + ".2.csv"));
+  EXPECT_EQ(contents_of(folder_ / ("run." + pid_ + ".csv")), "mine");
+  close(locked);
 }
 
 TEST_F(Recorder, FillsInPlaceholdersAndRefusesABadPath) {

@@ -9,8 +9,10 @@ import argparse
 import gzip
 from contextlib import nullcontext
 
+from snugfit import _core
 from snugfit.cli import options
-from snugfit.cli.output import Output, progress_bar, replacing
+from snugfit.cli.output import Output, progress_bar
+from snugfit.cli.output_file import replacing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +28,7 @@ def run(arguments: argparse.Namespace) -> int:
     events = file.trace.event_count()
     with (
         progress_bar("Writing") as progress,
-        replacing(arguments.output, file.path) as plain,
+        replacing(arguments.output, file.path, "trace", _core.starts_as_written_trace) as plain,
         gzip.GzipFile("", "wb", 6, plain, mtime=0)
         if arguments.output.endswith(".gz")
         else nullcontext(plain) as target,

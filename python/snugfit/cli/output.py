@@ -4,14 +4,12 @@ import argparse
 import json
 import os
 import sys
-import tempfile
 import textwrap
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import zip_longest
-from typing import BinaryIO
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -19,7 +17,6 @@ from rich.text import Text
 
 from snugfit import Holder
 from snugfit._core import format_bytes
-from snugfit._errors import BadValueError
 from snugfit.formats import source
 from snugfit.run_file import RunFile, open_run
 from snugfit.text import count, holder_name, printable
@@ -136,35 +133,3 @@ def progress_bar(activity: str) -> Iterator[source.Progress]:
     finally:
         if bar.live.is_started:
             bar.stop()
-
-
-@contextmanager
-def replacing(path: str, input_path: str) -> Iterator[BinaryIO]:
-    """Opens a file to write, which replaces `path` only once it is whole."""
-    if not os.path.basename(path):
-        raise BadValueError(f"the output '{path}' names no file")
-    exists = os.path.exists(path)
-    if exists and os.path.samefile(path, input_path):
-        raise BadValueError(f"{path}: the output would replace the input; choose another name")
-    special = exists and not os.path.isfile(path)
-    try:
-        with open(path, "wb") if special else _draft_of(os.path.realpath(path)) as file:
-            yield file
-    except OSError as error:
-        # It would name the draft, or nothing.
-        error.filename = path
-        raise
-
-
-@contextmanager
-def _draft_of(target: str) -> Iterator[BinaryIO]:
-    descriptor, draft = tempfile.mkstemp(prefix=".snugfit-", dir=os.path.dirname(target))
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-        os.umask(umask := os.umask(0))
-        os.chmod(draft, os.stat(target).st_mode if os.path.exists(target) else 0o666 & ~umask)
-        os.replace(draft, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)

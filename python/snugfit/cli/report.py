@@ -9,8 +9,9 @@ example: snugfit report snapshot.pickle -o report.html
 import argparse
 
 from snugfit.cli import options
-from snugfit.cli.output import Output, progress_bar, replacing
-from snugfit.report import render
+from snugfit.cli.output import Output, progress_bar
+from snugfit.cli.output_file import replacing
+from snugfit.report import render, starts_as_report
 from snugfit.verdict import judge
 
 
@@ -25,7 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     output = Output(arguments)
     file = output.open_run(arguments)
-    with progress_bar("Drawing") as progress, replacing(arguments.output, file.path) as page:
+    with (
+        progress_bar("Drawing") as progress,
+        replacing(arguments.output, file.path, "report", starts_as_report) as page,
+    ):
         verdict = judge(file, arguments.capacity, progress)
         page.write(render(file, verdict, progress).encode())
     output.say(f"Wrote {arguments.output}")

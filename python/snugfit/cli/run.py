@@ -24,7 +24,6 @@ from snugfit.hooks._supervise import die_of, supervise
 from snugfit.text import printable
 
 STARTUP = Path(hooks.__file__).with_name("startup")
-TRACE_START = b"op,id,"
 # As a shell has them.
 EXIT_NOT_EXECUTABLE = 126
 EXIT_NOT_FOUND = 127
@@ -52,6 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     settings = _settings(arguments)
     with tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True) as folder:
         environment = os.environ | dataclasses.replace(settings, folder=folder).to_environment()
+        environment["SNUGFIT_JOB"] = str(os.getpid())
         paths = [str(STARTUP), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         try:
@@ -100,12 +100,4 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         writable = "{" in str(trace.parent) or os.access(trace.parent, os.W_OK)
         if trace.is_dir() or not writable:
             raise BadValueError(f"--trace {arguments.trace}: not a file in a folder you can write")
-        # With the file's name left out, the script's would be taken for it.
-        if trace.is_file() and not _holds_trace(trace):
-            raise BadValueError(f"--trace {arguments.trace}: exists, and is not a trace to replace")
     return settings
-
-
-def _holds_trace(path: Path) -> bool:
-    with path.open("rb") as file:
-        return TRACE_START.startswith(file.read(len(TRACE_START)))

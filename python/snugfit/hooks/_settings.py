@@ -2,17 +2,16 @@
 
 import json
 import os
-import re
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from snugfit import _core
 from snugfit._errors import BadValueError
 
 VARIABLE = "SNUGFIT_RUN"
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
-PLACEHOLDERS = ("{rank}", "{pid}", "{device}")
 # These import PyTorch before the job does, and would take the name that is meant for its trace.
 LAUNCHERS = {
     "accelerate",
@@ -48,10 +47,8 @@ class Settings:
             if "," in size:
                 raise BadValueError(f"a limit is one size, such as 8GiB or 80%, not {size!r}")
         path = None if trace is None else os.path.abspath(trace)
-        for name in re.findall(r"\{[^}]*\}", path or ""):
-            if name not in PLACEHOLDERS:
-                known = ", ".join(PLACEHOLDERS)
-                raise BadValueError(f"a trace's path may hold {known}, not {name}")
+        if path is not None:
+            _core.check_recording_path(os.fsencode(path))
         return cls(texts.get("host"), texts.get("cuda"), path, bool(guard))
 
     @classmethod
@@ -70,7 +67,7 @@ class Settings:
         return text(self.host_limit), text(self.cuda_limit)
 
     def claim_traces(self) -> tuple[str, str]:
-        """Paths for the host's trace and each GPU's that no other process of the run will use."""
+        """Paths for the host's trace and each GPU's, which show the process that wrote them."""
         if self.trace is None or _is_launcher():
             return "", ""
         path = Path(self.trace)

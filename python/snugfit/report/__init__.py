@@ -24,6 +24,10 @@ _COLOURS = ["#332288", "#88ccee", "#44aa99", "#ddcc77", "#cc6677", "#117733", "#
 _OTHERS_COLOUR = "#b4b9c2"
 
 
+def starts_as_report(start: bytes) -> bool:
+    return start.startswith(b"<!DOCTYPE html>") and b": snugfit report</title>" in start
+
+
 def render(run: RunFile, verdict: Verdict | None, progress: Progress) -> str:
     holders = run.holders()
     coloured = holders[: len(_COLOURS)]

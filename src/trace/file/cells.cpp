@@ -8,6 +8,7 @@
 namespace snugfit::detail {
 namespace {
 
+constexpr std::string_view kWrittenHeader = "op,id,bytes,stream,alignment,tag,device\n";
 constexpr std::string_view kDigits = "0123456789";
 // A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 constexpr std::string_view kNeedsApostrophe = "=+-@'";
@@ -169,7 +170,7 @@ std::string_view parse_tag(std::string_view cell, std::string& storage) {
 }
 
 void append_opening(std::string& text) {
-  text += "op,id,bytes,stream,alignment,tag,device\n";
+  text += kWrittenHeader;
   append_row_as(text, kVersionOp, {.id = kTraceFormatVersion});
 }
 
@@ -178,5 +179,10 @@ void append_row(std::string& text, const TraceRow& row) {
 }
 
 void append_closing(std::string& text) { append_row_as(text, kEndOp, {}); }
+
+bool starts_as_written_trace(std::string_view start) {
+  const std::string opening = std::string(kWrittenHeader).append(kVersionOp).append(",");
+  return opening.starts_with(start.substr(0, opening.size()));
+}
 
 }  // namespace snugfit::detail

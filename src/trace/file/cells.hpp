@@ -29,4 +29,8 @@ void append_opening(std::string& text);
 void append_row(std::string& text, const TraceRow& row);
 void append_closing(std::string& text);
 
+/// Whether a file that starts with these bytes is snugfit's work, as far as they go. A trace that a
+/// person or another tool made is not: it could not be made again.
+bool starts_as_written_trace(std::string_view start);
+
 }  // namespace snugfit::detail

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <system_error>
 
 #include "core/status.hpp"
@@ -12,8 +13,6 @@
 
 namespace snugfit::detail {
 namespace {
-
-constexpr std::size_t kShownPathBytes = 300;
 
 /// Takes the signal that a failed write has raised on this thread, while it is blocked.
 void discard_signal(int number) {
@@ -36,6 +35,14 @@ Result<Descriptor> Descriptor::open(const std::string& path, int flags) {
     file.number_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
   } while (!file.is_open() && errno == EINTR);
   if (!file.is_open()) return file.last_error("open");
+  return file;
+}
+
+Result<Descriptor> Descriptor::create_unique(const std::string& prefix) {
+  Descriptor file;
+  file.path_ = prefix + "XXXXXX";
+  file.number_ = mkostemp(file.path_.data(), O_CLOEXEC);
+  if (!file.is_open()) return file.last_error("create");
   return file;
 }
 

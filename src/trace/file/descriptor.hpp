@@ -8,11 +8,16 @@
 
 namespace snugfit::detail {
 
+/// How much of a path a message shows.
+inline constexpr std::size_t kShownPathBytes = 300;
+
 /// An open file, whose errors name its path.
 class Descriptor {
  public:
   /// `flags` are those of open(2).
   static Result<Descriptor> open(const std::string& path, int flags);
+  /// A new file, for its owner alone, whose path starts with `prefix`.
+  static Result<Descriptor> create_unique(const std::string& prefix);
 
   Descriptor() noexcept = default;
   Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }

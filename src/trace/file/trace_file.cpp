@@ -6,6 +6,7 @@
 #include "trace/file/cells.hpp"
 #include "trace/file/descriptor.hpp"
 #include "trace/file/line_splitter.hpp"
+#include "trace/file/replace_file.hpp"
 #include "trace/file/row_reader.hpp"
 #include "trace/rows.hpp"
 
@@ -92,10 +93,9 @@ Status format_trace(const Trace& trace,
 
 Status write_trace(const Trace& trace, const std::string& path) noexcept {
   return catching([&]() -> Status {
-    Result<Descriptor> file = Descriptor::open(path, O_WRONLY | O_CREAT | O_TRUNC);
-    if (!file) return file.error();
-    SNUGFIT_TRY(format_trace(trace, [&](std::string_view text) { return file->write(text); }));
-    return file->close();
+    return detail::replace_file(path, [&](Descriptor& file) {
+      return format_trace(trace, [&](std::string_view text) { return file.write(text); });
+    });
   });
 }
 

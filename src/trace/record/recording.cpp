@@ -79,7 +79,7 @@ Status Recording::open() {
   Result<Descriptor> file = claim_recording_file(pattern_, device_);
   if (!file) return file.error();
   file_ = *std::move(file);
-  append_opening(unwritten_);
+  append_recording_opening(unwritten_);
   // A forked child starts with its parent's blocks.
   std::map<std::uint64_t, const Block*> inherited;
   for (const auto& entry : live_) inherited.emplace(entry.second.id, &entry.second);

@@ -1,0 +1,66 @@
+"""Writes a command's output without losing what was there."""
+
+import errno
+import os
+import tempfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from snugfit._errors import BadValueError
+
+_START_BYTES = 4096
+_GZIP_WINDOW = 16 + zlib.MAX_WBITS
+
+
+@contextmanager
+def replacing(
+    path: str, input_path: str, kind: str, starts_as_kind: Callable[[bytes], bool]
+) -> Iterator[BinaryIO]:
+    """Opens a file to write, which replaces only an earlier one of its kind, and once whole."""
+    if not os.path.basename(path):
+        raise BadValueError(f"the output '{path}' names no file")
+    exists = os.path.exists(path)
+    if exists and os.path.samefile(path, input_path):
+        raise BadValueError(f"{path}: the output would replace the input; choose another name")
+    special = exists and not os.path.isfile(path)
+    if exists and not special:
+        if os.path.getsize(path) and not starts_as_kind(_start_of(path)):
+            raise BadValueError(
+                f"{path}: it is not a {kind} that snugfit wrote; choose another name, or delete it"
+            )
+        # Renaming a draft over it would need no leave from the file.
+        if not os.access(path, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    try:
+        with open(path, "wb") if special else _draft_of(os.path.realpath(path)) as file:
+            yield file
+    except OSError as error:
+        # It would name the draft, or nothing.
+        error.filename = path
+        raise
+
+
+def _start_of(path: str) -> bytes:
+    """The file's first bytes, unpacked if it is gzipped."""
+    with open(path, "rb") as file:
+        start = file.read(_START_BYTES)
+    try:
+        return zlib.decompressobj(_GZIP_WINDOW).decompress(start, _START_BYTES) or start
+    except zlib.error:
+        return start
+
+
+@contextmanager
+def _draft_of(target: str) -> Iterator[BinaryIO]:
+    descriptor, draft = tempfile.mkstemp(prefix=".snugfit-", dir=os.path.dirname(target))
+    try:
+        with open(descriptor, "wb") as file:
+            yield file
+        os.umask(umask := os.umask(0))
+        os.chmod(draft, os.stat(target).st_mode if os.path.exists(target) else 0o666 & ~umask)
+        os.replace(draft, target)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)
