@@ -43,6 +43,7 @@ SharedPool& open_pool(const std::shared_ptr<Device>& device) {
   }
   const Config& config = device->info().name == "host" ? all.host : all.accelerators;
   SharedPool pool{unwrap(make_allocator(config, device)), {}};
+  watch_guard(pool.stack);
   if (all.pools.empty()) {
     // Later handlers run earlier, so fork takes this lock before the library's, as we do.
     const auto unlock = [] { registry().mutex.unlock(); };
@@ -136,6 +137,7 @@ void bind_hooks(nb::module_& module) {
   module.def("describe_shared_pools", describe_pools);
   module.def("flush_trace", flush_trace);
   module.def("check_guard", check_guard);
+  bind_damage(module);
   bind_numpy_handler(module);
 }
 

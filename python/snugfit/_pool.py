@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from snugfit import _core
+from snugfit import _core, _damage
 from snugfit._arguments import instance, size, text, unsigned
 from snugfit._buffer import Buffer
 from snugfit._errors import BadValueError
@@ -61,6 +61,7 @@ class Pool:
             os.fsencode(trace or ""),
             environment=True,
         )
+        _damage.watch_pool(stack)
         self._adopt(stack)
 
     def _adopt(self, stack: _core.Stack) -> "Pool":

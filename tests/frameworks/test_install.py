@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from launch import code, run, snugfit_run
 
-from snugfit.hooks import HookError, _cuda_headers, shared_pool, usage
+from snugfit.hooks import HookError, _cuda_headers, _shim_cache, shared_pool, usage
 
 INSTALL = code("import snugfit; snugfit.torch.install()")
 
@@ -105,21 +105,75 @@ def test_an_environment_without_snugfit():
     assert "install snugfit in that environment" in snugfit_run(*program, status=1).stderr
 
 
-def test_ranks_that_start_together_compile_once(pretend_torch, tmp_path):
+@pytest.fixture
+def pretend_compiler(pretend_torch, tmp_path):
+    """An environment whose compiler makes an empty shim, and adds a line to `calls`."""
     compiler = tmp_path / "compiler.py"
     compiler.write_text(
-        "import subprocess, sys, time\n"
-        f"print('called', file=open({str(tmp_path / 'calls')!r}, 'a'))\n"
-        "time.sleep(1)\n"
+        "import os, subprocess, sys, time\n"
+        f"print('called', file=open({str(tmp_path / 'calls')!r}, 'a'), flush=True)\n"
+        "time.sleep(int(os.environ.get('COMPILE_SECONDS', 0)))\n"
         "output = sys.argv[sys.argv.index('-o') + 1]\n"
         "subprocess.run(['cc', '-shared', '-xc', '-', '-o', output], check=True,\n"
         "               input=b'char* snugfit_install(void) { return 0; }')"
     )
-    environment = pretend_torch(CXX=f"{sys.executable} {compiler}")
+    return pretend_torch(CXX=f"{sys.executable} {compiler}")
+
+
+def test_ranks_that_start_together_compile_once(pretend_compiler, tmp_path):
+    environment = pretend_compiler | {"COMPILE_SECONDS": 1}
     with ThreadPoolExecutor(4) as ranks:
         list(ranks.map(lambda _: run(*INSTALL, env=environment), range(4)))
     assert (tmp_path / "calls").read_text() == "called\n"
     run(*INSTALL, env=environment | {"CXX": "absent++"})
+
+
+def writable_by_others(folder):
+    return [path for path in [folder, *folder.rglob("*")] if path.lstat().st_mode & 0o022]
+
+
+def test_only_its_owner_can_write_the_shim_cache(pretend_compiler, tmp_path):
+    run(*INSTALL, env=pretend_compiler, umask=0)
+    assert len(list(tmp_path.glob("cache/snugfit/shims/*.so"))) == 1
+    assert writable_by_others(tmp_path / "cache") == []
+
+
+def give_away(path):
+    if os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    os.chown(path, 4711, 4711)
+
+
+def replace_by_link(path):
+    path.symlink_to(path.rename(path.parents[3] / path.name))
+
+
+@pytest.mark.parametrize("expose", [lambda path: path.chmod(0o775), give_away, replace_by_link])
+def test_a_shim_that_others_could_have_changed_is_built_again(pretend_compiler, expose, tmp_path):
+    run(*INSTALL, env=pretend_compiler)
+    folder = tmp_path / "cache/snugfit/shims"
+    for path in list(folder.iterdir()):
+        path.write_text("no library")
+        expose(path)
+    folder.chmod(0o775)
+    run(*INSTALL, env=pretend_compiler)
+    assert (tmp_path / "calls").read_text() == "called\n" * 2
+    assert writable_by_others(folder) == []
+
+
+def test_another_users_shim_cache_is_refused(pretend_compiler, tmp_path):
+    run(*INSTALL, env=pretend_compiler)
+    give_away(tmp_path / "cache/snugfit/shims")
+    assert "another user can write to it" in run(*INSTALL, env=pretend_compiler, status=1).stderr
+
+
+def test_the_shim_that_is_loaded_is_the_one_that_was_checked(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    shim = _shim_cache.fetch("a.so", lambda draft: draft.write_text("checked"))
+    (tmp_path / "snugfit").rename(tmp_path / "moved")
+    (tmp_path / "snugfit/shims").mkdir(parents=True)
+    (tmp_path / "snugfit/shims/a.so").write_text("swapped")
+    assert shim.read_text() == "checked"
 
 
 def test_cuda_headers_come_from_pytorchs_own_dependencies():

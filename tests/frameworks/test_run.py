@@ -87,7 +87,7 @@ def test_dropped_hooks_are_pointed_out():
 
 def test_the_guard_finds_an_overrun():
     program = "import ctypes, numpy; a = numpy.ones(100); ctypes.memset(a.ctypes.data, 0, 801)"
-    assert "guard: 1 damaged block" in snugfit_run("--guard", *code(program)).stderr
+    assert "guard: 1 damaged block" in snugfit_run("--guard", *code(program), status=1).stderr
 
 
 def test_an_existing_sitecustomize_still_runs(tmp_path):
@@ -159,6 +159,20 @@ def test_a_trace_replaces_a_trace_and_nothing_else(tmp_path):
     result = snugfit_run("--trace", "train.py", "train.py", cwd=tmp_path, status=2)
     assert "is not a trace" in result.stderr
     assert (tmp_path / "train.py").read_text() == ALLOCATE
+
+
+@pytest.mark.parametrize(
+    ("words", "variables", "name"),
+    [
+        (["--trace", "run.csv"], {"RANK": 0}, "run.rank0.csv"),
+        ([], {"SNUGFIT_CONF": "trace=run.csv"}, "run.csv"),
+    ],
+)
+def test_a_name_that_only_the_job_knows_is_safe_too(words, variables, name, tmp_path):
+    (tmp_path / name).write_text("epoch,loss\n")
+    result = snugfit_run(*words, *code(ALLOCATE), env=variables, cwd=tmp_path, status=1)
+    assert "is not a trace" in result.stderr
+    assert (tmp_path / name).read_text() == "epoch,loss\n"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,8 @@
 """Runs a script, a module or any command with PyTorch and NumPy on snugfit.
 
 The hooks reach every Python process that the command starts. Arguments, signals and the exit
-status pass through, and a summary goes to standard error.
+status pass through, and a summary goes to standard error. If a guard finds damage, a status of 0
+becomes 1.
 
   snugfit run train.py --epochs 3
   snugfit run --limit cuda=24GiB --trace run.csv torchrun --nproc-per-node 8 train.py
@@ -15,15 +16,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from snugfit import _core, hooks
+from snugfit import _core, _damage, hooks
 from snugfit._errors import BadValueError
 from snugfit.hooks._reports import read_reports
 from snugfit.hooks._settings import Settings
-from snugfit.hooks._summary import summarise
+from snugfit.hooks._summary import describe_damage, summarise
 from snugfit.hooks._supervise import die_of, supervise
 from snugfit.text import printable
 
 STARTUP = Path(hooks.__file__).with_name("startup")
+EXIT_DAMAGED = 1
 # As a shell has them.
 EXIT_NOT_EXECUTABLE = 126
 EXIT_NOT_FOUND = 127
@@ -41,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="cap each pool of each process: 8GiB, 80%%, or for one kind host=SIZE or cuda=SIZE",
     )
     parser.add_argument("--trace", metavar="FILE", help="record a trace of each pool")
-    parser.add_argument("--guard", action="store_true", help="check for writes out of bounds")
+    parser.add_argument("--guard", action="store_true", help="fail on writes out of bounds")
     parser.add_argument("-m", dest="module", action="store_true", help="run a module, as python -m")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="what to run, and its arguments")
 
@@ -52,6 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     with tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True) as folder:
         environment = os.environ | dataclasses.replace(settings, folder=folder).to_environment()
         environment["SNUGFIT_JOB"] = str(os.getpid())
+        damage_log = Path(folder, "damage")
+        damage_log.touch()
+        environment[_damage.VARIABLE] = str(damage_log)
         paths = [str(STARTUP), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         try:
@@ -61,6 +66,9 @@ def run(arguments: argparse.Namespace) -> int:
             return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_NOT_EXECUTABLE
         for line in summarise(read_reports(folder)):
             _say(line)
+        if damaged := _damage.damaged_processes(damage_log):
+            _say(describe_damage(damaged))
+            status = status or EXIT_DAMAGED
     if status < 0:
         die_of(-status)
     return status

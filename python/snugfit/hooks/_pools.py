@@ -5,7 +5,7 @@ import re
 import threading
 from dataclasses import dataclass
 
-from snugfit import _core
+from snugfit import _core, _damage
 from snugfit._errors import BadValueError
 from snugfit._pool import Pool
 from snugfit.hooks import _reports
@@ -42,7 +42,8 @@ def configure(wanted: Settings) -> None:
         host, cuda = settings.options()
         host_trace, cuda_trace = map(os.fsencode, settings.claim_traces())
         _core.configure_shared_pools(host, host_trace, cuda, cuda_trace)
-        _core.shared_stack("host")
+        if _core.is_guarded(_core.shared_stack("host")):
+            _damage.watch_shared_pools()
         _settings = settings
     if settings.folder is not None:
         _reports.report_at_exit(settings.folder)

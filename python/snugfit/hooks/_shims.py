@@ -1,7 +1,6 @@
 """Compiles the PyTorch shims against the user's own PyTorch, once, and loads them."""
 
 import ctypes
-import fcntl
 import hashlib
 import os
 import platform
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from snugfit import _core
+from snugfit.hooks import _shim_cache
 from snugfit.hooks._cuda_headers import cuda_include_flags
 from snugfit.hooks._install import HookError
 
@@ -23,30 +23,18 @@ KNOWN_RELEASES = "2.11 to 2.16"
 
 
 def build(torch: Any, kind: str) -> Path:
-    """The cached shim for "cpu" or "cuda". Of several ranks one compiles and the others wait."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-    shim = cache / "snugfit" / "shims" / f"torch-{kind}-{_fingerprint(torch)}.so"
-    if shim.exists():
-        return shim
-    try:
-        shim.parent.mkdir(parents=True, exist_ok=True)
-        with shim.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not shim.exists():
-                _compile(torch, kind, shim)
-    except OSError as error:
-        raise HookError(
-            f"cannot keep the compiled PyTorch hook in {shim.parent} ({error.strerror}): "
-            "set XDG_CACHE_HOME to a folder that you can write to"
-        ) from None
-    return shim
+    """The cached shim for "cpu" or "cuda"."""
+    name = f"torch-{kind}-{_fingerprint(torch)}.so"
+    return _shim_cache.fetch(name, lambda draft: _compile(torch, kind, draft))
 
 
 def install(shim: Path) -> None:
     try:
         entry = ctypes.CDLL(str(shim)).snugfit_install
     except OSError as error:
-        raise HookError(f"cannot load the PyTorch hook ({error}): delete it to rebuild") from None
+        raise HookError(
+            f"cannot load the PyTorch hook ({error}): delete {shim.resolve()} to rebuild it"
+        ) from None
     entry.restype = ctypes.c_char_p
     if failure := entry(ctypes.c_void_p(_core.OPEN_CLIENT)):
         raise HookError(failure.decode(errors="replace"))
@@ -74,10 +62,8 @@ def _compiler() -> list[str]:
     )
 
 
-def _compile(torch: Any, kind: str, shim: Path) -> None:
+def _compile(torch: Any, kind: str, draft: Path) -> None:
     root = Path(torch.__file__).parent
-    # Not every shared file system locks across machines, so each writes a file of its own.
-    draft = shim.with_suffix(f".{platform.node()}.{os.getpid()}.part")
     command = [
         *_compiler(),
         *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
@@ -92,13 +78,9 @@ def _compile(torch: Any, kind: str, shim: Path) -> None:
         f"snugfit: compiling the {kind.upper()} hook for PyTorch {torch.__version__}, once",
         file=sys.stderr,
     )
-    try:
-        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if result.returncode == 0:
-            draft.replace(shim)
-            return
-    finally:
-        draft.unlink(missing_ok=True)
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    if result.returncode == 0:
+        return
     lines = result.stderr.splitlines()
     errors = [line for line in lines if "error" in line] or lines
     raise HookError(

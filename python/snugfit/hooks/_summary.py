@@ -28,6 +28,12 @@ def summarise(reports: list[Report]) -> Iterator[str]:
         yield "snugfit: the hooks were installed, but nothing was allocated"
 
 
+def describe_damage(pids: list[int]) -> str:
+    shown = ", ".join(map(str, pids[:PROCESSES_SHOWN])) + ", ..." * (len(pids) > PROCESSES_SHOWN)
+    processes = _count(len(pids), "process", "es")
+    return f"snugfit: the run failed: the guard found damage in {processes} ({shown})"
+
+
 def _used_pools(report: Report) -> list[Report]:
     pools = [p for p in report.get("pools", []) if p["allocation_count"] or p["failure_count"]]
     return sorted(pools, key=lambda pool: pool["device"])

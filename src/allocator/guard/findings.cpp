@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "allocator/guard/damage_log.hpp"
 #include "allocator/guard/guard.hpp"
 #include "allocator/request.hpp"
 
@@ -48,6 +49,7 @@ void Guard::announce() noexcept {
     const std::lock_guard lock(mutex_);
     findings.swap(unannounced_);
   }
+  if (!findings.empty()) log_damage();
   for (const GuardFinding& finding : findings) {
     options_.on_finding ? options_.on_finding(finding) : print(finding.message);
   }
