@@ -86,6 +86,10 @@ struct GroupObject {
   std::shared_ptr<GroupState> state;
 };
 
+/// The innermost `snugfit.tag` of the calling task or thread. It neither needs nor takes the GIL.
+Tag context_tag() noexcept;
+
+void bind_context_tag(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_block(nb::module_& module);
 void bind_hooks(nb::module_& module);

@@ -72,7 +72,7 @@ void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t al
   auto memory = std::make_shared<Memory>();
   memory->layers = stack.layers;
   AllocationOptions options{.alignment = alignment, .retry_on_failure = retry};
-  if (!tag.empty()) options.tag = Tag(tag);
+  options.tag = tag.empty() ? context_tag() : Tag(tag);
   if (stream != nullptr) {
     memory->stream = stream->stream;
     options.stream = *stream->stream;

@@ -121,7 +121,7 @@ Result<Client*> open_client(std::string_view framework, std::string_view name) n
     for (Client& client : pool.clients) {
       if (client.framework() == framework) return &client;
     }
-    return &pool.clients.emplace_back(pool.stack, framework);
+    return &pool.clients.emplace_back(pool.stack, framework, &context_tag);
   } catch (const Failure& failure) {
     return failure.error;
   } catch (const std::bad_alloc&) {

@@ -66,6 +66,7 @@ NB_MODULE(_core, module) {
   module.def("format_bytes", &format_bytes);
   module.def("parse_bytes", [](std::string_view text) { return unwrap(parse_bytes(text)); });
 
+  bind_context_tag(module);
   bind_pool(module);
   bind_block(module);
   bind_hooks(module);

@@ -132,12 +132,6 @@ nb::list describe_devices() {
   return list;
 }
 
-// Python's scopes need not end in order, so it keeps them itself and names the one in force.
-void set_thread_tag(std::string_view name) {
-  thread_local std::optional<TagScope> scope;
-  scope.emplace(Tag(name));
-}
-
 }  // namespace
 
 void bind_pool(nb::module_& module) {
@@ -177,7 +171,6 @@ void bind_pool(nb::module_& module) {
       .def("asleep", [](const GroupObject& self) { return self.state->asleep; })
       .def("set_asleep", set_asleep);
 
-  module.def("set_thread_tag", set_thread_tag);
   module.def("list_devices", describe_devices);
 }
 

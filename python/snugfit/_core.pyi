@@ -57,6 +57,11 @@ class Drawing(TypedDict):
     span_bytes: int
     cells: bytes
 
+class TagScope:
+    ended: bool
+    revoked: bool
+    def __init__(self, name: str, /) -> None: ...
+
 class Stack:
     def __init__(
         self, device: bytes, options: str, limit: str | None, trace: bytes, environment: bool
@@ -132,7 +137,6 @@ class TraceReader:
 def format_bytes(size: int, /) -> str: ...
 def parse_bytes(text: str, /) -> int: ...
 def parse_number(cell: str, decimal_mark: str, /) -> int: ...
-def set_thread_tag(name: str, /) -> None: ...
 def list_devices() -> list[tuple[str, DeviceInfo | str]]: ...
 def configure_shared_pools(
     host_options: str, host_trace: bytes, gpu_options: str, gpu_trace: bytes, /

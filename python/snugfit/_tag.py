@@ -1,34 +1,50 @@
-"""The label on all that a thread allocates."""
+"""The label on all that a task or thread allocates."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar, Token
 
 from snugfit import _core
 from snugfit._arguments import text
 
+_Scopes = tuple[_core.TagScope, ...]
 
-class _OpenScopes(threading.local):
-    """In order of opening. Coroutines and generators close theirs in any order."""
-
-    def __init__(self) -> None:
-        self.names: dict[object, str] = {}
-
-    def apply(self) -> None:
-        _core.set_thread_tag(next(reversed(self.names.values()), ""))
-
-
-_scopes = _OpenScopes()
+# Outermost first. The extension finds this tuple by its items' type: see context_tag.cpp.
+_scopes: ContextVar[_Scopes] = ContextVar("snugfit.tag", default=())
 
 
 @contextmanager
 def tag(name: str) -> Iterator[None]:
-    """Labels this thread's allocations, in any pool, that name no tag themselves."""
-    names, key = _scopes.names, object()
-    names[key] = text("name", name)
+    """Labels the allocations of this task or thread, in any pool, that name no tag themselves.
+
+    Tasks that are started inside the block inherit the tag, and keep it after the block ends.
+    """
+    scope = _core.TagScope(text("name", name))
+    token = _scopes.set((*_still_needed(_scopes.get()), scope))
     try:
-        _scopes.apply()
         yield
     finally:
-        del names[key]
-        _scopes.apply()
+        _end(scope, token)
+
+
+def _still_needed(scopes: _Scopes) -> list[_core.TagScope]:
+    """Keeps a line of tasks, each started inside its parent's block, from piling up scopes."""
+    needed: list[_core.TagScope] = []
+    for scope in scopes:
+        if scope.ended:
+            needed.clear()  # It was inherited and stays for good, so it hides those outside it.
+        if not scope.revoked:
+            needed.append(scope)
+    return needed
+
+
+def _end(scope: _core.TagScope, token: Token[_Scopes]) -> None:
+    """Generators end their blocks in any order, and in any context."""
+    others = tuple(other for other in _scopes.get() if other is not scope)
+    try:
+        _scopes.reset(token)
+    except ValueError:
+        scope.revoked = True  # The context that opened it is out of reach.
+    else:
+        scope.ended = True
+        _scopes.set(others)

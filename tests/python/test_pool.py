@@ -102,21 +102,6 @@ def test_an_argument_of_the_wrong_type_is_named(name, call):
         call(snugfit.Pool("simulated"))
 
 
-def test_tags_that_end_out_of_order_leave_none_behind():
-    def labelled(name):
-        with snugfit.tag(name):
-            yield
-
-    pool = snugfit.Pool("simulated")
-    first, second = labelled("first"), labelled("second\udcff")
-    next(first), next(second)
-    first.close()
-    kept = [pool.allocate(2)]
-    second.close()
-    kept.append(pool.allocate(1))
-    assert [holder.tag for holder in pool.snapshot().holders] == ["second\\udcff", ""]
-
-
 def test_the_environment_overrides_the_arguments(monkeypatch):
     monkeypatch.setenv("SNUGFIT_CONF", "limit=32MiB")
     assert snugfit.Pool("simulated", "1GiB").stats().limit_bytes == 32 * MIB

@@ -1,3 +1,4 @@
+import asyncio
 import contextvars
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +29,22 @@ def test_the_users_tag_wins():
     with snugfit.tag("mine"):
         array = np.ones(10)
     assert tag_at(array.ctypes.data) == "mine"
+
+
+def test_a_tag_follows_its_task():
+    async def make(name):
+        with snugfit.tag(name):
+            await asyncio.sleep(0)
+            return np.ones(10)
+
+    async def untagged():
+        return np.ones(10)
+
+    async def main():
+        return await asyncio.gather(make("first"), make("second"), untagged())
+
+    tags = [tag_at(array.ctypes.data) for array in asyncio.run(main())]
+    assert tags == ["first", "second", "numpy"]
 
 
 @pytest.mark.parametrize("size", [1, 5000, 40 * MIB + 123])

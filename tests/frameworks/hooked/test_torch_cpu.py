@@ -1,4 +1,6 @@
+import asyncio
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -16,6 +18,53 @@ def test_tensors_come_and_go():
     del tensor
     assert live_bytes("torch") == before
     assert torch.empty(0).data_ptr() == 0
+
+
+def test_a_tag_follows_its_task_where_pytorch_has_released_the_gil():
+    async def make():
+        await asyncio.sleep(0)
+        return [torch.ones(10), await asyncio.to_thread(torch.ones, 10)]
+
+    async def tagged(name):
+        with snugfit.tag(name):
+            return await asyncio.create_task(make())
+
+    async def main():
+        return await asyncio.gather(tagged("first"), tagged("second"), make())
+
+    tags = [{tag_at(tensor.data_ptr()) for tensor in made} for made in asyncio.run(main())]
+    assert tags == [{"first"}, {"second"}, {"torch"}]
+
+
+def test_threads_keep_their_tags_while_they_allocate_at_once():
+    def make(name):
+        tensors = []
+        for _ in range(500):
+            with snugfit.tag(name):
+                tensors.append(torch.ones(10))
+        return tensors
+
+    with ThreadPoolExecutor(4) as threads:
+        made = dict(zip("abcd", threads.map(make, "abcd"), strict=True))
+    tags = {block.address: block.tag for block in snugfit.hooks.shared_pool().snapshot().blocks}
+    for name, tensors in made.items():
+        assert {tags[tensor.data_ptr()] for tensor in tensors} == {name}
+
+
+@pytest.mark.parametrize(
+    "view_of", [torch.from_dlpack, lambda buffer: torch.frombuffer(buffer, dtype=torch.uint8)]
+)
+def test_a_tensor_keeps_the_buffer_that_it_views(view_of):
+    pool = snugfit.Pool()
+    group = pool.group()
+    with pool.allocate(100, group=group) as buffer:
+        tensor = view_of(buffer)
+        for take_away in (buffer.free, group.sleep):
+            with pytest.raises(BufferError, match="view"):
+                take_away()
+    assert pool.stats().live_bytes == 100
+    del tensor
+    assert pool.stats().live_bytes == 0
 
 
 def test_convolutions_and_lazy_clones():

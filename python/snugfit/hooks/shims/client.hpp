@@ -15,8 +15,11 @@ namespace snugfit::hooks {
 /// memory from their own static destructors.
 class Client {
  public:
-  Client(const AllocatorStack& stack, std::string_view framework)
-      : stack_(stack), tag_(framework) {}
+  /// Gives the caller's `snugfit.tag`, with or without the interpreter lock.
+  using FindUserTag = Tag (*)() noexcept;
+
+  Client(const AllocatorStack& stack, std::string_view framework, FindUserTag find_user_tag)
+      : stack_(stack), tag_(framework), find_user_tag_(find_user_tag) {}
 
   const AllocatorStack& stack() const noexcept { return stack_; }
   std::string_view framework() const noexcept { return tag_.name(); }
@@ -26,7 +29,9 @@ class Client {
 
   /// The block is tagged with the framework's name, unless the user's own tag is in force.
   Result<void*> allocate(std::size_t bytes, AllocationOptions options = {}) noexcept {
-    if (Tag::current() == Tag()) options.tag = tag_;
+    options.tag = Tag::current();
+    if (options.tag == Tag()) options.tag = find_user_tag_();
+    if (options.tag == Tag()) options.tag = tag_;
     Result<void*> block = stack_.top->allocate(bytes, options);
     if (!block || bytes == 0) return block;
     ++allocation_count_;
@@ -64,6 +69,7 @@ class Client {
  private:
   const AllocatorStack stack_;
   const Tag tag_;
+  const FindUserTag find_user_tag_;
   std::atomic<std::uint64_t> allocation_count_{0};
   std::atomic<std::size_t> live_bytes_{0};
   std::atomic<std::size_t> peak_live_bytes_{0};
