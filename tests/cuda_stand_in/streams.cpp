@@ -151,7 +151,7 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
   return enter(__func__, Needs::kContext, [&] {
     const std::shared_ptr<Stream> stream = new_stream();
     stream->blocking = (flags & CU_STREAM_NON_BLOCKING) == 0;
-    Id id = stream->serial;
+    Id id = stream->serial * 16;  // Aligned like a pointer, which PyTorch counts on.
     if (std::vector<Id>& dead = state().dead_stream_handles; !dead.empty()) {
       id = dead.back();
       dead.pop_back();
