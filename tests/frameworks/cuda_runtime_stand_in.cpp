@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 #include <mutex>
 
@@ -72,7 +73,20 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return DRIVER(cuMemGetInfo(free, total));
 }
 
-// Copies. There is no cudaMalloc, so PyTorch's own allocator could not pass a test.
+// Memory. PyTorch's own allocator gets none unless a test asks, so it cannot pass as snugfit.
+
+cudaError_t cudaMalloc(void** pointer, size_t bytes) {
+  if (std::getenv("CUDA_STAND_IN_MALLOC") == nullptr) return cudaErrorNotSupported;
+  return DRIVER(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(pointer), bytes));
+}
+cudaError_t cudaFree(void* pointer) {
+  if (pointer == nullptr) return DRIVER(CUDA_SUCCESS);
+  // PyTorch relies on this wait, which the stand-in driver's free does not make.
+  const cudaError_t waited = cudaDeviceSynchronize();
+  return waited != cudaSuccess ? waited : plain(cuMemFree(address(pointer)));
+}
+
+// Copies.
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t stream) {
@@ -159,7 +173,10 @@ cudaError_t __cudaLaunchKernel() { return cudaSuccess; }
 
 std::uint64_t stand_in_calls(const char* function) { return cuda_stand_in::calls(function); }
 std::size_t stand_in_device_bytes() { return cuda_stand_in::usage().device_bytes; }
-void stand_in_stall(cudaStream_t stream, bool stalled) { cuda_stand_in::stall(stream, stalled); }
+void stand_in_stall(cudaStream_t stream, bool stalled) {
+  enter_context();
+  cuda_stand_in::stall(stream, stalled);
+}
 
 /// Prints the violations so far, and counts them.
 std::size_t stand_in_take_violations() {

@@ -33,8 +33,8 @@ def code(text):
     return sys.executable, "-c", textwrap.dedent(text)
 
 
-def hooked_tests(*names, env=None):
+def hooked_tests(*names, env=None, under=(*SNUGFIT, "run", "--limit", "256MiB")):
     files = [HERE / "hooked" / f"test_{name}.py" for name in names]
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", HERE / "hooked"]
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_ADDOPTS": ""} | (env or {})
-    return snugfit_run("--limit", "256MiB", *pytest, *files, env=env)
+    return run(*under, *pytest, *files, env=env)

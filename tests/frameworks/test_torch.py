@@ -11,10 +11,24 @@ def test_cpu_tensors(torch_release):
 
 
 def test_cuda_tensors_on_the_stand_in_driver(torch_release, stand_in_gpus):
-    tests = "race_memory", "torch_cuda", "batch_finders", "torch_graphs"
+    tests = "race_memory", "torch_cuda", "batch_finders", "torch_graphs", "torch_streams"
     result = hooked_tests(*tests, env=torch_release | stand_in_gpus)
     assert "skipped" not in result.stdout
     assert re.search(r"cuda:0: .*\n +torch: peak live", result.stderr)
+
+
+def test_random_programs_on_the_stand_in_driver(torch_release, stand_in_gpus):
+    hooked_tests("torch_programs", env=torch_release | stand_in_gpus)
+
+
+def test_random_programs_are_right_on_pytorchs_own_allocator(stand_in_gpus):
+    env = stand_in_gpus | {"CUDA_STAND_IN_MALLOC": 1}
+    hooked_tests("program_model", "torch_programs", env=env, under=[sys.executable])
+
+
+def test_a_host_that_runs_ahead_on_the_stand_in_driver(torch_release, stand_in_gpus):
+    roomy = *SNUGFIT, "run", "--limit", "cuda=4GiB"
+    hooked_tests("torch_host_ahead", env=torch_release | stand_in_gpus, under=roomy)
 
 
 def test_real_models_train_to_the_same_bits(tmp_path):

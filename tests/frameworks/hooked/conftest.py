@@ -4,6 +4,10 @@ import gc
 import pytest
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seeds", default="0-199", help="of the random programs: N, or FIRST-LAST")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
     """Keeps PyTorch's own objects out of every collection, which they would slow."""
@@ -16,6 +20,12 @@ def pytest_collection():
 
 def pytest_unconfigure():
     gc.unfreeze()  # The exit should free what a program's would.
+
+
+@pytest.fixture
+def seeds(request):
+    first, _, last = request.config.getoption("--seeds").partition("-")
+    return range(int(first), int(last or first) + 1)
 
 
 @pytest.fixture
@@ -40,3 +50,13 @@ def clean_gpu(stand_in):
     yield
     torch.cuda.synchronize()
     assert stand_in is None or stand_in.stand_in_take_violations() == 0
+
+
+@pytest.fixture
+def stall(clean_gpu, stand_in):
+    """Holds a stream's later work back: until the host waits for it, or on a GPU for a moment."""
+    from stalls import Stalls
+
+    stalls = Stalls(stand_in, gpu_cycles=500_000_000)
+    yield stalls.stall
+    stalls.resume_all()

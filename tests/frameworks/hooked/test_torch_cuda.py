@@ -1,6 +1,5 @@
 """These pass on the stand-in driver and on a GPU alike."""
 
-import ctypes
 import os
 
 import pytest
@@ -122,45 +121,28 @@ def side(request):
     return stream
 
 
-def test_record_stream_keeps_a_freed_block_for_its_reader(side, stand_in):
+def test_record_stream_keeps_a_freed_block_for_its_reader(side, stall):
     source, other, copy = filled(4 * MIB, 1), filled(4 * MIB, 2), empty(4 * MIB)
     source.record_stream(side)  # It covers work queued later too.
-    if stand_in:
-        stand_in.stand_in_stall(ctypes.c_void_p(side.cuda_stream), True)
+    stall(side)
     with torch.cuda.stream(side):
-        torch.cuda._sleep(100_000_000)
         copy.copy_(source)
     del source
     overwritten = [other.clone() for _ in range(8)]
     torch.cuda.current_stream().synchronize()
     side.synchronize()
-    if stand_in:
-        stand_in.stand_in_stall(ctypes.c_void_p(side.cuda_stream), False)
     assert (value_of(copy), value_of(overwritten[0])) == (1, 2)
 
 
-def test_a_block_freed_on_one_stream_is_not_overwritten_from_another(side):
+def test_a_block_freed_on_one_stream_is_not_overwritten_from_another(side, stall):
     ones, twos, copy = filled(MIB, 1), filled(MIB, 2), empty(MIB)
+    stall(side)
     with torch.cuda.stream(side):
-        torch.cuda._sleep(100_000_000)
         copy.copy_(ones.clone())
     overwritten = [twos.clone() for _ in range(8)]
     torch.cuda.current_stream().synchronize()
     side.synchronize()
     assert (value_of(copy), value_of(overwritten[0])) == (1, 2)
-
-
-def test_a_tensor_dropped_by_its_reader_needs_no_record_stream():
-    # Safe with PyTorch's own allocator, which would reuse the block on its first stream only.
-    copy, twos = empty(80 * MIB), filled(80 * MIB, 2)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        source = filled(80 * MIB, 1)
-    torch.cuda._sleep(100_000_000)
-    copy.copy_(source)
-    del source
-    with torch.cuda.stream(torch.cuda.Stream()):
-        assert value_of(twos.clone()) == 2
-    assert value_of(copy) == 1
 
 
 def test_warm_steps_make_no_driver_call(stand_in):

@@ -31,6 +31,18 @@ def test_a_graph_keeps_its_memory_until_it_dies():
     empty(220 * MIB)
 
 
+def test_older_tensors_dropped_in_a_capture_give_their_memory_back():
+    source, graph = filled(MIB, 1), torch.cuda.CUDAGraph()
+    gradients = [empty(50 * MIB) for _ in range(4)]
+    with torch.cuda.graph(graph):
+        gradients.clear()  # As zero_grad does.
+        result = source.clone()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < 50 * MIB
+    graph.replay()
+    assert value_of(result) == 1
+
+
 def test_a_side_stream_joins_a_capture():
     source, side, graph = filled(MIB, 1), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(side):
