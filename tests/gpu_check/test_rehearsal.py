@@ -47,7 +47,7 @@ def test_only_the_steps_that_run_kernels_are_skipped(steps):
     others = {name: step for name, step in steps.items() if step["outcome"] != "passed"}
     assert others.keys() == WITH_KERNELS
     assert all(NEEDS_A_GPU in step["note"] for step in others.values())
-    for name in ("suites", "torch-tests", "batch-finders"):
+    for name in ("suites", "torch-tests", "torch-programs", "torch-host-ahead", "batch-finders"):
         (counts,) = rows(steps[name], "Tests")
         assert counts["passed"] > 0 == counts["skipped"]
 

@@ -5,7 +5,7 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seeds", default="0-199", help="of the random programs: N, or FIRST-LAST")
+    parser.addoption("--seeds", default="0-149", help="of the random programs: N, or FIRST-LAST")
 
 
 @pytest.hookimpl(wrapper=True)

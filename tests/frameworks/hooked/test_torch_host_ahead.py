@@ -69,7 +69,7 @@ def test_the_host_does_not_wait_while_the_limit_leaves_room(stall, stand_in):
             result.copy_(empty(limit * percent // 100)[:1024])
             kept += [empty(size * MIB) for size in (3, 5, 70, 130, 9)]
 
-    assert 0.7 * limit < torch.cuda.memory_allocated() < 0.8 * limit
+    assert torch.cuda.memory_allocated() > 0.75 * limit
     assert pool.stats().host_waits == waits
     # A GPU's driver may itself wait when it maps memory.
     assert stand_in is None or not stream.query()

@@ -31,7 +31,7 @@ def test_programs_that_are_right_on_pytorch_read_the_right_bytes(runner, seeds):
     def run(seed, program):
         try:
             return runner.run(program, expected_reads(program))
-        except Exception as error:
+        except Exception as error:  # After an illegal access, no other program could run.
             raise AssertionError(f"seed {seed} raised:\n{program}") from error
 
     programs = {seed: program_for(seed) for seed in seeds}

@@ -68,7 +68,7 @@ def test_a_tensor_dropped_by_its_reader_reaches_no_other_stream(stall, in_mem_po
 
 
 def test_a_block_is_reused_at_once_on_its_own_stream(stall):
-    """As FSDP does: a side stream allocates and waits for the reader, which is current at the free."""
+    """As in FSDP, a side stream allocates and waits, and the reader is current at the free."""
     compute, gather, result = torch.cuda.current_stream(), Stream(), empty(1024)
     stall(compute)
     addresses, reserved = set(), set()

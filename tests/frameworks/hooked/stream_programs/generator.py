@@ -28,6 +28,7 @@ class Writer:
         self._patterns = iter(self._random.sample(range(PATTERNS), PATTERNS))
         # With few sizes, a freed block often fits the next request.
         self._sizes = self._random.choices(SIZES, k=3)
+        self._haste = self._pick([0.1, 0.5, 0.9])
         self._mem_pools = [None] * 2 + [next(self._names) for _ in range(self._random.randrange(3))]
 
     def write(self):
@@ -43,11 +44,11 @@ class Writer:
             self._capture: 1,
         }
         moves = {move: weight for move, weight in optional.items() if self._chance(0.6)}
-        moves |= {self._make: 6, self._read: 3, self._fill: 1, self._drop: 2, self._hand_over: 4}
+        moves |= {self._make: 4, self._read: 3, self._fill: 1, self._drop: 2, self._hand_over: 6}
         if self._capture in moves:
             moves |= {self._replay: 3, self._drop_graph: 0.5}
 
-        for stream in self._random.sample(range(STREAMS), self._random.randint(1, 2)):
+        for stream in self._random.sample(range(STREAMS), self._random.randint(2, STREAMS)):
             self._try(steps.Stall(stream=stream))
         while len(self._steps) < LENGTH:
             self._random.choices(list(moves), list(moves.values()))[0]()
@@ -110,6 +111,9 @@ class Writer:
         if stream is None and self._chance(0.15):
             place = self._place()
         self._try_after_waits(steps.Fill(tensor, next(self._patterns), **place))
+        # This runs the first write ahead of every stalled reader that it does not wait for.
+        if self._chance(self._haste):
+            self._try(steps.SynchronizeStream(stream=place["stream"]))
         return tensor
 
     def _fill(self, stream=None):
@@ -128,12 +132,14 @@ class Writer:
         if not self._try_after_waits(steps.Read(tensor, **reader)):
             return
         home = self._model.tensors[tensor].stream
-        way = self._pick(["record_stream", "wait", "wait later"])
+        way = self._pick(["record_stream", "wait", "wait later", "wait later"])
         if way == "record_stream":
             self._try(steps.RecordStream(tensor, **reader))
         elif way == "wait":
             self._try(steps.WaitStream(reader["stream"], stream=home))
         self._try(steps.Drop(tensor, **self._pick([reader, self._place(home), self._place()])))
+        if self._chance(0.5):
+            self._make()
 
     def _wait(self):
         self._try(steps.WaitStream(self._random.randrange(STREAMS), **self._place()))
