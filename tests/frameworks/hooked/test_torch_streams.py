@@ -70,6 +70,8 @@ def test_a_tensor_dropped_by_its_reader_reaches_no_other_stream(stall, in_mem_po
 def test_a_block_is_reused_at_once_on_its_own_stream(stall):
     """As in FSDP, a side stream allocates and waits, and the reader is current at the free."""
     compute, gather, result = torch.cuda.current_stream(), Stream(), empty(1024)
+    with on(gather):
+        empty(40 * MIB)  # A GPU's driver may itself wait when it maps memory.
     stall(compute)
     addresses, reserved = set(), set()
     for _ in range(32):
