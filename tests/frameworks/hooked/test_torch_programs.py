@@ -34,18 +34,19 @@ def test_programs_that_are_right_on_pytorch_read_the_right_bytes(runner, seeds):
         except Exception as error:  # After an illegal access, no other program could run.
             raise AssertionError(f"seed {seed} raised:\n{program}") from error
 
-    programs = {seed: program_for(seed) for seed in seeds}
-    outcomes = {seed: run(seed, program) for seed, program in programs.items()}
+    programs, outcomes = {seed: program_for(seed) for seed in seeds}, {}
+    for seed, program in programs.items():
+        outcomes[seed] = run(seed, program)
+        if outcomes[seed].faults:
+            print(f"seed {seed}: {outcomes[seed].faults}")
 
-    if failed := [seed for seed, outcome in outcomes.items() if outcome.faults]:
-        seed = failed[0]
-        print(f"seed {seed}: {outcomes[seed].faults}\n{programs[seed]}")
+    if failed := [seed for seed in seeds if outcomes[seed].faults]:
+        # What the allocator remembers of earlier programs decides some faults, so not all recur.
+        seed = next((seed for seed in failed if run(seed, programs[seed]).faults), failed[0])
         short = shrink(programs[seed], lambda program: bool(run(seed, program).faults))
-        pytest.fail(
-            f"{len(failed)} of {len(seeds)} seeds failed: {failed}\n"
-            f"seed {seed}, shortened: {run(seed, short).faults}\n{short}",
-            pytrace=False,
-        )
+        faults = outcomes[seed].faults if short is programs[seed] else run(seed, short).faults
+        summary = f"{len(failed)} of {len(seeds)} seeds failed: {failed}"
+        pytest.fail(f"{summary}\nfrom seed {seed}: {faults}\n{short}", pytrace=False)
     unfinished = [seed for seed in seeds if outcomes[seed].steps_run < len(programs[seed].steps)]
     assert len(unfinished) <= 1 + len(seeds) // 3, "too many ran out of memory to show much"
 
