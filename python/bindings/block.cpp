@@ -98,6 +98,7 @@ void release(Block& block, bool refuse_views) {
 }
 
 void record_use(const Block& block, const StreamObject& stream) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may free the block.
   const std::shared_ptr<Memory> memory = block.live();
   if (memory->address == nullptr) return;
   without_gil([&] { return memory->allocator().record_use(memory->address, *stream.stream); });
