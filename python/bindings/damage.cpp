@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
 #include <future>
 #include <string>
@@ -25,6 +27,7 @@ namespace {
 
 constexpr int kExitDamaged = 1;
 constexpr std::chrono::seconds kLongestLastCheck{10};
+constexpr timespec kLongestHoldInHandler{.tv_sec = 1};
 
 struct WatchedGuards {
   detail::ForkSafeMutex mutex{detail::LockRank::kRegistry};
@@ -40,7 +43,9 @@ struct OwnLog {
 std::atomic<const OwnLog*> own_log{nullptr};
 
 sem_t termination;
+// These hold process ids, so that a forked child does not take them for its own.
 std::atomic<pid_t> awaiting_termination{0};
+std::atomic<pid_t> terminated{0};
 
 void check_guards() {
   std::unique_lock lock(watched_guards.mutex);
@@ -97,13 +102,22 @@ void die_of_termination() {
   std::raise(SIGTERM);
 }
 
+/// A terminated process must not get as far as an exit of its own.
+void stop_if_terminated() {
+  while (terminated == getpid()) pause();
+}
+
 // A check takes locks, so a thread makes it. A Python handler would never run in a busy process.
 void on_termination(int /*number*/, siginfo_t* signal, void* /*context*/) {
   // A child that was forked outside Python has no such thread.
   if (awaiting_termination != getpid()) return die_of_termination();
+  terminated = getpid();
   sem_post(&termination);
-  // A program that terminates itself counts on getting no further.
-  while (signal->si_pid == getpid()) pause();
+  if (signal->si_pid == getpid()) stop_if_terminated();
+  // The program should get no further, but this thread may hold a lock that the check needs.
+  const int interrupted_errno = errno;
+  nanosleep(&kLongestHoldInHandler, nullptr);
+  errno = interrupted_errno;
 }
 
 void await_termination() {
@@ -149,11 +163,18 @@ void watch_guard(const AllocatorStack& stack) {
 void bind_damage(nb::module_& module) {
   module.def("is_guarded", [](const Stack& stack) { return stack.layers->guard != nullptr; });
   module.def("watch_guard", [](const Stack& stack) { watch_guard(*stack.layers); });
-  module.def("check_guards", check_guards, nb::call_guard<GilRelease>());
-  module.def("check_guards_in_haste", check_guards_in_haste);
+  module.def("check_guards_at_exit", [] {
+    const GilRelease release;
+    check_guards();
+    stop_if_terminated();
+  });
+  module.def("check_guards_at_hasty_exit", [](int status) {
+    check_guards_in_haste();
+    stop_if_terminated();
+    return settle_own_log(status);
+  });
   module.def("check_guards_at_termination", check_guards_at_termination);
   module.def("own_damage_log", own_damage_log);
-  module.def("settle_own_damage_log", settle_own_log);
 }
 
 }  // namespace snugfit::python

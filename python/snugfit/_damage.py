@@ -52,10 +52,9 @@ def _check_at_every_end() -> None:
 
     # Forked workers end this way, which runs no exit handler.
     def checked_exit(status: int) -> NoReturn:
-        _core.check_guards_in_haste()
-        plain_exit(_core.settle_own_damage_log(status))
+        plain_exit(_core.check_guards_at_hasty_exit(status))
 
     os._exit = checked_exit
-    atexit.register(_core.check_guards)
+    atexit.register(_core.check_guards_at_exit)
     _core.check_guards_at_termination()
     os.register_at_fork(after_in_child=_core.check_guards_at_termination)

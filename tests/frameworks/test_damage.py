@@ -22,15 +22,21 @@ def write_and_hang(pipe):
     pipe.send("written")
     ctypes.PyDLL(None).sleep(600)  # It keeps the interpreter's lock.
 
+def write_and_allocate(pipe):
+    write()
+    pipe.send("written")
+    while True:
+        numpy.empty(1 << 20)  # The signal will often find the guard's lock held.
+
 def worker(method):
     process = multiprocessing.get_context(method).Process(target=write)
     process.start()
     process.join()
     assert process.exitcode == 0
 
-def terminated_worker(method):
+def terminated_worker(method, target=write_and_hang):
     ours, its = multiprocessing.Pipe()
-    process = multiprocessing.get_context(method).Process(target=write_and_hang, args=[its])
+    process = multiprocessing.get_context(method).Process(target=target, args=[its])
     process.start()
     ours.recv()
     process.terminate()
@@ -55,6 +61,7 @@ PLACES = [
     "worker('spawn')",
     "terminated_worker('fork')",
     "terminated_worker('spawn')",
+    "terminated_worker('fork', write_and_allocate)",
     "killed_after_a_free()",
 ]
 
@@ -89,7 +96,7 @@ def test_an_overrun_fails_the_job(guarded_job, place):
 
 
 def test_a_job_without_damage_passes(guarded_job):
-    main = "; ".join(reversed(PLACES))
+    main = "; ".join(reversed(PLACES))  # Those that end the main process come last.
     assert "the guard found" not in guarded_job(main, length=1000, status=0)
 
 
