@@ -25,7 +25,7 @@ def summarise(reports: list[Report]) -> Iterator[str]:
             "(python -I, python -E and replacing PYTHONPATH all drop the hooks)"
         )
     elif not finished:
-        yield "snugfit: the hooks were installed, but nothing was allocated"
+        yield "snugfit: the hooks were installed, but nothing was allocated outside forked children"
 
 
 def describe_damage(pids: list[int]) -> str:
