@@ -64,6 +64,8 @@ class AllocatorAdapter final : public DeviceMemoryAllocator {
   Result<StreamRef> get_stream(int device_ordinal) const noexcept override;
 
  private:
+  friend class MultiDeviceAdapter;
+
   Result<OwningDeviceMemory> do_allocate(int device_ordinal, std::size_t bytes,
                                          bool retry_on_failure,
                                          MemorySpace memory_space) noexcept override;
@@ -75,8 +77,8 @@ class AllocatorAdapter final : public DeviceMemoryAllocator {
 };
 
 /// Routes by device and memory space. A device's usual memory is MemoryType::kDevice, or failing
-/// that the first adapter given for it; get_stream asks that adapter. If that is a Stream, and no
-/// bare handle, the frees of the device's other spaces wait for it too.
+/// that the first adapter given for it; get_stream asks that adapter. The frees of the device's other
+/// spaces wait for that stream too.
 class MultiDeviceAdapter final : public DeviceMemoryAllocator {
  public:
   /// Refuses two adapters with the same ordinal and memory type.
@@ -92,6 +94,8 @@ class MultiDeviceAdapter final : public DeviceMemoryAllocator {
                                          bool retry_on_failure,
                                          MemorySpace memory_space) noexcept override;
   Result<std::size_t> route(int device_ordinal, MemorySpace memory_space) const noexcept;
+  /// The usual stream of the adapter's device, if that is bare and another adapter's.
+  detail::ForeignHandle usual_handle_for(const AllocatorAdapter& adapter) const noexcept;
 
   std::vector<AllocatorAdapter> adapters_;
 };

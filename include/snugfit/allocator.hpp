@@ -14,10 +14,17 @@
 
 namespace snugfit {
 
+/// How an allocator learns that a stream is capturing a graph.
+enum class Captures {
+  kDetected,   ///< It asks the driver at each call. What a capture uses is kept until the graph dies.
+  kAnnounced,  ///< The caller promises to announce each one with begin_capture.
+};
+
 struct AllocationOptions {
   /// Any power of two. kMinAlignment is given even if less is asked.
   std::size_t alignment = kMinAlignment;
-  /// The block is ready for work queued on this stream. With none, it is ready for anyone.
+  /// The block is ready for work queued on this stream. None means the device's default stream; on
+  /// a device without one the block is ready for anyone.
   StreamRef stream{};
   /// Defaults to the enclosing TagScope's.
   Tag tag{};
@@ -33,6 +40,9 @@ struct AllocationOptions {
   /// With a `group`: place the block exactly here, in memory that the group holds and has free.
   /// This brings back a graph's outputs after they were freed.
   void* address = nullptr;
+  /// The block is ready for the host and for any stream: all earlier work on its bytes has finished.
+  /// Pinned memory always is, and so is any that the host can address when no stream is named.
+  bool synchronous = false;
 };
 
 struct TrimOptions {
@@ -54,14 +64,12 @@ class Allocator {
   }
 
   /// Frees a block once the work queued so far has finished with it: the work of `stream`, of the
-  /// Stream it was allocated on, and of those named to record_use. A bare handle is never used
-  /// after the call that names it, so name it again here. Null does nothing.
+  /// stream it was allocated on, and of those named to record_use. Null does nothing.
   Status deallocate(void* pointer, const StreamRef& stream = {}) noexcept {
     return do_deallocate(pointer, stream);
   }
 
-  /// Declares that another stream uses a live block. For a Stream this covers all work queued
-  /// before the free; for a bare handle, the work queued before this call.
+  /// Declares that another stream uses a live block, with any work queued before the free.
   virtual Status record_use(void* pointer, const StreamRef& stream) noexcept = 0;
 
   /// Gives idle memory back to the device, and returns how many bytes that was.

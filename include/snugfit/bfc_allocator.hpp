@@ -17,16 +17,14 @@ enum class PoolMode {
   kRegions,  ///< Classic plain regions, which can fragment.
 };
 
-/// Gives idle memory back from a background thread.
+/// Gives idle memory back from a background thread. With neither field set, only the host device
+/// does: see PoolOptions::keep_host_memory.
 struct ReleasePolicy {
   /// Keep no more idle bytes than this.
   std::optional<std::size_t> idle_threshold_bytes{};
   /// Release only memory that went unused this long. With a threshold alone the time starts at
   /// 100 ms, and doubles whenever released memory is soon needed again.
   std::optional<std::chrono::milliseconds> idle_time{};
-  /// With neither set, a pool of the host device that is not preallocated gives back what went
-  /// unused for a second, or for longer in a busy job that has been seen to come back for it.
-  bool automatic = true;
 };
 
 struct PoolOptions {
@@ -34,12 +32,16 @@ struct PoolOptions {
   PoolMode mode = PoolMode::kAuto;
   /// Take the whole limit when the pool is made, or as much of it as the driver gives.
   bool preallocate = false;
+  /// Unless this, `preallocate` or `release` is set, a pool of the host device gives back what went
+  /// unused for a second, or for longer in a busy job that has been seen to come back for it.
+  bool keep_host_memory = false;
   /// Bounds on a physical handle, rounded up to whole pages. 0 lets the pool choose.
   std::size_t smallest_handle_bytes = 0;
   std::size_t largest_handle_bytes = 0;
   ReleasePolicy release{};
   /// How long a request with retry_on_failure waits.
   std::chrono::milliseconds retry_time{10'000};
+  Captures captures = Captures::kDetected;
   std::string name = "pool";
 };
 
@@ -61,18 +63,19 @@ class BfcAllocator : public Allocator {
   /// Makes a set of blocks that shares no physical memory with any other.
   virtual Result<Group> create_group() noexcept = 0;
   /// Ends a group or a graph; its live blocks stay valid. For a graph, `last_use` is the stream
-  /// of its last replay, or none if that has finished. A group that is asleep with live blocks
+  /// of its last replay, if that may not have finished. A group that is asleep with live blocks
   /// is refused, since nothing could wake them.
   virtual Status release_group(Group group, const StreamRef& last_use = {}) noexcept = 0;
 
-  /// Waits for the Streams that the group's blocks were allocated on or declared for, then gives
+  /// Waits for the streams that the group's blocks were allocated on or declared for, then gives
   /// its memory back and keeps its addresses. Its blocks may be freed meanwhile, but not touched.
   /// Sleeping twice does nothing. Needs pages.
   virtual Status sleep(Group group, SleepMode mode = SleepMode::kKeepContents) noexcept = 0;
   /// Backs the same addresses again, or fails and leaves the group asleep.
   virtual Status wake(Group group) noexcept = 0;
 
-  /// Call just before the driver's own begin-capture. The stream's allocations go to `graph`,
+  /// Announces a capture, which lets graphs share memory and lets the pool make room beforehand.
+  /// Call it just before the driver's own begin-capture. The stream's allocations go to `graph`,
   /// whose memory, free or not, then stays in place until release_group. Call it again for each
   /// stream that joins the capture. Graphs may share a group if their replays never overlap.
   virtual Status begin_capture(Group graph, const StreamRef& stream) noexcept = 0;

@@ -12,7 +12,7 @@ namespace snugfit {
 
 /// A device-accessible cuda::mr resource, which RMM accepts too. It has the calls of CCCL 3.0 and
 /// their new names from 3.1. Copies are equal and keep the allocator alive. Failures throw
-/// AllocationError; a failed free cannot be reported.
+/// AllocationError. A stream may be capturing a graph.
 class CudaResource {
  public:
   /// The allocator's device must be a CUDA one.
@@ -26,7 +26,7 @@ class CudaResource {
 
   void* allocate(::cuda::stream_ref stream, std::size_t bytes,
                  std::size_t alignment = kMinAlignment) const {
-    return allocate_on(detail::callers_stream(stream.get()), bytes, alignment);
+    return take(bytes, {.alignment = alignment, .stream = detail::callers_stream(stream.get())});
   }
   void deallocate(::cuda::stream_ref stream, void* pointer, std::size_t,
                   std::size_t = kMinAlignment) const noexcept {
@@ -35,7 +35,7 @@ class CudaResource {
 
   /// The block is ready for any stream.
   void* allocate_sync(std::size_t bytes, std::size_t alignment = kMinAlignment) const {
-    return allocate_on({}, bytes, alignment);
+    return take(bytes, {.alignment = alignment, .synchronous = true});
   }
   /// The block is not reused before the default stream's work so far has finished.
   void deallocate_sync(void* pointer, std::size_t, std::size_t = kMinAlignment) const noexcept {
@@ -62,9 +62,8 @@ class CudaResource {
   friend void get_property(const CudaResource&, ::cuda::mr::device_accessible) noexcept {}
 
  private:
-  void* allocate_on(const StreamRef& stream, std::size_t bytes, std::size_t alignment) const {
-    return detail::value_or_throw(
-        allocator_->allocate(bytes, {.alignment = alignment, .stream = stream}));
+  void* take(std::size_t bytes, const AllocationOptions& options) const {
+    return detail::value_or_throw(allocator_->allocate(bytes, options));
   }
 
   std::shared_ptr<Allocator> allocator_;

@@ -15,6 +15,10 @@
 
 namespace snugfit {
 
+namespace detail {
+class KnownStreams;
+}
+
 enum class MemoryType { kDevice = 1, kPageableHost = 2, kPinnedHost = 3, kUnified = 4 };
 
 /// A lower-case name such as "pinned_host".
@@ -39,6 +43,7 @@ struct DeviceInfo {
   bool survives_fork = false;   ///< A forked child may keep using it.
   bool cheap_handles = false;   ///< Many small physical handles cost no more than a large one.
   bool prefers_direct = false;  ///< The driver pools memory itself.
+  bool has_default_stream = false;  ///< A call that names no stream means the null one.
 };
 
 /// Physical memory without an address. It is mapped whole or not at all.
@@ -58,6 +63,17 @@ struct RegionObserver {
 
 /// Asked to free `bytes` before a request fails. It runs under no lock and may free blocks or trim.
 using PressureCallback = std::function<void(std::size_t bytes)>;
+
+/// A graph that a stream was found capturing. It must not be used after its device has gone.
+class CapturedGraph {
+ public:
+  virtual ~CapturedGraph() = default;
+
+  /// Whether it is running or could still be launched. Makes no driver call.
+  virtual bool is_alive() const noexcept = 0;
+  /// Whether its capture is still on. Touches none of the caller's streams.
+  virtual bool is_capturing() noexcept = 0;
+};
 
 /// A source of memory, and of the streams that work on it.
 ///
@@ -96,8 +112,13 @@ class Device {
   virtual Status destroy_stream(NativeStream stream);
   virtual Result<bool> stream_idle(NativeStream stream);
   virtual Status synchronize_stream(NativeStream stream);
-  /// Whether the handle names a different stream in each thread.
+  /// Whether the handle is the null stream's, which is never destroyed.
+  virtual bool is_default_stream(NativeStream stream) const noexcept;
+  /// Whether the handle is not one ordered queue, so that no Stream can vouch for it. On a device
+  /// with a default stream it names each thread's own, and the null stream waits for them all.
   virtual bool is_per_thread_stream(NativeStream stream) const noexcept;
+  /// Unlike the handle, never given to a later stream. None if the device cannot tell just now.
+  virtual std::optional<std::uint64_t> stream_id(NativeStream stream);
 
   // Events. Each is recorded once, outlives its stream, and may be released while pending.
   virtual Result<NativeEvent> record_event(NativeStream stream);
@@ -107,7 +128,14 @@ class Device {
   virtual Status synchronize_event(NativeEvent event);
   virtual void release_event(NativeEvent event) noexcept;
 
-  // Queued on the stream; without one, finished on return and ordered with no stream.
+  // All the streams at once. Either call breaks a capture, so during an announced one it returns
+  // kCapturing. A device that can synchronize may still lack the event.
+  virtual bool can_synchronize() const noexcept;
+  Status synchronize() noexcept;
+  Result<NativeEvent> record_device_event() noexcept;
+
+  // Queued on the stream. Without one they have finished on return, and wait for no stream but the
+  // default one, if the device has that.
   virtual Status copy(void* to, const void* from, std::size_t bytes, CopyKind kind,
                       std::optional<NativeStream> stream);
   virtual Status fill(void* to, std::uint8_t value, std::size_t bytes,
@@ -116,6 +144,13 @@ class Device {
   /// Announced graph captures in progress. While there is one, allocators give no memory back.
   /// Devices whose captures affect each other share one counter.
   virtual std::atomic<int>& active_captures() noexcept;
+  /// Not 0 while some stream may be capturing, so that capture_on() is worth asking.
+  const std::atomic<int>& possible_captures() const noexcept { return possible_captures_; }
+  /// The graph that the stream is capturing, or null. kCapturing if another stream's capture only
+  /// forbids its use.
+  virtual Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream);
+  /// For the library's own use.
+  detail::KnownStreams& known_streams() noexcept { return *known_streams_; }
 
   Subscription observe(RegionObserver observer);
   Subscription on_pressure(PressureCallback callback);
@@ -132,6 +167,10 @@ class Device {
   /// Called once over a run of new mappings.
   virtual Status do_grant_access(void* address, std::size_t bytes);
   virtual Status do_unmap(void* address, PhysicalHandle handle);
+  virtual Status do_synchronize();
+  virtual Result<NativeEvent> do_record_device_event();
+
+  std::atomic<int> possible_captures_{0};
 
  private:
   struct Callbacks;
@@ -140,6 +179,7 @@ class Device {
 
   DeviceInfo info_;
   std::shared_ptr<Callbacks> callbacks_;
+  std::unique_ptr<detail::KnownStreams> known_streams_;
   std::atomic<int> active_captures_{0};
 };
 

@@ -20,8 +20,8 @@ struct DirectOptions {
 ///
 /// A request is padded only if it needs more alignment than the device gives. A freed block goes
 /// back to the device once its streams' work has finished and no capture is in progress: during
-/// the free if that is so already, and otherwise during a later call. It keeps nothing for a
-/// graph, so a graph's blocks must stay live as long as it is replayed.
+/// the free if that is so already, and otherwise during a later call. A block that a capture
+/// allocates, uses or frees is held until its graph dies.
 class DirectAllocator : public Allocator {
  public:
   static Result<std::shared_ptr<DirectAllocator>> create(

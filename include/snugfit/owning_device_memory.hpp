@@ -26,11 +26,19 @@ class BoundStream {
   std::shared_ptr<Timeline> timeline_;
 };
 
+/// A bare handle of another device than a block's, whose work the block's free must wait for.
+struct ForeignHandle {
+  /// Frees `block` on `stream`, and after this handle's work if there is one.
+  Status free(Allocator& allocator, void* block, const StreamRef& stream) const noexcept;
+
+  std::shared_ptr<Device> device;
+  NativeStream native = nullptr;
+};
+
 }  // namespace detail
 
 /// A block that frees itself on its stream. It keeps its allocator alive and may outlive a Stream;
-/// a bare handle must stay valid until the block is freed, and a per-thread one needs the free to
-/// come from the same thread.
+/// a bare handle must stay valid until the block is freed.
 class OwningDeviceMemory {
  public:
   OwningDeviceMemory() noexcept = default;
@@ -60,11 +68,14 @@ class OwningDeviceMemory {
   [[nodiscard]] DeviceMemory<> release() noexcept;
 
  private:
+  friend class MultiDeviceAdapter;
+
   void swap(OwningDeviceMemory& other) noexcept;
 
   std::shared_ptr<Allocator> allocator_;
   DeviceMemory<> memory_;
   detail::BoundStream stream_;
+  detail::ForeignHandle usual_stream_;
 };
 
 }  // namespace snugfit

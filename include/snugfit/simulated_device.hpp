@@ -22,6 +22,8 @@ struct SimulatedDeviceOptions {
   MemoryType memory_type = MemoryType::kDevice;
   /// From 0 to 1023. Devices that differ in this or in memory type share no address.
   int ordinal = 0;
+  /// As on CUDA, a call that names no stream means the null one.
+  bool has_default_stream = false;
 };
 
 /// A set of kinds of driver call. Join sets with `|`.
@@ -123,8 +125,11 @@ class SimulatedDevice : public Device {
   /// Whether the work has finished, or must before whatever the stream queues next starts.
   virtual Result<bool> ordered_before(Ticket work, NativeStream stream) const noexcept = 0;
 
-  /// While it is on, queries, records and waits on the stream return kCapturing.
+  /// While it is on, queries, records and waits on the stream return kCapturing, and one on the
+  /// whole device is a violation.
   virtual Status set_capturing(NativeStream stream, bool capturing) noexcept = 0;
+  /// The graph that the stream is capturing. After the capture it lives as long as the result does.
+  virtual Result<std::shared_ptr<void>> hold_graph(NativeStream stream) noexcept = 0;
 
  protected:
   using Device::Device;

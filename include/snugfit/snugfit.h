@@ -105,7 +105,7 @@ typedef struct snugfit_device_info {
 
 snugfit_status snugfit_device_get_info(const snugfit_device* device, snugfit_device_info* info);
 snugfit_status snugfit_device_get_free_bytes(const snugfit_device* device, size_t* bytes);
-/* Queued on `stream`; with null, finished on return and ordered with no stream. */
+/* Queued on `stream`; with null, finished on return. */
 snugfit_status snugfit_device_copy(const snugfit_device* device, void* to, const void* from,
                                    size_t bytes, snugfit_copy_kind kind,
                                    const snugfit_stream* stream);
@@ -113,6 +113,8 @@ snugfit_status snugfit_device_fill(const snugfit_device* device, void* to, uint8
                                    size_t bytes, const snugfit_stream* stream);
 
 /* ---- Streams ---- */
+
+/* On CUDA, no stream means the default stream. Elsewhere it is ordered with nothing. */
 
 snugfit_status snugfit_stream_create(const snugfit_device* device, snugfit_stream** stream);
 /* Wraps the caller's CUstream or cl_command_queue, which must outlive the result. */
@@ -150,13 +152,14 @@ enum {
   SNUGFIT_ALLOCATE_RETRY = 1,           /* Wait a while for other threads to free memory. */
   SNUGFIT_ALLOCATE_NO_HOST_WAIT = 2,    /* Fail rather than block for queued work. */
   SNUGFIT_ALLOCATE_SHAREABLE = 4,       /* A plain driver allocation, for legacy IPC and RDMA. */
-  SNUGFIT_ALLOCATE_ON_NATIVE_STREAM = 8 /* Use `native_stream`, even if it is null. */
+  SNUGFIT_ALLOCATE_ON_NATIVE_STREAM = 8, /* Use `native_stream`, even if it is null. */
+  SNUGFIT_ALLOCATE_SYNCHRONOUS = 16 /* The block is ready for the host and for any stream. */
 };
 
 typedef struct snugfit_allocation_options {
   size_t struct_size;
   size_t alignment;             /* A power of two. Every block gets at least 256. */
-  const snugfit_stream* stream; /* The block is ready for its work; with null, for anyone's. */
+  const snugfit_stream* stream; /* The block is ready for its work; null is no stream. */
   void* native_stream;          /* A bare handle, which need only be valid during the call. */
   snugfit_group group;
   snugfit_tag tag;
@@ -173,7 +176,7 @@ snugfit_status snugfit_free(snugfit_allocator* allocator, void* pointer,
 /* Declares that another stream uses a live block. */
 snugfit_status snugfit_record_use(snugfit_allocator* allocator, void* pointer,
                                   const snugfit_stream* stream);
-/* The same with a bare handle. It is not remembered, so name it again when freeing. */
+/* The same with a bare handle, which need only be valid during the call. */
 snugfit_status snugfit_free_native(snugfit_allocator* allocator, void* pointer,
                                    void* native_stream);
 snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* pointer,

@@ -11,7 +11,8 @@ namespace detail {
 class Timeline;
 }
 
-/// Names the stream of one call: none (the default), a Stream, or a bare native handle.
+/// Names the stream of one call: none, a Stream, or a bare native handle. On a device with a default
+/// stream, as CUDA has, none means that.
 class StreamRef {
  public:
   constexpr StreamRef() noexcept = default;
@@ -32,6 +33,7 @@ class StreamRef {
 
  private:
   friend class Stream;
+  friend class detail::Timeline;
   constexpr StreamRef(detail::Timeline* timeline, NativeStream native, bool bare) noexcept
       : timeline_(timeline), native_(native), bare_(bare) {}
 
@@ -40,14 +42,23 @@ class StreamRef {
   bool bare_ = false;
 };
 
+/// What must finish before a block that was freed on a stream goes to another, or is unmapped.
+enum class FreesWaitFor {
+  kTheStream,  ///< And those that were named to record_use.
+  /// PyTorch's contract, for programs that do not declare every reader. The caller must announce
+  /// every capture in the process, and keep live what a graph uses outside the graph's own group.
+  kTheWholeDevice,
+};
+
 /// A queue of device work. While the object lives it vouches that its native stream does, which
-/// lets a free on it cost no driver call. Blocks and allocators may outlive it.
+/// lets a free on it record no event. Blocks and allocators may outlive it.
 class Stream {
  public:
   static Result<Stream> create(std::shared_ptr<Device> device) noexcept;
   /// Wraps the caller's stream, which must outlive the result. A per-thread handle cannot be
   /// vouched for, and behaves as a bare one.
-  static Result<Stream> borrow(std::shared_ptr<Device> device, NativeStream native) noexcept;
+  static Result<Stream> borrow(std::shared_ptr<Device> device, NativeStream native,
+                               FreesWaitFor frees = FreesWaitFor::kTheStream) noexcept;
 
   Stream(Stream&& other) noexcept;
   Stream& operator=(Stream&& other) noexcept;
@@ -63,7 +74,7 @@ class Stream {
   Status wait_for(const Stream& other) const noexcept;
 
  private:
-  Stream(std::shared_ptr<Device> device, NativeStream native);
+  Stream(std::shared_ptr<Device> device, NativeStream native, FreesWaitFor frees);
   void swap(Stream& other) noexcept;
 
   std::shared_ptr<Device> device_;

@@ -12,7 +12,7 @@ namespace snugfit {
 
 /// For thrust::device_vector, and for the temporary storage of an execution policy. Thrust names no
 /// stream when it allocates, so give the one that its algorithms run on. Failures throw
-/// AllocationError; a failed free cannot be reported.
+/// AllocationError.
 template <typename T>
 class ThrustAllocator {
  public:

@@ -16,7 +16,15 @@ struct Memory {
   ~Memory() { static_cast<void>(give_back()); }
 
   Status give_back() noexcept {
-    return address == nullptr ? Status() : allocator().deallocate(std::exchange(address, nullptr));
+    if (address == nullptr) return {};
+    return allocator().deallocate(std::exchange(address, nullptr), stream ? *stream : StreamRef());
+  }
+  /// The null stream stands in for another thread's own.
+  Status wait_for_stream() const {
+    Device& device = *allocator().device();
+    const bool on_default = !stream || StreamRef(*stream).is_bare();
+    if (on_default && device.info().has_default_stream) return device.synchronize_stream(nullptr);
+    return stream ? stream->synchronize() : Status();
   }
   Allocator& allocator() const noexcept { return *layers->top; }
 
@@ -31,7 +39,9 @@ class View {
  public:
   explicit View(std::shared_ptr<Memory> memory) : memory_(std::move(memory)) {
     if (!memory_->allocator().device()->info().host_accessible) return;
-    if (memory_->stream) without_gil([&] { return memory_->stream->synchronize(); });
+    if (memory_->stream || memory_->allocator().device()->info().has_default_stream) {
+      without_gil([&] { return memory_->wait_for_stream(); });
+    }
     if (!memory_->group) return;
     if (memory_->group->asleep || memory_->group->changing) {
       throw nb::buffer_error("the buffer's group is asleep: wake it first");
@@ -97,11 +107,11 @@ void release(Block& block, bool refuse_views) {
   if (memory.use_count() == 1) without_gil([&] { return memory->give_back(); });
 }
 
-void record_use(const Block& block, const StreamObject& stream) {
+void record_use(const Block& block, const StreamRef& stream) {
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may free the block.
   const std::shared_ptr<Memory> memory = block.live();
   if (memory->address == nullptr) return;
-  without_gil([&] { return memory->allocator().record_use(memory->address, *stream.stream); });
+  without_gil([&] { return memory->allocator().record_use(memory->address, stream); });
 }
 
 nb::ndarray<nb::array_api> to_array(const Block& block, int device_type, int device_id) {
@@ -164,7 +174,12 @@ void bind_block(nb::module_& module) {
           "Where the memory starts on its device; 0 if it is empty.")
       .def_prop_ro("freed", [](const Block& block) { return !block.memory; })
       .def("_release", release)
-      .def("_record_use", record_use)
+      .def("_record_use",
+           [](const Block& block, const StreamObject& stream) { record_use(block, *stream.stream); })
+      .def("_record_use_by_handle",
+           [](const Block& block, std::uintptr_t handle) {
+             record_use(block, StreamRef::bare(reinterpret_cast<NativeStream>(handle)));
+           })
       .def("_pin", [](Block& block) { block.pinned = block.live(); })
       .def("_array", to_array);
 }

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
 _CUDA_LEGACY_STREAM = 1
+_CUDA_PER_THREAD_STREAM = 2
 _NO_SYNCHRONISATION = -1
 
 
@@ -57,16 +58,16 @@ class Buffer(_core.Block):
             self._hand_to(stream or _CUDA_LEGACY_STREAM)
         return capsule
 
+    def _producer(self) -> int:
+        """The handle after whose work the bytes are ready, in whichever thread it is used."""
+        handle = self._stream.handle if self._stream else _CUDA_LEGACY_STREAM
+        return handle if handle > _CUDA_PER_THREAD_STREAM else _CUDA_LEGACY_STREAM
+
     def _hand_to(self, handle: int) -> None:
-        if self._stream is None and handle != _CUDA_LEGACY_STREAM:
-            return
-        consumer = self._pool.stream(handle)
-        if self._stream is not None:
-            consumer.wait_for(self._stream)
-        # A consumer's own stream may be destroyed without notice; the default one never is.
-        if handle == _CUDA_LEGACY_STREAM:
-            self._pool._default_stream = self._pool._default_stream or consumer
-            self.record_use(self._pool._default_stream)
+        if handle != self._producer():
+            self._pool.stream(handle).wait_for(self._pool.stream(self._producer()))
+        # By its handle, since a consumer's stream may be destroyed without notice.
+        self._record_use_by_handle(handle)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -81,5 +82,5 @@ class Buffer(_core.Block):
             "typestr": "|u1",
             "data": (self.address, False),
             "strides": None,
-            "stream": None if self._stream is None else self._stream.handle or _CUDA_LEGACY_STREAM,
+            "stream": self._producer(),
         }

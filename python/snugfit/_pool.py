@@ -67,7 +67,6 @@ class Pool:
     def _adopt(self, stack: _core.Stack) -> "Pool":
         self._stack = stack
         self._info = stack.info()
-        self._default_stream: Stream | None = None
         return self
 
     def __repr__(self) -> str:

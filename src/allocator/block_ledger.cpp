@@ -8,6 +8,15 @@
 #include "core/text.hpp"
 
 namespace snugfit::detail {
+namespace {
+
+bool can_be_waited_for(const BlockLedger::Block& block) {
+  return std::all_of(block.uses.begin(), block.uses.end(), [](const PendingWork& work) {
+    return work.finished() || work.timeline->can_be_waited_for();
+  });
+}
+
+}  // namespace
 
 BlockLedger::Blocks& BlockLedger::list_for(BlockState state) noexcept {
   if (state == BlockState::kLive) return live_;
@@ -50,9 +59,6 @@ void BlockLedger::add(Block block, const AllocationOptions& options) {
   block.info.id = stats_.allocation_count + 1;
   block.info.tag = effective_tag(options.tag);
   block.info.group = options.group;
-  if (Timeline* const timeline = options.stream.timeline()) {
-    block.uses.push_back({options.stream, {timeline->shared_from_this()}});
-  }
   Blocks added;
   added.push_back(std::move(block));
   const Entry entry = added.begin();
@@ -77,57 +83,69 @@ Result<BlockLedger::Entry> BlockLedger::find_live(const void* pointer) const {
   return was_ours ? double_free_error(owner_, pointer) : foreign_pointer_error(owner_, pointer);
 }
 
-Status BlockLedger::add_use(Entry block, const StreamRef& stream) {
-  if (stream.is_none()) return {};
-  std::vector<Use>& uses = block->uses;
-  // A long-lived block would otherwise remember every stream that it ever met.
-  std::erase_if(uses, [&](const Use& use) {
-    if (use.stream == stream) return false;
-    Timeline& timeline = *use.work.timeline;
-    return (timeline.is_bare() || timeline.is_retired()) && timeline.poll(timeline.now());
+void BlockLedger::add_use(Entry block, const PendingWork& use) {
+  if (!use.timeline) return;
+  // A long-lived block would otherwise remember every Stream that it ever met.
+  std::erase_if(block->uses, [](const PendingWork& user) {
+    return user.timeline->is_retired() && user.timeline->poll(user.timeline->now());
   });
-  const auto known =
-      std::find_if(uses.begin(), uses.end(), [&](const Use& use) { return use.stream == stream; });
-  if (known != uses.end()) return stream.is_bare() ? known->work.timeline->mark() : Status();
-  if (!stream.is_bare()) {
-    uses.push_back({stream, {stream.timeline()->shared_from_this()}});
-    return {};
-  }
-  const Result<PendingWork> work = PendingWork::on(owner_.device(), stream);
-  if (!work) return work.error();
-  uses.push_back({stream, *work});
-  return {};
+  add_wait(block->uses, *use.timeline, use.stamp);
 }
 
-void BlockLedger::mark_freed(Entry block) noexcept {
-  for (Use& use : block->uses) use.work.stamp = use.work.timeline->now();
+void BlockLedger::mark_freed(Entry block, Waits waits) noexcept {
+  block->uses = std::move(waits);
   move(block, BlockState::kPending);
+}
+
+void BlockLedger::mark_abandoned(Entry block, Timeline* also) noexcept {
+  Waits waits;
+  const Status listed = catching([&] {
+    for (const PendingWork& user : block->uses) StreamTracker::add_work_so_far(waits, user);
+    if (also != nullptr) add_wait(waits, *also, also->now());
+    return Status();
+  });
+  if (!listed) {
+    waits = std::move(block->uses);
+    for (PendingWork& work : waits) work.stamp = work.timeline->now();
+  }
+  mark_freed(block, std::move(waits));
 }
 
 bool BlockLedger::try_settle(Entry block) noexcept {
   // Every stream is asked, because asking also fences it before more work is queued.
-  std::erase_if(block->uses, [](const Use& use) { return use.work.poll(); });
+  std::erase_if(block->uses, [](const PendingWork& work) { return work.poll(); });
   if (!block->uses.empty()) return false;
   move(block, BlockState::kFree);
   return true;
 }
 
 Status BlockLedger::wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept {
-  if (pending_.empty()) return {};
+  const auto oldest = [&] { return std::find_if(pending_.begin(), pending_.end(), can_be_waited_for); };
+  const Entry block = oldest();
   Status waited;
-  if (!pending_.front().uses.empty()) {
-    const PendingWork work = pending_.front().uses.front().work;
+  if (block != pending_.end() && !block->uses.empty()) {
+    const PendingWork work = block->uses.front();
     lock.unlock();
     waited = work.wait();
     lock.lock();
   }
-  turn_ = pending_.begin();
+  turn_ = oldest();
   return waited;
 }
 
-bool BlockLedger::has_pending_up_to(std::uint64_t id) const noexcept {
-  return std::any_of(pending_.begin(), pending_.end(),
-                     [id](const Block& block) { return block.info.id <= id; });
+bool BlockLedger::can_wait(std::uint64_t up_to_id) const noexcept {
+  return std::any_of(pending_.begin(), pending_.end(), [&](const Block& block) {
+    return block.info.id <= up_to_id && can_be_waited_for(block);
+  });
+}
+
+std::size_t BlockLedger::graph_bytes() const noexcept {
+  const auto is_graph = [](const PendingWork& work) { return work.timeline->is_graph(); };
+  std::size_t bytes = 0;
+  for (const Block& block : pending_) {
+    if (std::any_of(block.uses.begin(), block.uses.end(), is_graph)) bytes += block.base_bytes;
+  }
+  return bytes;
 }
 
 BlockLedger::Removed BlockLedger::remove(Entry block) noexcept {

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <vector>
 
+#include "allocator/stream_tracker.hpp"
 #include "core/address.hpp"
-#include "device/timeline.hpp"
 #include "snugfit/allocator.hpp"
 
 namespace snugfit::detail {
@@ -16,16 +16,11 @@ namespace snugfit::detail {
 /// pending while its streams' work runs, then idle until it is removed. The owner locks.
 class BlockLedger {
  public:
-  struct Use {
-    StreamRef stream;
-    PendingWork work;  ///< A Stream's stamp is taken at the free.
-  };
-
   struct Block {
     BlockInfo info;  ///< As it was while live, but for the state: kFree means idle.
     void* base = nullptr;
     std::size_t base_bytes = 0;  ///< What the source gave, padding included.
-    std::vector<Use> uses{};
+    Waits uses{};  ///< Its users while it is live, and then the work that it waits for.
     bool guarded = false;
     bool filled_at_free = false;
   };
@@ -49,9 +44,11 @@ class BlockLedger {
   void add(Block block, const AllocationOptions& options);
   /// The live block that starts at `pointer`, or the error that names the misuse.
   Result<Entry> find_live(const void* pointer) const;
-  Status add_use(Entry block, const StreamRef& stream);
-  /// Makes a live block pending on what its streams have queued so far.
-  void mark_freed(Entry block) noexcept;
+  static void add_use(Entry block, const PendingWork& use);
+  /// Makes a live block pending.
+  void mark_freed(Entry block, Waits waits) noexcept;
+  /// The same for a block that nobody freed, after what its users have queued so far.
+  void mark_abandoned(Entry block, Timeline* also) noexcept;
 
   /// Makes a pending block idle if its work has finished.
   bool try_settle(Entry block) noexcept;
@@ -68,7 +65,8 @@ class BlockLedger {
       }
     }
   }
-  /// Blocks, unlocked, for the oldest pending block. The next sweep starts there.
+  /// Blocks, unlocked, for the oldest pending block that can be waited for. The next sweep starts
+  /// there.
   Status wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept;
 
   Removed remove(Entry block) noexcept;
@@ -81,8 +79,11 @@ class BlockLedger {
   Blocks& pending() noexcept { return pending_; }
   Blocks& idle() noexcept { return idle_; }
   const Blocks& live() const noexcept { return live_; }
-  /// Ends a wait for all pending blocks, which other threads' newer blocks could prolong for ever.
-  bool has_pending_up_to(std::uint64_t id) const noexcept;
+  /// Whether a wait would end some pending block's. With an `id`, other threads' newer blocks cannot
+  /// prolong the waiting for ever.
+  bool can_wait(std::uint64_t up_to_id = ~std::uint64_t{0}) const noexcept;
+  /// The sum of base_bytes of the pending blocks that a graph holds.
+  std::size_t graph_bytes() const noexcept;
   /// Sums of base_bytes.
   std::size_t held_bytes() const noexcept { return stats_.held_bytes; }
   std::size_t pending_bytes() const noexcept { return pending_bytes_; }

@@ -28,10 +28,12 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       ledger_.abandon();
       return;
     }
-    while (!ledger_.live().empty()) ledger_.mark_freed(ledger_.live().begin());
+    while (!ledger_.live().empty()) {
+      ledger_.mark_abandoned(ledger_.live().begin(), streams_.unnamed());
+    }
     for (const BlockLedger::Blocks* blocks : {&ledger_.idle(), &ledger_.pending()}) {
       for (const BlockLedger::Block& block : *blocks) {
-        for (const BlockLedger::Use& use : block.uses) (void)use.work.wait();
+        for (const PendingWork& work : block.uses) (void)work.wait();
         (void)device_->deallocate(block.base, block.base_bytes);
       }
     }
@@ -44,7 +46,11 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     if (pointer == nullptr) return {};
     return catching([&]() -> Status {
       const std::lock_guard lock(mutex_);
-      SNUGFIT_TRY(note_use(pointer, stream));
+      const Result<Entry> block = ledger_.find_live(pointer);
+      if (!block || forked()) return block ? Status() : block.error();
+      const Result<PendingWork> use = streams_.declared_use(stream);
+      if (!use) return use.error();
+      BlockLedger::add_use(*block, *use);
       return {};
     });
   }
@@ -82,6 +88,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     std::size_t alignment;
     std::size_t padded_bytes;
     const AllocationOptions& options;
+    std::shared_ptr<Timeline> user;
     bool driver_refused = false;
   };
 
@@ -96,7 +103,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       if (forked()) return forked_error(*device_);
       const std::size_t alignment = std::max(options.alignment, kMinAlignment);
       const std::size_t given = std::min(alignment, device_->info().plain_alignment);
-      Request request{bytes, alignment, bytes + (alignment - given), options};
+      const Result<CallStream> stream = streams_.for_allocation(options.stream);
+      if (!stream) return stream.error();
+      Request request{bytes, alignment, bytes + (alignment - given), options, stream->user()};
       if (request.padded_bytes > std::min(budget_->limit_bytes(), kMaxRequestBytes)) {
         return explain_failure(request);
       }
@@ -131,6 +140,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     Lock lock(mutex_);
     for (bool swept = false;;) {
       (void)release_finished(Sweep::kFew);
+      const std::size_t released_before = released_bytes_;
       const bool held_freed_memory = ledger_.freed_bytes() > 0;
       lock.unlock();
       Result<void*> block = take(request);
@@ -141,10 +151,13 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
         continue;
       }
       SNUGFIT_TRY(release_finished(Sweep::kFew));
-      if (ledger_.pending().empty()) continue;
-      if (!request.options.allow_host_wait || !fits_without_freed(request)) return block;
+      if (ledger_.pending().empty() || released_bytes_ != released_before) continue;
+      if (!request.options.allow_host_wait || !ledger_.can_wait() || !fits_without_freed(request, ledger_.graph_bytes())) {
+        return block;
+      }
       ++host_waits_;
-      SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
+      const Status waited = ledger_.wait_for_oldest(lock);
+      if (!waited) return waited.error().code() == ErrorCode::kCapturing ? block : waited.error();
     }
   }
 
@@ -166,21 +179,22 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       return Error(ErrorCode::kDeviceError,
                    "device " + device_->info().name + " gave less alignment than it promises");
     }
+    BlockLedger::Block block{.info = {.address = to_pointer(start),
+                                      .granted_bytes = request.bytes,
+                                      .requested_bytes = request.bytes},
+                             .base = *base,
+                             .base_bytes = request.padded_bytes};
+    if (request.user) block.uses.push_back({request.user});
     const std::lock_guard lock(mutex_);
-    ledger_.add({.info = {.address = to_pointer(start),
-                          .granted_bytes = request.bytes,
-                          .requested_bytes = request.bytes},
-                 .base = *base,
-                 .base_bytes = request.padded_bytes},
-                request.options);
+    ledger_.add(std::move(block), request.options);
     undo.dismiss();
     refund.dismiss();
     return to_pointer(start);
   }
 
-  bool fits_without_freed(const Request& request) const noexcept {
+  bool fits_without_freed(const Request& request, std::size_t kept_bytes) const noexcept {
     const std::size_t used = budget_->used_bytes();
-    return used - std::min(used, ledger_.freed_bytes()) + request.padded_bytes <=
+    return used - std::min(used, ledger_.freed_bytes() - kept_bytes) + request.padded_bytes <=
            budget_->limit_bytes();
   }
 
@@ -190,14 +204,17 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     OutOfMemoryReport report = start_report(*this, stats_locked(), *budget_, request.bytes);
     report.driver_refused = request.driver_refused;
     report.holders = ledger_.holders();
-    (capturing() ? report.graph_bytes : report.pending_bytes) = ledger_.freed_bytes();
+    report.graph_bytes = capturing() ? ledger_.freed_bytes() : ledger_.graph_bytes();
+    report.pending_bytes = ledger_.freed_bytes() - report.graph_bytes;
     const std::size_t live_with_padding = ledger_.held_bytes() - ledger_.freed_bytes();
     if (report.live_bytes + request.bytes > reach_on(*device_, report.limit_bytes)) {
       report.cause = OutOfMemoryCause::kTooMuchLiveData;
     } else if (live_with_padding + request.padded_bytes > report.limit_bytes) {
       report.cause = OutOfMemoryCause::kAddressSpace;
-    } else if (ledger_.freed_bytes() > 0 && fits_without_freed(request)) {
-      report.cause = capturing() ? OutOfMemoryCause::kGraphMemory : OutOfMemoryCause::kPendingFrees;
+    } else if (report.pending_bytes > 0 && fits_without_freed(request, report.graph_bytes)) {
+      report.cause = OutOfMemoryCause::kPendingFrees;
+    } else if (report.graph_bytes > 0 && fits_without_freed(request, 0)) {
+      report.cause = OutOfMemoryCause::kGraphMemory;
     } else {
       report.cause = OutOfMemoryCause::kOutsideMemory;
     }
@@ -208,9 +225,11 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     if (pointer == nullptr) return {};
     return catching([&]() -> Status {
       const std::lock_guard lock(mutex_);
-      const Result<Entry> block = note_use(pointer, stream);
+      const Result<Entry> block = ledger_.find_live(pointer);
       if (!block) return block.error();
-      ledger_.mark_freed(*block);
+      Result<Waits> waits = forked() ? (*block)->uses : streams_.work_at_free((*block)->uses, stream);
+      if (!waits) return waits.error();
+      ledger_.mark_freed(*block, *std::move(waits));
       if (forked()) return {};
       ledger_.try_settle(*block);
       // What the driver will not take back stays held, and trim reports why.
@@ -235,24 +254,21 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     SNUGFIT_TRY(release_finished(Sweep::kAll));
     const std::uint64_t newest = ledger_.stats().allocation_count;
     while (wait && released_bytes_ - before < enough_bytes && !forked() && !capturing() &&
-           ledger_.has_pending_up_to(newest)) {
+           ledger_.can_wait(newest)) {
       SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
       SNUGFIT_TRY(release_finished(Sweep::kFew));
     }
     return released_bytes_ - before;
   }
 
+  bool capturing() const noexcept { return streams_.is_any_capture_on(); }
+
   // The rest need mutex_.
 
-  Result<Entry> note_use(void* pointer, const StreamRef& stream) {
-    Result<Entry> block = ledger_.find_live(pointer);
-    if (block && !forked()) SNUGFIT_TRY(ledger_.add_use(*block, stream));
-    return block;
-  }
-
   Status release_finished(Sweep sweep) noexcept {
-    if (forked() || capturing()) return {};
+    if (forked() || device_->active_captures() > 0) return {};
     ledger_.settle(sweep, [](Entry) {});
+    if (!ledger_.idle().empty() && capturing()) return {};
     while (!ledger_.idle().empty()) {
       BlockLedger::Removed removed = ledger_.remove(ledger_.idle().begin());
       const BlockLedger::Block& block = removed.block.front();

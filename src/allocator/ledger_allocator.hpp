@@ -31,15 +31,15 @@ class LedgerAllocator : public Interface {
   using Sweep = BlockLedger::Sweep;
 
   LedgerAllocator(std::shared_ptr<Device> device, LockRank rank)
-      : device_(std::move(device)), mutex_(rank) {}
+      : device_(std::move(device)), streams_(device_, Captures::kDetected), mutex_(rank) {}
 
   /// This is a forked child that must not call the driver.
   bool forked() const noexcept {
     return generation_ != fork_generation() && !device_->info().survives_fork;
   }
-  bool capturing() const noexcept { return device_->active_captures() > 0; }
 
   const std::shared_ptr<Device> device_;
+  StreamTracker streams_;
   mutable ForkSafeMutex mutex_;
   BlockLedger ledger_{*this};
   std::atomic<std::uint64_t> host_waits_{0};

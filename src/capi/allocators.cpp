@@ -9,7 +9,7 @@ Status translate(const snugfit_allocation_options* given, AllocationOptions& opt
   snugfit_allocation_options read{};
   SNUGFIT_TRY(read_struct(given, read));
   SNUGFIT_TRY(check_flags(read.flags, SNUGFIT_ALLOCATE_RETRY | SNUGFIT_ALLOCATE_NO_HOST_WAIT |
-                                          SNUGFIT_ALLOCATE_SHAREABLE |
+                                          SNUGFIT_ALLOCATE_SHAREABLE | SNUGFIT_ALLOCATE_SYNCHRONOUS |
                                           SNUGFIT_ALLOCATE_ON_NATIVE_STREAM));
   const bool native =
       read.native_stream != nullptr || (read.flags & SNUGFIT_ALLOCATE_ON_NATIVE_STREAM) != 0;
@@ -23,6 +23,7 @@ Status translate(const snugfit_allocation_options* given, AllocationOptions& opt
   options.retry_on_failure = (read.flags & SNUGFIT_ALLOCATE_RETRY) != 0;
   options.allow_host_wait = (read.flags & SNUGFIT_ALLOCATE_NO_HOST_WAIT) == 0;
   options.shareable = (read.flags & SNUGFIT_ALLOCATE_SHAREABLE) != 0;
+  options.synchronous = (read.flags & SNUGFIT_ALLOCATE_SYNCHRONOUS) != 0;
   return {};
 }
 

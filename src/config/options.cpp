@@ -158,9 +158,14 @@ constexpr Option kOptions[] = {
      }},
     {"idle_time",
      [](Config& config, Text value) {
-       config.pool.release.automatic = lower_case(value) == "auto";
-       return set(config.pool.release.idle_time,
-                  or_off(config.pool.release.automatic ? "off" : value, duration));
+       const bool automatic = lower_case(value) == "auto";
+       config.pool.keep_host_memory = !automatic;
+       return set(config.pool.release.idle_time, or_off(automatic ? "off" : value, duration));
+     }},
+    {"captures",
+     [](Config& config, Text value) {
+       return set(config.pool.captures, choice<Captures>(value, {{"detected", Captures::kDetected},
+                                                                 {"announced", Captures::kAnnounced}}));
      }},
     {"guard", [](Config& config, Text value) { return set(config.guard, on_or_off(value)); }},
     {"red_zone",

@@ -3,6 +3,8 @@
 #include "core/address.hpp"
 #include "core/status.hpp"
 #include "device/callback_list.hpp"
+#include "device/captures.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit {
 
@@ -48,7 +50,9 @@ const char* to_string(MemoryType type) noexcept {
 }
 
 Device::Device(DeviceInfo info)
-    : info_(std::move(info)), callbacks_(std::make_shared<Callbacks>()) {}
+    : info_(std::move(info)),
+      callbacks_(std::make_shared<Callbacks>()),
+      known_streams_(std::make_unique<detail::KnownStreams>()) {}
 
 Device::~Device() = default;
 
@@ -136,6 +140,25 @@ bool Device::relieve_pressure(std::size_t bytes, const std::function<bool()>& sa
   });
 }
 
+Status Device::synchronize() noexcept {
+  return catching([&]() -> Status {
+    const detail::WholeDeviceCall call;
+    SNUGFIT_TRY(call.allowed_on(*this));
+    const std::uint64_t number = known_streams_->begin_synchronization();
+    SNUGFIT_TRY(do_synchronize());
+    known_streams_->end_synchronization(number);
+    return {};
+  });
+}
+
+Result<NativeEvent> Device::record_device_event() noexcept {
+  return catching([&]() -> Result<NativeEvent> {
+    const detail::WholeDeviceCall call;
+    SNUGFIT_TRY(call.allowed_on(*this));
+    return do_record_device_event();
+  });
+}
+
 std::atomic<int>& Device::active_captures() noexcept { return active_captures_; }
 
 Error Device::unsupported(const char* ability) const {
@@ -154,7 +177,13 @@ Result<NativeStream> Device::create_stream() { return unsupported("streams"); }
 Status Device::destroy_stream(NativeStream) { return unsupported("streams"); }
 Result<bool> Device::stream_idle(NativeStream) { return unsupported("streams"); }
 Status Device::synchronize_stream(NativeStream) { return unsupported("streams"); }
+bool Device::is_default_stream(NativeStream) const noexcept { return false; }
 bool Device::is_per_thread_stream(NativeStream) const noexcept { return false; }
+std::optional<std::uint64_t> Device::stream_id(NativeStream) { return std::nullopt; }
+bool Device::can_synchronize() const noexcept { return false; }
+Status Device::do_synchronize() { return unsupported("waiting for all its streams"); }
+Result<NativeEvent> Device::do_record_device_event() { return unsupported("device-wide events"); }
+Result<std::shared_ptr<CapturedGraph>> Device::capture_on(NativeStream) { return nullptr; }
 Result<NativeEvent> Device::record_event(NativeStream) { return unsupported("streams"); }
 Result<bool> Device::event_done(NativeEvent) { return unsupported("streams"); }
 Status Device::wait_event(NativeStream, NativeEvent) { return unsupported("streams"); }

@@ -1,7 +1,7 @@
 #include "snugfit/stream.hpp"
 
 #include "core/status.hpp"
-#include "device/timeline.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit {
 namespace {
@@ -19,11 +19,14 @@ Error moved_from() { return Error(ErrorCode::kFailedPrecondition, "the stream wa
 
 }  // namespace
 
-Stream::Stream(std::shared_ptr<Device> device, NativeStream native)
+Stream::Stream(std::shared_ptr<Device> device, NativeStream native, FreesWaitFor frees)
     : device_(std::move(device)), ref_(StreamRef::bare(native)) {
-  if (device_->is_per_thread_stream(native)) return;
-  timeline_ = std::make_shared<Timeline>(device_, native, Timeline::Kind::kLazy);
-  ref_ = StreamRef(timeline_.get(), native, false);
+  if (frees == FreesWaitFor::kTheWholeDevice) {
+    timeline_ = std::make_shared<Timeline>(device_, native, Timeline::Kind::kWholeDevice);
+  } else if (!device_->is_per_thread_stream(native)) {
+    timeline_ = device_->known_streams().add_lazy(device_, native);
+  }
+  if (timeline_) ref_ = timeline_->ref();
 }
 
 Result<Stream> Stream::create(std::shared_ptr<Device> device) noexcept {
@@ -41,10 +44,15 @@ Result<Stream> Stream::create(std::shared_ptr<Device> device) noexcept {
   });
 }
 
-Result<Stream> Stream::borrow(std::shared_ptr<Device> device, NativeStream native) noexcept {
+Result<Stream> Stream::borrow(std::shared_ptr<Device> device, NativeStream native,
+                              FreesWaitFor frees) noexcept {
   return catching([&]() -> Result<Stream> {
     SNUGFIT_TRY(check_has_streams(device));
-    return Stream(std::move(device), native);
+    if (frees == FreesWaitFor::kTheWholeDevice && !device->can_synchronize()) {
+      return Error(ErrorCode::kUnsupported,
+                   "device " + device->info().name + " cannot wait for all its streams");
+    }
+    return Stream(std::move(device), native, frees);
   });
 }
 
@@ -64,6 +72,7 @@ Stream& Stream::operator=(Stream&& other) noexcept {
 }
 
 Stream::~Stream() {
+  if (timeline_) device_->known_streams().remove_lazy(*timeline_);
   // If no allocator holds the timeline, no free waits on it.
   if (timeline_.use_count() > 1) timeline_->retire();
   if (owned_) (void)catching([&] { return device_->destroy_stream(native()); });
@@ -71,6 +80,7 @@ Stream::~Stream() {
 
 Status Stream::synchronize() const noexcept {
   if (!device_) return moved_from();
+  if (timeline_) return timeline_->synchronize();
   return catching([&] { return device_->synchronize_stream(native()); });
 }
 
@@ -85,6 +95,7 @@ Status Stream::wait_for(const Stream& other) const noexcept {
     const Result<NativeEvent> event = other.device_->record_event(other.native());
     if (!event) return event.error();
     const detail::ScopeExit release([&] { other.device_->release_event(*event); });
+    device_->known_streams().fence_before_wait(*device_, native());
     return device_->wait_event(native(), *event);
   });
 }

@@ -4,16 +4,12 @@
 #include <limits>
 
 #include "core/status.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit::detail {
 namespace {
 
 constexpr Stamp kForever = std::numeric_limits<Stamp>::max();
-
-// Beyond this, every second event is dropped: a later one covers for it.
-constexpr std::size_t kMaxFences = 128;
-
-std::atomic<std::uint64_t> last_fence_age{0};
 
 /// Hands out small numbers, so that pools can index arrays by stream.
 class Slots {
@@ -51,82 +47,121 @@ Error capturing_error() {
 
 }  // namespace
 
-struct Timeline::Event {
-  explicit Event(Device& owner) : device(owner) {}
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
-  ~Event() {
-    if (native) device.release_event(*native);
-  }
-
-  Device& device;
-  std::optional<NativeEvent> native;
-};
-
 Timeline::Timeline(std::shared_ptr<Device> device, NativeStream native, Kind kind)
-    : now_(kind == Kind::kLazy ? 1 : 0), device_(std::move(device)), native_(native), kind_(kind) {
+    : device_(std::move(device)),
+      native_(native),
+      kind_(kind),
+      thread_(is_bare() && is_threads_default_stream(*device_, native) ? this_thread_number() : 0),
+      fences_(*device_) {
   slot_ = Slots::instance().take();
+}
+
+Timeline::Timeline(std::shared_ptr<Timeline> origin, std::shared_ptr<CapturedGraph> graph)
+    : Timeline(origin->device_, origin->native_, Kind::kGraph) {
+  origin_ = std::move(origin);
+  graph_ = std::move(graph);
 }
 
 Timeline::~Timeline() { Slots::instance().give(slot_); }
 
-void Timeline::advance(Stamp finished) noexcept {
-  if (finished > finished_) finished_ = finished;
-  std::erase_if(fences_, [&](const Fence& fence) { return fence.covers <= finished; });
+bool Timeline::may_touch_stream() const noexcept {
+  if (kind_ == Kind::kLazy) return !retired_;
+  return is_bare() && (thread_ == this_thread_number() || device_->is_default_stream(native_));
 }
 
-Status Timeline::record(Stamp covers) {
-  auto event = std::make_shared<Event>(*device_);
-  if (fences_.size() == fences_.capacity()) fences_.reserve(2 * fences_.size() + 1);
-  const Result<NativeEvent> native = device_->record_event(native_);
-  if (!native) return native.error();
-  event->native = *native;
-  if (fences_.size() == kMaxFences) {
-    for (std::size_t kept = 0; kept < kMaxFences / 2; ++kept) {
-      fences_[kept] = std::move(fences_[2 * kept + 1]);
-    }
-    fences_.resize(kMaxFences / 2);
+bool Timeline::covers_unnamed_work() const noexcept {
+  return !is_bare() || thread_ != 0 || may_touch_stream() || device_->can_synchronize();
+}
+
+bool Timeline::can_be_waited_for() const noexcept {
+  if (is_whole_device()) return device_->active_captures() == 0;
+  return !is_graph() && !is_capturing() && !seen_capturing_;
+}
+
+bool Timeline::can_be_ordered_before(Stamp stamp) const noexcept {
+  return !is_whole_device() && can_be_waited_for() &&
+         (stamp <= fenced_through_ || may_touch_stream());
+}
+
+void Timeline::leave_open(Stamp stamp) noexcept {
+  open_stamp_ = stamp;
+  synchronizations_before_open_ = device_->known_streams().synchronizations_begun();
+}
+
+Stamp Timeline::now() noexcept {
+  if (!is_bare()) return now_;
+  const std::lock_guard lock(mutex_);
+  leave_open(now_);
+  return open_stamp_;
+}
+
+/// The clock moves first: whoever read the old stamp had queued its work by then.
+Stamp Timeline::tick() noexcept { return retired_ && !is_whole_device() ? kForever : now_++; }
+
+void Timeline::advance(Stamp finished) noexcept {
+  if (finished <= finished_) return;
+  finished_ = finished;
+  if (finished > fenced_through_) fenced_through_ = finished;
+  fences_.drop_through(finished);
+}
+
+Status Timeline::record(const std::function<Result<NativeEvent>()>& record_event) {
+  if (fences_.is_crowded()) {
+    advance(fences_.poll());
+    fences_.thin();
   }
-  fences_.push_back({covers, ++last_fence_age, std::move(event)});
+  const Stamp covers = tick();
+  SNUGFIT_TRY(fences_.add(covers, record_event));
+  fenced_through_ = covers;
   return {};
 }
 
-Result<std::shared_ptr<Timeline::Event>> Timeline::event_for(Stamp stamp) {
+Status Timeline::record_on_stream() {
+  Status recorded = record([&] { return device_->record_event(native_); });
+  if (recorded) seen_capturing_ = false;
+  return recorded;
+}
+
+/// For a stream that is out of reach: an event that covers it among others.
+Status Timeline::record_around_stream() {
+  if (thread_ != 0) return record([&] { return device_->record_event(nullptr); });
+  if (is_whole_device() || (device_->can_synchronize() && device_->possible_captures() == 0)) {
+    return record([&] { return device_->record_device_event(); });
+  }
+  return Error(ErrorCode::kDeviceError, "a stream failed before its work could be fenced");
+}
+
+Result<Fences::Event> Timeline::event_for(Stamp stamp) {
   if (finished(stamp)) return nullptr;
-  for (const Fence& fence : fences_) {
-    if (fence.covers >= stamp) return fence.event;
-  }
-  if (capturing_) return capturing_error();
-  if (retired_ || is_bare()) {
-    return Error(ErrorCode::kDeviceError, "a stream failed before its work could be fenced");
-  }
-  // The clock moves first: whoever read the old stamp had queued its work by then.
-  SNUGFIT_TRY(record(now_++));
-  return fences_.back().event;
+  if (const Fences::Fence* fence = fences_.covering(stamp)) return fence->event;
+  if (capturing_ || is_graph()) return capturing_error();
+  const Status recorded = may_touch_stream() ? record_on_stream() : record_around_stream();
+  if (recorded) return fences_.newest()->event;
+  if (recorded.error().code() == ErrorCode::kCapturing) seen_capturing_ = true;
+  return recorded.error();
 }
 
 bool Timeline::poll(Stamp stamp) noexcept {
   if (finished(stamp)) return true;
   (void)catching([&]() -> Status {
     const std::lock_guard lock(mutex_);
-    if (capturing_) return {};
-    if (!retired_ && !is_bare()) {
-      const Stamp asked = now_++;
+    if (is_graph() && !graph_->is_alive()) advance(kForever);
+    if (capturing_ || is_graph()) return {};
+    seen_capturing_ = false;
+    if (kind_ == Kind::kLazy && !retired_) {
+      const Stamp asked = tick();
       const Result<bool> idle = device_->stream_idle(native_);
       seen_capturing_ = !idle && idle.error().code() == ErrorCode::kCapturing;
-      if (!idle) return idle.error();
-      if (*idle) {
-        advance(asked);
-        return {};
-      }
+      if (idle && *idle) advance(asked);
     }
-    while (!fences_.empty()) {
-      const Result<bool> done = device_->event_done(*fences_.front().event->native);
-      if (!done || !*done) break;
-      advance(fences_.front().covers);
+    if (has_open_stamp() &&
+        device_->known_streams().synchronizations_ended() > synchronizations_before_open_) {
+      if (open_stamp_ == now_) tick();
+      advance(open_stamp_);
     }
     // A stream that is never idle would otherwise never be seen to pass the stamp.
-    SNUGFIT_TRY(event_for(stamp));
+    if (!seen_capturing_) (void)event_for(stamp);
+    advance(fences_.poll());
     return {};
   });
   return finished(stamp);
@@ -140,20 +175,41 @@ Status Timeline::fence(Stamp stamp) noexcept {
   });
 }
 
+void Timeline::fence_before_wait() noexcept {
+  (void)catching([&]() -> Status {
+    const std::lock_guard lock(mutex_);
+    if (capturing_ || retired_) return {};
+    if (!is_bare() || has_open_stamp()) SNUGFIT_TRY(record_on_stream());
+    if (Fences::Fence* newest = fences_.newest()) newest->precedes_a_wait = true;
+    return {};
+  });
+}
+
 Status Timeline::wait(Stamp stamp) noexcept {
   return catching([&]() -> Status {
+    if (is_graph()) return poll(stamp) ? Status() : capturing_error();
     std::unique_lock lock(mutex_);
-    if (capturing_ && !finished(stamp)) return capturing_error();
-    const auto event = event_for(stamp);
-    if (!event) return event.error();
-    if (*event == nullptr) return {};
+    if (finished(stamp)) return {};
+    if (capturing_) return capturing_error();
+    const Result<Fences::Event> event = event_for(stamp);
+    if (!event && (may_touch_stream() || !device_->can_synchronize())) return event.error();
+    const Stamp covered = event ? fences_.covering(stamp)->covers : tick();
     lock.unlock();
-    SNUGFIT_TRY(device_->synchronize_event(*(*event)->native));
+    SNUGFIT_TRY(event ? device_->synchronize_event(**event) : device_->synchronize());
     lock.lock();
-    for (const Fence& fence : fences_) {
-      if (fence.event == *event) stamp = fence.covers;
-    }
-    advance(stamp);
+    advance(covered);
+    return {};
+  });
+}
+
+Status Timeline::synchronize() noexcept {
+  return catching([&]() -> Status {
+    std::unique_lock lock(mutex_);
+    const Stamp asked = kind_ == Kind::kLazy ? tick() : 0;
+    lock.unlock();
+    SNUGFIT_TRY(device_->synchronize_stream(native_));
+    lock.lock();
+    advance(asked);
     return {};
   });
 }
@@ -163,52 +219,58 @@ Status Timeline::order_before(Stamp stamp, Device& device, NativeStream waiter) 
     const std::lock_guard lock(mutex_);
     const auto event = event_for(stamp);
     if (!event) return event.error();
-    return *event != nullptr ? device.wait_event(waiter, *(*event)->native) : Status();
+    return *event != nullptr ? device.wait_event(waiter, **event) : Status();
   });
 }
 
 std::uint64_t Timeline::age(Stamp stamp) noexcept {
   const std::lock_guard lock(mutex_);
-  for (const Fence& fence : fences_) {
-    if (fence.covers >= stamp) return fence.age;
-  }
-  return std::numeric_limits<std::uint64_t>::max();
+  const Fences::Fence* fence = fences_.covering(stamp);
+  return fence != nullptr ? fence->age : std::numeric_limits<std::uint64_t>::max();
 }
 
-Status Timeline::join_locked() {
-  if (capturing_ || fences_.empty()) return {};
-  return device_->wait_event(native_, *fences_.back().event->native);
+std::optional<Result<std::shared_ptr<CapturedGraph>>> Timeline::ask_about_capture() {
+  const std::lock_guard lock(mutex_);
+  if (!may_touch_stream()) return std::nullopt;
+  return device_->capture_on(native_);
+}
+
+Status Timeline::join_old_stream() {
+  const Fences::Fence* newest = fences_.newest();
+  if (newest == nullptr || !may_be_recycled_) return {};
+  return device_->wait_event(native_, *newest->event);
 }
 
 Status Timeline::join() noexcept {
-  return catching([&] {
-    const std::lock_guard lock(mutex_);
-    return join_locked();
-  });
-}
-
-Status Timeline::mark() noexcept {
   return catching([&]() -> Status {
     const std::lock_guard lock(mutex_);
     if (capturing_) return {};
-    SNUGFIT_TRY(join_locked());
-    SNUGFIT_TRY(record(now_ + 1));
-    ++now_;
+    SNUGFIT_TRY(join_old_stream());
+    if (has_open_stamp()) (void)record_on_stream();  // If not now, then at the next call.
     return {};
+  });
+}
+
+Result<Stamp> Timeline::mark() noexcept {
+  return catching([&]() -> Result<Stamp> {
+    const std::lock_guard lock(mutex_);
+    if (capturing_) return now_.load();
+    SNUGFIT_TRY(join_old_stream());
+    SNUGFIT_TRY(record_on_stream());
+    return fenced_through_.load();
   });
 }
 
 Status Timeline::begin_capture() noexcept {
   return catching([&]() -> Status {
     const std::lock_guard lock(mutex_);
-    if (capturing_) {
-      ++capturing_;
-      return {};
+    if (capturing_ == 0 && !is_whole_device()) {
+      Status fenced = is_bare() ? join_old_stream() : Status();
+      if (fenced) fenced = record_on_stream();
+      // A stream that joins a capture is captured already; its earlier frees wait for the end.
+      if (!fenced && fenced.error().code() != ErrorCode::kCapturing) return fenced;
+      fenced_before_capture_ = fenced.ok();
     }
-    // A stream that joins a capture is captured already; its earlier frees wait for the end.
-    const Status fenced = is_bare() ? join_locked() : record(now_++);
-    if (!fenced && fenced.error().code() != ErrorCode::kCapturing) return fenced;
-    if (is_bare()) ++now_;  // Frees during the capture take a stamp that no event covers.
     ++capturing_;
     return {};
   });
@@ -216,41 +278,49 @@ Status Timeline::begin_capture() noexcept {
 
 void Timeline::end_capture() noexcept {
   const std::lock_guard lock(mutex_);
-  if (--capturing_ > 0 || (!is_bare() && !retired_)) return;
+  if (--capturing_ > 0 || is_whole_device() || (!is_bare() && !retired_)) return;
+  if (!fenced_before_capture_ && has_open_stamp()) return leave_open(retired_ ? kForever : tick());
   // Captured work did not run, so the last event from before the capture is all there is.
-  const Stamp covers = retired_ ? kForever : now_.load();
-  if (fences_.empty()) {
-    advance(covers);
+  const Stamp covers = tick();
+  if (Fences::Fence* newest = fences_.newest()) {
+    fenced_through_ = newest->covers = covers;
   } else {
-    fences_.back().covers = covers;
+    advance(covers);
   }
 }
 
 void Timeline::retire() noexcept {
   std::unique_lock lock(mutex_);
-  const bool fenced = capturing_ || catching([&] { return record(kForever); }).ok();
   retired_ = true;
   seen_capturing_ = false;
-  if (fenced) return;
+  if (is_whole_device()) return;
+  leave_open(kForever);
+  if (capturing_ || catching([&] { return record_on_stream(); })) return;
   lock.unlock();
   if (!catching([&] { return device_->synchronize_stream(native_); })) return;
   lock.lock();
   advance(kForever);
 }
 
-Result<PendingWork> PendingWork::on(const std::shared_ptr<Device>& device,
-                                    const StreamRef& stream) noexcept {
-  return catching([&]() -> Result<PendingWork> {
-    if (stream.is_none()) return PendingWork{};
-    if (stream.is_bare()) {
-      auto timeline = std::make_shared<Timeline>(device, stream.native(), Timeline::Kind::kBare);
-      SNUGFIT_TRY(timeline->mark());
-      return PendingWork{timeline, timeline->now()};
-    }
-    PendingWork work{stream.timeline()->shared_from_this(), stream.timeline()->now()};
-    (void)work.timeline->fence(work.stamp);  // If not now, then when it is first asked about.
-    return work;
+void add_wait(Waits& waits, Timeline& timeline, Stamp stamp) {
+  for (PendingWork& work : waits) {
+    if (work.timeline.get() != &timeline) continue;
+    work.stamp = std::max(work.stamp, stamp);
+    return;
+  }
+  waits.push_back({timeline.shared_from_this(), stamp});
+}
+
+void merge_waits(Waits& waits) noexcept {
+  // By slot, not by address, so that equal runs make their driver calls in the same order.
+  std::sort(waits.begin(), waits.end(), [](const PendingWork& left, const PendingWork& right) {
+    return std::pair(left.timeline->slot(), right.stamp) <
+           std::pair(right.timeline->slot(), left.stamp);
   });
+  const auto same = [](const PendingWork& left, const PendingWork& right) {
+    return left.timeline == right.timeline;
+  };
+  waits.erase(std::unique(waits.begin(), waits.end(), same), waits.end());
 }
 
 }  // namespace snugfit::detail

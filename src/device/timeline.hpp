@@ -3,40 +3,66 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "core/fork.hpp"
+#include "core/thread_number.hpp"
+#include "device/fences.hpp"
 #include "snugfit/stream.hpp"
 
 namespace snugfit::detail {
 
-/// A point in one stream's work. 0 is before all of it.
-using Stamp = std::uint64_t;
+inline bool is_threads_default_stream(const Device& device, NativeStream native) noexcept {
+  return device.info().has_default_stream && device.is_per_thread_stream(native);
+}
 
-/// Tracks how far one stream's work has come. All events and waits of the allocators live here.
+/// Tracks how far some work has come. All events and waits of the allocators live here.
 ///
-/// The timeline of a Stream is lazy: taking a stamp costs one load, and an event is recorded only
-/// when someone asks about it, so that event also covers whatever was queued in between. The
-/// timeline of a bare handle never touches the handle except in join() and mark().
+/// Taking a stamp costs one load. The clock moves on before each event is recorded, so the event
+/// covers every earlier stamp, and whatever was queued in between.
 class Timeline : public std::enable_shared_from_this<Timeline> {
  public:
-  enum class Kind { kLazy, kBare };
+  enum class Kind {
+    kLazy,         ///< A stream that is vouched for. An event is recorded only when someone asks.
+    kWholeDevice,  ///< The same, but its events are the device's.
+    /// A handle that may be used only during a call that names it. A stamp taken outside such a
+    /// call stays open until the next one, or until the whole device has been waited for.
+    kBare,
+    kGraph,  ///< What one stream captures into one graph. It finishes when the graph dies.
+  };
 
   Timeline(std::shared_ptr<Device> device, NativeStream native, Kind kind);
+  Timeline(std::shared_ptr<Timeline> origin, std::shared_ptr<CapturedGraph> graph);
   ~Timeline();
 
   /// Small, never 0, and unique among living timelines.
   std::uint32_t slot() const noexcept { return slot_; }
   Device& device() const noexcept { return *device_; }
+  NativeStream native() const noexcept { return native_; }
+  /// Stands for this timeline in a call, without naming a bare handle.
+  StreamRef ref() noexcept { return StreamRef(this, native_, false); }
   bool is_bare() const noexcept { return kind_ == Kind::kBare; }
+  bool is_graph() const noexcept { return kind_ == Kind::kGraph; }
+  bool is_whole_device() const noexcept { return kind_ == Kind::kWholeDevice; }
   bool is_retired() const noexcept { return retired_; }
-  bool is_capturing() const noexcept { return capturing_ > 0; }
-  /// False during a capture, also one that was not announced but that the last poll ran into.
-  bool can_be_waited_for() const noexcept { return !is_capturing() && !seen_capturing_; }
+  /// Of a graph's timeline: the stream that captured it, and the graph.
+  const std::shared_ptr<Timeline>& origin() const noexcept { return origin_; }
+  CapturedGraph* graph() const noexcept { return graph_.get(); }
 
-  /// Covers all work queued so far; for a bare handle, all before the last mark().
-  Stamp now() const noexcept { return now_; }
+  /// A capture on it was announced.
+  bool is_capturing() const noexcept { return capturing_ > 0; }
+  /// False for a graph and during a capture, also one that only the last poll ran into.
+  bool can_be_waited_for() const noexcept;
+  /// Whether order_before can do what wait does. The whole device's memory is never handed on like
+  /// that, as its next owner need not declare its readers either.
+  bool can_be_ordered_before(Stamp stamp) const noexcept;
+  /// Whether work can be waited for that was queued since a call last named the stream.
+  bool covers_unnamed_work() const noexcept;
+
   const std::atomic<Stamp>& clock() const noexcept { return now_; }
+  /// Covers all work queued so far, without touching the stream.
+  Stamp now() noexcept;
   /// What is already known, without asking the driver.
   bool finished(Stamp stamp) const noexcept { return stamp <= finished_; }
 
@@ -44,17 +70,27 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   bool poll(Stamp stamp) noexcept;
   /// Records the event for `stamp` now, so that it covers no later work.
   Status fence(Stamp stamp) noexcept;
+  /// The stream is about to be made to wait: fences its frees, so that they never depend on that.
+  void fence_before_wait() noexcept;
   /// Blocks the host, holding no lock.
   Status wait(Stamp stamp) noexcept;
+  /// Blocks for the stream itself.
+  Status synchronize() noexcept;
   /// Makes the later work of `waiter`, a stream of `device`, wait for `stamp`.
   Status order_before(Stamp stamp, Device& device, NativeStream waiter) noexcept;
   /// When the event for `stamp` was recorded, in a process-wide order; the maximum if it was not.
   std::uint64_t age(Stamp stamp) noexcept;
+  /// Device::capture_on, if the stream may be touched outside a call that names it.
+  std::optional<Result<std::shared_ptr<CapturedGraph>>> ask_about_capture();
 
-  /// Bare only. The handle may name a new stream by now, so order it after the old one's marks.
+  // Bare only, and only during a call that names the handle.
+  /// Whether the handle is known to name the stream that it did, so that nothing needs to join.
+  void set_identity_known(bool known) noexcept { may_be_recycled_ = !known; }
+  /// Closes open stamps. If the handle may name a new stream, orders that after the old one.
   Status join() noexcept;
-  /// Bare only. Joins, records an event and advances now().
-  Status mark() noexcept;
+  /// Joins, records an event, and returns the stamp that it covers.
+  Result<Stamp> mark() noexcept;
+  Stamp last_mark() const noexcept { return fenced_through_; }
 
   /// Fences, then leaves the stream alone until end_capture().
   Status begin_capture() noexcept;
@@ -63,29 +99,38 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void retire() noexcept;
 
  private:
-  struct Event;
-  struct Fence {
-    Stamp covers;
-    std::uint64_t age;
-    std::shared_ptr<Event> event;
-  };
+  bool may_touch_stream() const noexcept;
 
   // These need mutex_.
-  Result<std::shared_ptr<Event>> event_for(Stamp stamp);
-  Status record(Stamp covers);
-  Status join_locked();
+  Result<Fences::Event> event_for(Stamp stamp);
+  Stamp tick() noexcept;
+  Status record(const std::function<Result<NativeEvent>()>& record_event);
+  Status record_on_stream();
+  Status record_around_stream();
+  Status join_old_stream();
+  bool has_open_stamp() const noexcept { return open_stamp_ > fenced_through_; }
+  void leave_open(Stamp stamp) noexcept;
   void advance(Stamp finished) noexcept;
 
-  std::atomic<Stamp> now_;
+  std::atomic<Stamp> now_{1};
   std::uint32_t slot_ = 0;
   std::atomic<Stamp> finished_{0};
+  std::atomic<Stamp> fenced_through_{0};
   const std::shared_ptr<Device> device_;
   const NativeStream native_;
   const Kind kind_;
+  /// Whose stream a per-thread handle names; otherwise 0.
+  const std::uint64_t thread_;
+  std::shared_ptr<Timeline> origin_;
+  std::shared_ptr<CapturedGraph> graph_;
+  std::atomic<bool> may_be_recycled_{true};
   std::atomic<bool> retired_{false};
   std::atomic<bool> seen_capturing_{false};
   std::atomic<int> capturing_{0};  // Several pools may be told of one capture.
-  std::vector<Fence> fences_;      // Oldest first.
+  bool fenced_before_capture_ = false;
+  Stamp open_stamp_ = 0;
+  std::uint64_t synchronizations_before_open_ = 0;
+  Fences fences_;
   ForkSafeMutex mutex_{LockRank::kTimeline};
 };
 
@@ -94,14 +139,16 @@ struct PendingWork {
   std::shared_ptr<Timeline> timeline;
   Stamp stamp = 0;
 
-  /// What `stream` has queued so far, fenced at once unless it is capturing. A bare handle is
-  /// taken to be `device`'s.
-  static Result<PendingWork> on(const std::shared_ptr<Device>& device,
-                                const StreamRef& stream) noexcept;
-
   bool finished() const noexcept { return !timeline || timeline->finished(stamp); }
   bool poll() const noexcept { return !timeline || timeline->poll(stamp); }
   Status wait() const noexcept { return timeline ? timeline->wait(stamp) : Status(); }
 };
+
+using Waits = std::vector<PendingWork>;
+
+/// Adds work to a list that keeps one entry a timeline.
+void add_wait(Waits& waits, Timeline& timeline, Stamp stamp);
+/// Makes a long list keep one entry a timeline.
+void merge_waits(Waits& waits) noexcept;
 
 }  // namespace snugfit::detail

@@ -121,11 +121,19 @@ Result<OwningDeviceMemory> MultiDeviceAdapter::do_allocate(int device_ordinal, s
   Result<OwningDeviceMemory> buffer = adapters_[*index].allocate(
       device_ordinal, static_cast<std::int64_t>(bytes), retry_on_failure);
   if (!buffer || *index == *route(device_ordinal, {})) return buffer;
-  // Callers queue their work on get_stream(), whichever space a buffer is in. A bare handle means
-  // nothing to another space's device.
+  // Callers queue their work on get_stream(), whichever space a buffer is in.
   const Result<StreamRef> usual = get_stream(device_ordinal);
   if (usual && !usual->is_bare()) SNUGFIT_TRY(buffer->record_use(*usual));
+  buffer->usual_stream_ = usual_handle_for(adapters_[*index]);
   return buffer;
+}
+
+detail::ForeignHandle MultiDeviceAdapter::usual_handle_for(
+    const AllocatorAdapter& adapter) const noexcept {
+  const AllocatorAdapter& usual = adapters_[*route(adapter.device_ordinal(), {})];
+  const StreamRef stream = usual.stream_.for_free();
+  if (&usual == &adapter || !stream.is_bare()) return {};
+  return {usual.allocator()->device(), stream.native()};
 }
 
 Status MultiDeviceAdapter::deallocate(int device_ordinal, DeviceMemory<> memory) noexcept {
@@ -135,7 +143,8 @@ Status MultiDeviceAdapter::deallocate(int device_ordinal, DeviceMemory<> memory)
   for (AllocatorAdapter& adapter : adapters_) {
     if (adapter.device_ordinal() == device_ordinal &&
         adapter.allocator()->block_info(memory.data())) {
-      return adapter.deallocate(device_ordinal, memory);
+      return usual_handle_for(adapter).free(*adapter.allocator(), memory.data(),
+                                            adapter.stream_.for_free());
     }
   }
   if (memory.data() == nullptr) return {};

@@ -172,9 +172,9 @@ TEST_F(CudaPool, AnUnannouncedCaptureSurvivesTheWarmPathAndGrowth) {
   ok(cuStreamBeginCapture(native(captured), CU_STREAM_CAPTURE_MODE_GLOBAL));
   must(shared->deallocate(must(shared->allocate(kBlock, {.stream = captured})), captured));
   void* block = must(shared->allocate(2 * kBlock));
-  EXPECT_TRUE(fails_with(shared->deallocate(block, bare(native(captured))), ErrorCode::kCapturing));
+  must(shared->deallocate(block, bare(native(captured))));
   stand_in::end_capture(native(captured));
-  must(shared->deallocate(block));
+  EXPECT_EQ(shared->stats().live_bytes, 0U);
 }
 
 TEST_F(CudaPool, AShareableBlockExportsAndIsNeverRemapped) {

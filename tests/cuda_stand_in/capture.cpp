@@ -31,14 +31,28 @@ void join(const std::shared_ptr<Stream>& stream, const std::shared_ptr<Capture>&
 }
 
 template <typename Handle>
-std::vector<Operation>& find_graph(Handle graph) {
+Graph& find_graph(Handle graph) {
   return living(state().graphs, id_of(graph), "no such graph", CUDA_ERROR_INVALID_VALUE);
 }
 
 template <typename Handle>
-void add_graph(Handle* graph, std::vector<Operation> operations) {
-  state().graphs[++state().clock] = std::move(operations);
-  *graph = reinterpret_cast<Handle>(state().clock);
+void add_graph(Handle* handle, Id id, Graph graph) {
+  state().graphs[id] = std::move(graph);
+  *handle = reinterpret_cast<Handle>(id);
+}
+
+CUstreamCaptureStatus capture_status(const Stream& stream) {
+  if (capture_that_blocks(stream) != nullptr) answer(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  return !stream.capture         ? CU_STREAM_CAPTURE_STATUS_NONE
+         : stream.capture->valid ? CU_STREAM_CAPTURE_STATUS_ACTIVE
+                                 : CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+}
+
+UserObject take_user_object(CUuserObject handle, unsigned count) {
+  require(count == 1, "the stand-in counts one reference to a user object");
+  UserObject object = living(state().user_objects, id_of(handle), "no such user object");
+  state().user_objects.erase(id_of(handle));
+  return object;
 }
 
 template <typename Handle>
@@ -110,12 +124,48 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return enter(__func__, Needs::kContext, [&] { *status = capture_status(*find_stream(handle)); });
+}
+
+extern "C" CUresult cuStreamGetCaptureInfo_v2(CUstream handle, CUstreamCaptureStatus* status,
+                                              cuuint64_t* id, CUgraph* graph, const CUgraphNode**,
+                                              std::size_t*) {
   return enter(__func__, Needs::kContext, [&] {
     const std::shared_ptr<Stream> stream = find_stream(handle);
-    if (capture_that_blocks(*stream) != nullptr) answer(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
-    *status = !stream->capture         ? CU_STREAM_CAPTURE_STATUS_NONE
-              : stream->capture->valid ? CU_STREAM_CAPTURE_STATUS_ACTIVE
-                                       : CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    *status = capture_status(*stream);
+    if (*status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return;
+    *id = stream->capture->born;
+    *graph = reinterpret_cast<CUgraph>(stream->capture->born);
+  });
+}
+
+CUresult cuUserObjectCreate(CUuserObject* handle, void* pointer, CUhostFn destroy, unsigned count,
+                            unsigned flags) {
+  return enter(__func__, Needs::kInit, [&] {
+    require(count == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, "bad count or flags");
+    state().user_objects[++state().clock] = UserObject(pointer, [destroy](void* argument) {
+      const bool outer = std::exchange(this_thread().in_host_function, true);
+      destroy(argument);
+      this_thread().in_host_function = outer;
+    });
+    *handle = reinterpret_cast<CUuserObject>(state().clock);
+  });
+}
+
+CUresult cuUserObjectRelease(CUuserObject handle, unsigned count) {
+  return enter(__func__, Needs::kInit, [&] { take_user_object(handle, count); });
+}
+
+CUresult cuGraphRetainUserObject(CUgraph handle, CUuserObject object, unsigned count,
+                                 unsigned flags) {
+  return enter(__func__, Needs::kInit, [&] {
+    require(flags == CU_GRAPH_USER_OBJECT_MOVE, "the stand-in only moves references");
+    Graph* graph = nullptr;
+    for (const auto& capture : state().captures) {
+      if (capture->born == id_of(handle)) graph = &capture->graph;
+    }
+    if (graph == nullptr) graph = &find_graph(handle);
+    graph->objects.push_back(take_user_object(object, count));
   });
 }
 
@@ -143,18 +193,22 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     capture->origin = nullptr;
     std::erase(state().captures, capture);
     *graph = nullptr;
+    Graph captured = std::exchange(capture->graph, {});
     if (!capture->valid) answer(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    add_graph(graph, std::move(capture->operations));
+    add_graph(graph, capture->born, std::move(captured));
   });
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return enter(__func__, Needs::kContext, [&] { add_graph(executable, find_graph(graph)); });
+  return enter(__func__, Needs::kContext, [&] { add_graph(executable, ++state().clock, find_graph(graph)); });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
   return enter(__func__, Needs::kContext, [&] {
-    for (const Operation& operation : find_graph(executable)) submit(stream, operation);
+    const Graph& graph = find_graph(executable);
+    for (const Operation& operation : graph.operations) submit(stream, operation);
+    // A launch holds the user objects until it has finished.
+    if (!graph.objects.empty()) submit(stream, {[objects = graph.objects] {}});
   });
 }
 

@@ -103,13 +103,21 @@ struct Event {
   std::shared_ptr<Capture> capture{};  ///< Set if it was last recorded inside one.
 };
 
+/// Its end calls the destructor of a user object.
+using UserObject = std::shared_ptr<void>;
+
+struct Graph {
+  std::vector<Operation> operations{};
+  std::vector<UserObject> objects{};
+};
+
 struct Capture {
   const Stream* origin = nullptr;
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   std::uint64_t thread = 0;
   std::uint64_t born = 0;
   bool valid = true;
-  std::vector<Operation> operations{};
+  Graph graph{};  ///< Its handle is `born`.
   std::vector<std::weak_ptr<Stream>> streams{};
 };
 
@@ -146,7 +154,8 @@ struct State {
   std::set<std::shared_ptr<Stream>> busy_streams;
   std::map<Id, Event> events;
   std::vector<std::shared_ptr<Capture>> captures;
-  std::map<Id, std::vector<Operation>> graphs;
+  std::map<Id, Graph> graphs;
+  std::map<Id, UserObject> user_objects;  ///< Those that the caller still holds.
 };
 
 // Everything below runs under the driver's one lock, which enter() takes.

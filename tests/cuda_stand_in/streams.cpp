@@ -117,7 +117,7 @@ void submit(CUstream handle, Operation operation) {
   require_legacy_stream_usable(*stream);
   if (stream->capture) {
     if (!stream->capture->valid) answer(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
-    stream->capture->operations.push_back(std::move(operation));
+    stream->capture->graph.operations.push_back(std::move(operation));
     return;
   }
   join_implicitly(stream);

@@ -1,4 +1,4 @@
-#include "device/timeline.hpp"
+#include "allocator/stream_tracker.hpp"
 #include "support/devices.hpp"
 #include "support/forwarding_device.hpp"
 
@@ -129,6 +129,7 @@ class Timelines : public WithDevice {
   std::optional<Stream> stream = must(Stream::create(device));
   const NativeStream native = stream->native();
   const std::shared_ptr<Timeline> timeline = StreamRef(*stream).timeline()->shared_from_this();
+  const detail::StreamTracker tracker{device, Captures::kDetected};
 };
 
 TEST_F(Timelines, AStampCostsNoCallAndAnIdleStreamNoEvent) {
@@ -153,7 +154,7 @@ TEST_F(Timelines, AStreamThatIsNeverIdleIsStillSeenToPassAStamp) {
 
 TEST_F(Timelines, WaitsCoverAFencedStampAndNoLaterWork) {
   const Ticket early = work();
-  const PendingWork pending = must(PendingWork::on(device, *stream));
+  const PendingWork pending = must(tracker.work_on(*stream));
   const Ticket late = work();
   must(timeline->order_before(pending.stamp, *device, nullptr));
   EXPECT_TRUE(must(device->ordered_before(early, nullptr)));
@@ -167,7 +168,7 @@ TEST_F(Timelines, ManyFencesHoldFewEventsAndNeverFinishEarly) {
   std::vector<std::pair<Ticket, Stamp>> marks;
   for (int index = 0; index < 1000; ++index) {
     const Ticket ticket = work();
-    marks.emplace_back(ticket, must(PendingWork::on(device, *stream)).stamp);
+    marks.emplace_back(ticket, must(tracker.work_on(*stream)).stamp);
   }
   EXPECT_LE(device->usage().events, 128U);
   for (const auto& [ticket, stamp] : marks) {
@@ -208,7 +209,7 @@ TEST_F(Timelines, LeaveACapturingStreamAlone) {
 TEST_F(Timelines, ABareHandleIsFencedAtOnceAndNotUsedAgain) {
   const NativeStream bare = must(device->create_stream());
   const Ticket ticket = must(device->queue_work(bare));
-  const PendingWork pending = must(PendingWork::on(device, StreamRef::bare(bare)));
+  const PendingWork pending = must(tracker.work_on(StreamRef::bare(bare)));
   must(device->destroy_stream(bare));
   EXPECT_FALSE(pending.poll());
   device->complete(ticket);

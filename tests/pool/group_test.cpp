@@ -215,19 +215,18 @@ TEST_P(Capture, ThatWasNotAnnouncedLeavesItsStreamsFreesPending) {
 TEST_P(Capture, ThatWasNotAnnouncedDoesNotFailARequestThatFitsWithoutItsFrees) {
   open(256 * kMiB);
   leave_pending(128 * kMiB, stream);
-  const std::vector<void*> blocks = allocate_many(*pool, 2, 64 * kMiB, {.shareable = true});
-  free_many(*pool, blocks);
+  leave_pending(128 * kMiB, other);
   must(device->set_capturing(stream.native(), true));
   write(take(128 * kMiB, {.stream = other}), other);
   must(device->set_capturing(stream.native(), false));
 }
 
-TEST_P(Capture, ThatWasNotAnnouncedHasItsPendingFreesNamedInAFailure) {
+TEST_P(Capture, ThatWasNotAnnouncedIsNamedInAFailure) {
   open(128 * kMiB);
   leave_pending(128 * kMiB, stream);
   must(device->set_capturing(stream.native(), true));
   EXPECT_TRUE(
-      refused_for(pool->allocate(128 * kMiB, {.stream = other}), OutOfMemoryCause::kPendingFrees));
+      refused_for(pool->allocate(128 * kMiB, {.stream = other}), OutOfMemoryCause::kGraphMemory));
   must(device->set_capturing(stream.native(), false));
 }
 

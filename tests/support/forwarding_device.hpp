@@ -27,6 +27,10 @@ class ForwardingDevice : public Device {
   Status synchronize_stream(NativeStream stream) override {
     return inner_->synchronize_stream(stream);
   }
+  bool is_default_stream(NativeStream stream) const noexcept override {
+    return inner_->is_default_stream(stream);
+  }
+  bool can_synchronize() const noexcept override { return inner_->can_synchronize(); }
   Result<NativeEvent> record_event(NativeStream stream) override {
     return inner_->record_event(stream);
   }
@@ -52,6 +56,8 @@ class ForwardingDevice : public Device {
   }
   Status do_map(void* at, PhysicalHandle handle) override { return inner_->map(at, {&handle, 1}); }
   Status do_unmap(void* at, PhysicalHandle handle) override { return inner_->unmap(at, handle); }
+  Status do_synchronize() override { return inner_->synchronize(); }
+  Result<NativeEvent> do_record_device_event() override { return inner_->record_device_event(); }
 
   const std::shared_ptr<Device> inner_;
 };

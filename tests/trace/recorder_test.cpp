@@ -87,9 +87,7 @@ TEST_F(Recorder, KeepsABlockWhoseFreeWasRefused) {
   pool_ = must(BfcAllocator::create(device));
   const auto recorder = record();
   void* const block = must(recorder->allocate(1000));
-  device->inject({Calls::kRecordEvent, 1, Fault::kForever, ErrorCode::kDeviceError});
-  EXPECT_FALSE(recorder->deallocate(block, StreamRef::bare(nullptr)));
-  device->clear_fault();
+  EXPECT_FALSE(recorder->deallocate(block, StreamRef::bare(block)));  // No stream's handle.
   must(recorder->close());
   EXPECT_EQ(must(recorded().holders_after(99)).size(), pool_->stats().live_blocks);
 }

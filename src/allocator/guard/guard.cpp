@@ -48,7 +48,7 @@ Guard::~Guard() {
   Lock lock(mutex_);
   for (auto next = ledger_.live().begin(); next != ledger_.live().end();) {
     const Entry block = next++;
-    if (block->guarded) ledger_.mark_freed(block);
+    if (block->guarded) ledger_.mark_abandoned(block, streams_.unnamed());
   }
   (void)wait_for_freed_blocks(lock);
   (void)shrink_quarantine(0, lock);
@@ -56,8 +56,8 @@ Guard::~Guard() {
   announce();
   for (const BlockLedger::Blocks* left : {&ledger_.live(), &ledger_.pending(), &ledger_.idle()}) {
     for (const Block& block : *left) {
-      for (const BlockLedger::Use& use : block.uses) {
-        if (!use.stream.is_bare()) (void)inner_->record_use(block.base, use.stream);
+      for (const PendingWork& use : block.uses) {
+        (void)inner_->record_use(block.base, use.timeline->ref());
       }
       (void)inner_->deallocate(block.base);
     }
@@ -82,6 +82,10 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
       }
       block.base_bytes += front_bytes + options_.red_zone_bytes;
       inner_options.stream = {};
+      inner_options.synchronous = true;
+      const Result<CallStream> stream = streams_.for_allocation(options.stream);
+      if (!stream) return stream.error();
+      if (stream->user()) block.uses.push_back({stream->user()});
     }
     const auto attempt = [&] { return take(block.base_bytes, inner_options); };
     const bool retries = options.retry_on_failure &&
@@ -97,8 +101,8 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
     void* const address = to_pointer(to_address(*base) + front_bytes);
     block.base = *base;
     block.info = {.address = address, .granted_bytes = bytes, .requested_bytes = bytes};
-    if (block.guarded) SNUGFIT_TRY(inspector_.arm(block));
     const std::lock_guard lock(mutex_);
+    if (block.guarded) SNUGFIT_TRY(inspector_.arm(block));
     ledger_.add(std::move(block), options);
     undo.dismiss();
     return address;
@@ -117,9 +121,10 @@ Result<void*> Guard::take(std::size_t bytes, const AllocationOptions& options) {
     const OutOfMemoryReport* const report = base.error().report();
     const bool hopeless = report != nullptr && live_without_freed(*report) + bytes >
                                                    reach_on(*device_, report->limit_bytes);
-    if (hopeless || ledger_.pending().empty() || !options.allow_host_wait) return base;
+    if (hopeless || !ledger_.can_wait() || !options.allow_host_wait) return base;
     ++host_waits_;
-    SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
+    const Status waited = ledger_.wait_for_oldest(lock);
+    if (!waited) return waited.error().code() == ErrorCode::kCapturing ? base : waited.error();
     settle(Sweep::kFew);
     SNUGFIT_TRY(shrink_quarantine(0, lock));
   }
@@ -139,11 +144,13 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   const std::lock_guard lock(mutex_);
   report.requested_bytes = bytes;
   report.live_bytes = live_without_freed(report) + padded_bytes - bytes;
-  report.pending_bytes += ledger_.pending_bytes();
+  const std::size_t graph_bytes = ledger_.graph_bytes();
+  report.pending_bytes += ledger_.pending_bytes() - graph_bytes;
   if (ledger_.freed_bytes() > 0 &&
       report.live_bytes + bytes <= reach_on(*device_, report.limit_bytes)) {
-    if (capturing()) report.graph_bytes += ledger_.freed_bytes();
-    report.cause = capturing() ? OutOfMemoryCause::kGraphMemory : OutOfMemoryCause::kPendingFrees;
+    report.graph_bytes += capturing() ? ledger_.freed_bytes() : graph_bytes;
+    report.cause = capturing() || graph_bytes > 0 ? OutOfMemoryCause::kGraphMemory
+                                                  : OutOfMemoryCause::kPendingFrees;
   }
   report.holders = ledger_.holders();
   const Stats& own = ledger_.stats();
@@ -161,16 +168,16 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   return Error(report);
 }
 
-/// During a capture only the pool knows when a block is safe to reuse, so the guard lets go of it.
+/// During an announced capture only the pool knows when a block is safe to reuse, so the guard lets go of it.
 Result<Guard::Entry> Guard::find_for_use(void* pointer, Lock& lock) {
   Result<Entry> block = ledger_.find_live(pointer);
   if (!block || !(*block)->guarded || !capturing() || forked()) return block;
-  const std::vector<BlockLedger::Use> uses = (*block)->uses;
+  const Waits uses = (*block)->uses;
   void* const base = (*block)->base;
   lock.unlock();
   Status handed_over;
-  for (const BlockLedger::Use& use : uses) {
-    if (handed_over && !use.stream.is_bare()) handed_over = inner_->record_use(base, use.stream);
+  for (const PendingWork& use : uses) {
+    if (handed_over) handed_over = inner_->record_use(base, use.timeline->ref());
   }
   lock.lock();
   if (!handed_over) return handed_over.error();
@@ -187,9 +194,10 @@ Status Guard::record_use(void* pointer, const StreamRef& stream) noexcept {
     if (!block) return block.error();
     if (forked()) return {};
     if ((*block)->guarded) {
-      SNUGFIT_TRY(ledger_.add_use(*block, stream));
-      // A bare handle could not be handed over later.
-      if (!stream.is_bare()) return {};
+      const Result<PendingWork> use = streams_.declared_use(stream);
+      if (!use) return use.error();
+      BlockLedger::add_use(*block, *use);
+      return {};
     }
     void* const base = (*block)->base;
     lock.unlock();
@@ -208,13 +216,14 @@ Status Guard::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
     const Result<Entry> block = find_for_use(pointer, lock);
     if (!block) return block.error();
     if (forked()) {
-      ledger_.mark_freed(*block);
+      ledger_.mark_freed(*block, (*block)->uses);
       return {};
     }
     if (!(*block)->guarded) return give_back(*block, stream, lock);
-    SNUGFIT_TRY(ledger_.add_use(*block, stream));
-    SNUGFIT_TRY(poison_in_stream_order(*block, stream));
-    ledger_.mark_freed(*block);
+    Result<Waits> waits = streams_.work_at_free((*block)->uses, stream);
+    if (!waits) return waits.error();
+    SNUGFIT_TRY(poison_in_stream_order(*block, stream, *waits));
+    ledger_.mark_freed(*block, *std::move(waits));
     const std::size_t known = unannounced_.size();
     if (ledger_.try_settle(*block)) quarantine(**block);
     Status verdict;
@@ -229,16 +238,21 @@ Status Guard::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
 
 /// If the freeing stream is busy and the block's only one, the fill goes right behind its work.
 /// A later fill would wipe out a write that the stream makes after the free.
-Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream) {
+Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream, Waits& waits) {
   if (stream.is_none() || !device_->info().has_copies) return {};
-  for (const BlockLedger::Use& use : block->uses) {
-    Timeline& timeline = *use.work.timeline;
-    const bool idle = timeline.poll(timeline.now());
-    const bool usable = &timeline.device() == device_.get() && !timeline.is_retired();
-    if (use.stream == stream ? idle || !usable : !idle) return {};
+  const Result<std::shared_ptr<Timeline>> own = streams_.timeline_of(stream);
+  if (!own) return own.error();
+  for (const PendingWork& work : waits) {
+    if (work.poll() == (work.timeline == *own)) return {};
   }
+  // Undeclared readers may still be at work on other streams, and a capture would replay the fill.
+  Timeline& timeline = **own;
+  if (timeline.is_whole_device() || !timeline.can_be_waited_for()) return {};
+  if (&timeline.device() != device_.get() || timeline.is_retired()) return {};
   SNUGFIT_TRY(inspector_.queue_poison(*block, stream.native()));
-  SNUGFIT_TRY(ledger_.add_use(block, stream));
+  const Result<PendingWork> filled = streams_.work_on(stream);
+  if (!filled) return filled.error();
+  add_wait(waits, timeline, filled->stamp);
   block->filled_at_free = true;
   return {};
 }
@@ -273,7 +287,7 @@ void Guard::settle(Sweep sweep) noexcept {
 
 Status Guard::wait_for_freed_blocks(Lock& lock) noexcept {
   const std::uint64_t newest = ledger_.stats().allocation_count;
-  while (may_touch_device() && ledger_.has_pending_up_to(newest)) {
+  while (may_touch_device() && ledger_.can_wait(newest)) {
     SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
     settle(Sweep::kFew);
   }

@@ -42,9 +42,10 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Status wait_for_freed_blocks(Lock& lock) noexcept;
 
   // These need mutex_.
+  bool capturing() const noexcept { return device_->active_captures() > 0; }
   bool may_touch_device() const noexcept { return !forked() && !capturing(); }
   std::size_t live_without_freed(const OutOfMemoryReport& report) const noexcept;
-  Status poison_in_stream_order(Entry block, const StreamRef& stream);
+  Status poison_in_stream_order(Entry block, const StreamRef& stream, Waits& waits);
   void settle(Sweep sweep) noexcept;
   void quarantine(Block& block) noexcept;
   void inspect(Block& block, bool with_poison) noexcept;

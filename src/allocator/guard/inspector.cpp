@@ -73,22 +73,22 @@ Inspector::Span Inspector::back_zone(const Block& block) noexcept {
   return {end, to_address(block.base) + block.base_bytes - end, kRedZone, GuardFault::kOverrun};
 }
 
-Status Inspector::fill(const Span& span) const {
+Status Inspector::fill(const Span& span) {
   if (span.bytes == 0) return {};
   if (device_.info().has_copies) {
-    return device_.fill(to_pointer(span.start), span.pattern, span.bytes, std::nullopt);
+    return transfers_.fill(to_pointer(span.start), span.pattern, span.bytes);
   }
   std::memset(to_pointer(span.start), span.pattern, span.bytes);
   return {};
 }
 
-Status Inspector::arm(const Block& block) const {
+Status Inspector::arm(const Block& block) {
   SNUGFIT_TRY(fill(front_zone(block)));
   SNUGFIT_TRY(fill(back_zone(block)));
   return poison(block);
 }
 
-Status Inspector::poison(const Block& block) const { return fill(body(block)); }
+Status Inspector::poison(const Block& block) { return fill(body(block)); }
 
 Status Inspector::queue_poison(const Block& block, NativeStream stream) const {
   return device_.fill(block.info.address, kPoison, block.info.requested_bytes, stream);
@@ -101,7 +101,7 @@ Result<std::optional<Address>> Inspector::first_damage(const Span& span) {
     if (device_.info().has_copies) {
       if (staging_.size() < count) staging_.resize(count);
       SNUGFIT_TRY(
-          device_.copy(staging_.data(), bytes, count, CopyKind::kDeviceToHost, std::nullopt));
+          transfers_.copy(staging_.data(), bytes, count, CopyKind::kDeviceToHost));
       bytes = staging_.data();
     }
     // Bytes that equal their own shift by one are all the same, and memcmp is fast.

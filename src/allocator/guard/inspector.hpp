@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "allocator/block_ledger.hpp"
+#include "device/side_transfers.hpp"
 #include "snugfit/guard_allocator.hpp"
 
 namespace snugfit::detail {
@@ -16,16 +17,16 @@ class Inspector {
   using Block = BlockLedger::Block;
   using Findings = std::vector<GuardFinding>;
 
-  explicit Inspector(Device& device) : device_(device) {}
+  explicit Inspector(Device& device) : device_(device), transfers_(device) {}
 
   bool reaches_bytes() const noexcept {
     return device_.info().has_copies || device_.info().host_accessible;
   }
 
   /// Fills the red zones and poisons the block.
-  Status arm(const Block& block) const;
+  Status arm(const Block& block);
   /// Fills the block with NaN.
-  Status poison(const Block& block) const;
+  Status poison(const Block& block);
   Status queue_poison(const Block& block, NativeStream stream) const;
 
   /// These add a finding for each damaged part, and repair it.
@@ -43,11 +44,12 @@ class Inspector {
   static Span front_zone(const Block& block) noexcept;
   static Span body(const Block& block) noexcept;
   static Span back_zone(const Block& block) noexcept;
-  Status fill(const Span& span) const;
+  Status fill(const Span& span);
   Result<std::optional<Address>> first_damage(const Span& span);
   Status check(const Block& block, const Span& span, Findings& findings);
 
   Device& device_;
+  SideTransfers transfers_;
   std::vector<std::uint8_t> staging_;
 };
 

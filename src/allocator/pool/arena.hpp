@@ -38,6 +38,8 @@ struct Lane {
   const std::atomic<Stamp>* clock = &kStoppedClock;
   Stamp latest_stamp = 0;
   std::shared_ptr<Timeline> timeline;  ///< Null if its blocks wait for nothing.
+  /// A free that names no stream must tell the timeline, so it cannot take the warm path.
+  bool needs_its_stream_named = false;
   Arena* arena = nullptr;
   FreeSet set;
 };
@@ -62,8 +64,6 @@ struct Span {
   NodeId wall = kNoNode;
   std::size_t bytes = 0;
 };
-
-using Waits = std::vector<PendingWork>;
 
 enum class ArenaKind {
   kSmallPages,  ///< Small blocks are kept apart, or they would pin large handles.

@@ -21,7 +21,7 @@ std::size_t room_for_pages(const PoolState& pool, bool driver_refused) {
 }
 
 Attempt make_room(PoolState& pool, std::size_t bytes) {
-  if (!pool.supply.may_give_back()) return Obstacle{};
+  if (!pool.may_give_back()) return Obstacle{};
   poll_all_streams(pool);
   std::vector<IdleUnit> idle = find_all_idle(pool);
   std::size_t finished = 0;
@@ -48,7 +48,7 @@ Backing::~Backing() {
 Attempt Backing::add_handle(Address address, std::size_t wanted, std::size_t gap_bytes) {
   Supply& supply = pool_.supply;
   const std::size_t page = pool_.page_bytes;
-  const bool may_release = supply.may_give_back();
+  const bool may_release = pool_.may_give_back();
 
   Supply::UnitNode unit = supply.take_spare(std::min(wanted, largest_handle_));
   if (unit.empty() && !may_release) unit = supply.take_spare(gap_bytes);

@@ -6,15 +6,6 @@
 
 namespace snugfit::detail {
 
-void add_wait(Waits& waits, Timeline& timeline, Stamp stamp) {
-  for (PendingWork& work : waits) {
-    if (work.timeline.get() != &timeline) continue;
-    work.stamp = std::max(work.stamp, stamp);
-    return;
-  }
-  waits.push_back({timeline.shared_from_this(), stamp});
-}
-
 namespace {
 
 constexpr std::size_t kSmallStretch = 256 * kKiB;
@@ -111,7 +102,9 @@ void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t byte
   }
   blocks[id].owner = lane.set.id | Node::kTaken;
   shard_.hand_out(id, bytes, tag);
-  if (arena_.mixed && block.size() <= kSmallStretch / 4) take_stretch(blocks[id].after, lane);
+  // A graph would keep the stretch for as long as it lives.
+  const bool for_graph = lane.timeline && lane.timeline->is_graph();
+  if (arena_.mixed && block.size() <= kSmallStretch / 4 && !for_graph) take_stretch(blocks[id].after, lane);
 }
 
 /// Otherwise each of a stream's small blocks would take the slow path, and query the other streams.

@@ -42,7 +42,4 @@ class Claim {
   Waits waits_;
 };
 
-/// Adds work to a list that keeps one entry a stream.
-void add_wait(Waits& waits, Timeline& timeline, Stamp stamp);
-
 }  // namespace snugfit::detail

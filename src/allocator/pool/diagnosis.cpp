@@ -59,7 +59,7 @@ Error explain_failure(const Allocator& allocator, const PoolState& pool, std::si
   const Supply& supply = pool.supply;
   OutOfMemoryReport report = start_report(allocator, read_stats(pool), supply.budget(), bytes);
   HolderTally holders;
-  const bool capturing = !supply.may_give_back();
+  const bool capturing = !pool.may_give_back();
   report.live_bytes = 0;
   std::size_t stuck_bytes = 0;
   for_each_block(pool, [&](const Arena& arena, NodeId id) {
@@ -71,7 +71,8 @@ Error explain_failure(const Allocator& allocator, const PoolState& pool, std::si
       report.padding_bytes += node.padding;
       return holders.add(block.tag, block.requested_bytes);
     }
-    const bool kept = !node.is_free() && node.state == kKept;
+    const auto is_a_stream = [](Timeline& timeline, Stamp) { return !timeline.is_graph(); };
+    const bool kept = !all_waits(arena, id, is_a_stream);
     if (arena.pinned || kept || capturing) report.graph_bytes += node.size;
     if (block.state == BlockState::kPending && !kept) report.pending_bytes += node.size;
     const auto waitable = [](Timeline& timeline, Stamp) { return timeline.can_be_waited_for(); };

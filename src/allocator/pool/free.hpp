@@ -2,14 +2,17 @@
 
 #include "allocator/pool/pool_state.hpp"
 
-// Frees that involve more than one stream or a capture. Both need the shard's lock.
+// Frees that involve more than one stream or a capture. All of it needs the shard's lock.
 namespace snugfit::detail {
 
-/// Declares that `timeline` uses a live block.
-void declare_use(Shard& shard, NodeId id, Timeline& timeline);
+/// The stream that a live block was allocated on, and its declared uses.
+Waits users_of(const Shard& shard, NodeId id);
 
-/// Frees the live block that `link` holds, after the work of its own stream, of `also` and of its
-/// declared uses. Returns the work that should be fenced now.
-Waits free_block(const PoolState& pool, Shard& shard, NodeId& link, Timeline* also);
+/// Adds a user, unless the block's lane says as much already.
+void declare_use(Shard& shard, NodeId id, const PendingWork& use);
+void add_user(Shard& shard, NodeId id, const PendingWork& use);
+
+/// Frees the live block that `link` holds, after `waits`. True if one lane stands for them all.
+bool free_block(const PoolState& pool, Shard& shard, NodeId& link, const Waits& waits);
 
 }  // namespace snugfit::detail

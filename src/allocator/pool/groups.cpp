@@ -16,7 +16,7 @@ std::atomic<std::uint64_t> last_group{0};
 /// Nothing may be unmapped during a capture, so when the limit is near, idle memory is unmapped
 /// before it. The graph can then map it.
 Status loosen_idle_memory(PoolState& pool) {
-  if (!pool.supply.may_give_back()) return {};
+  if (!pool.may_give_back()) return {};
   poll_all_streams(pool);
   const std::vector<IdleUnit> idle = find_all_idle(pool);
   std::size_t idle_bytes = 0;
@@ -75,15 +75,6 @@ Result<GroupState*> find_group(PoolState& pool, Group group) {
                                          " is not this pool's, or was released");
 }
 
-GroupState* capture_of(const PoolState& pool, const Timeline* timeline) {
-  for (GroupState* group : pool.captures) {
-    for (const auto& capturing : group->capturing) {
-      if (capturing.get() == timeline) return group;
-    }
-  }
-  return nullptr;
-}
-
 Group create_group(PoolState& pool) {
   const Group id{++last_group};
   const AllShardsLock lock(pool);
@@ -126,7 +117,7 @@ Status begin_capture(PoolState& pool, Group graph, const std::shared_ptr<Timelin
   const Result<GroupState*> found = find_group(pool, graph);
   if (!found) return found.error();
   GroupState& group = **found;
-  if (const GroupState* current = capture_of(pool, timeline.get())) {
+  if (const GroupState* current = pool.capture_of(timeline.get())) {
     if (current == &group) return {};
     return Error(ErrorCode::kFailedPrecondition, "the stream is capturing another graph");
   }
@@ -136,7 +127,11 @@ Status begin_capture(PoolState& pool, Group graph, const std::shared_ptr<Timelin
   const bool first = group.capturing.empty();
   if (first) SNUGFIT_TRY(loosen_idle_memory(pool));
   SNUGFIT_TRY(timeline->begin_capture());
-  ScopeExit undo([&] { timeline->end_capture(); });
+  if (first) begin_announced_capture(pool.supply.device());
+  ScopeExit undo([&] {
+    timeline->end_capture();
+    if (first) end_announced_capture(pool.supply.device());
+  });
 
   const AllShardsLock lock(pool);
   pool.captures.reserve(pool.captures.size() + 1);
@@ -148,7 +143,6 @@ Status begin_capture(PoolState& pool, Group graph, const std::shared_ptr<Timelin
   group.arenas.for_each([](Arena& arena) { arena.pinned = true; });
   pool.captures.push_back(&group);
   set_watchers(pool, pool.watchers + 1);
-  ++pool.supply.device().active_captures();
   return {};
 }
 
@@ -165,7 +159,7 @@ Status end_capture(PoolState& pool, Group graph) {
     set_watchers(pool, pool.watchers - 1);
   }
   for (const auto& timeline : timelines) timeline->end_capture();
-  --pool.supply.device().active_captures();
+  end_announced_capture(pool.supply.device());
   return {};
 }
 

@@ -7,8 +7,6 @@ namespace snugfit::detail {
 
 /// Any one of the pool's locks is enough.
 Result<GroupState*> find_group(PoolState& pool, Group group);
-/// The group that the stream is capturing into, or null. Any one of the pool's locks is enough.
-GroupState* capture_of(const PoolState& pool, const Timeline* timeline);
 
 Group create_group(PoolState& pool);
 Status release_group(PoolState& pool, Group group, const PendingWork& last_use);

@@ -10,6 +10,7 @@
 #include "allocator/request.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -29,6 +30,10 @@ class Placement {
     if (arena_.is_paged()) update_allowance(pool_, request_.size);
     for (;;) {
       Attempt attempt = arena_.is_paged() ? try_pages() : try_regions();
+      // A stream that was to be waited for has just been found capturing, and is now left alone.
+      if (!attempt && attempt.error().code() == ErrorCode::kCapturing && ++races_ <= kMostRaces) {
+        continue;
+      }
       if (!attempt || address_ != 0) return attempt;
       if (!*attempt) continue;
       if ((*attempt)->wait.timeline && is_hopeless()) (*attempt)->wait = {};
@@ -49,9 +54,12 @@ class Placement {
     }
     Claim claim(arena_, window->first, window->block);
     lock.unlock();
-    if (request_.timeline == nullptr && !claim.waits().empty()) {
-      return Obstacle{.wait = oldest_wait(claim.waits())};
-    }
+    Waits for_host = claim.waits();
+    std::erase_if(for_host, [&](const PendingWork& work) {
+      return work.timeline.get() == request_.timeline ||
+             (request_.may_queue_a_wait && work.timeline->can_be_ordered_before(work.stamp));
+    });
+    if (!for_host.empty()) return Obstacle{.wait = oldest_wait(for_host)};
     return finish(claim, *window);
   }
 
@@ -72,6 +80,10 @@ class Placement {
     const std::lock_guard lock(shard_.lock);
     lane_ = &shard_.lane_for(arena_, request_.timeline);
     if (arena_.mixed || arena_.first_taker == lane_) return;
+    // What a graph's lane takes merges with its frees, and is lost for as long as the graph lives.
+    if (arena_.first_taker == nullptr && request_.is_for_graph()) {
+      return shard_.set_growing_end(arena_, arena_.top, true);
+    }
     if (arena_.first_taker != nullptr) {
       if (arena_.first_takers_end == 0 && arena_.top != kNoNode) {
         arena_.first_takers_end = shard_.blocks[arena_.top].offset;
@@ -114,7 +126,7 @@ class Placement {
       cut_for_ = window->block.begin;
       cut_end_ = std::max(cut_end_, handle->end);
       Attempt attempt = recut(*handle, !pool_.tight);
-      if (!attempt || !*attempt || ((*attempt)->wait.timeline && cut_is_worth_a_wait())) {
+      if (!attempt || !*attempt || ((*attempt)->wait.timeline && cut_is_worth_a_wait((*attempt)->wait))) {
         return attempt;
       }
       recut_impossible_ = true;
@@ -145,9 +157,10 @@ class Placement {
     return wait_for_window(lock, window->unbacked_bytes, Obstacle{});
   }
 
-  /// A stream that stays busy on the handle could keep the request waiting for ever.
-  bool cut_is_worth_a_wait() const {
-    return request_.may_block && request_.attempts <= kMostWaitsForCuts;
+  /// A stream that stays busy on the handle could keep the request waiting for ever, and a wait for
+  /// the whole device could be one for a peer that waits for this thread.
+  bool cut_is_worth_a_wait(const PendingWork& work) const {
+    return !work.timeline->is_whole_device() && request_.may_block && request_.attempts <= kMostWaitsForCuts;
   }
 
   void prefer(std::optional<Window>& window, Reuse reuse) const {
@@ -180,7 +193,7 @@ class Placement {
   /// Cuts an idle handle into pieces where it lies, or makes a hole of it, in which the block then
   /// gets handles of its own size.
   Attempt recut(Range handle, bool in_place) {
-    if (!pool_.supply.may_give_back()) return Obstacle{};
+    if (!pool_.may_give_back()) return Obstacle{};
     poll_streams(arena_);
     std::vector<IdleUnit> idle;
     find_idle(pool_, arena_, idle, handle);
@@ -241,7 +254,7 @@ class Placement {
 
   Attempt return_idle_memory() {
     Supply& supply = pool_.supply;
-    if (!supply.may_give_back()) return Obstacle{};
+    if (!pool_.may_give_back()) return Obstacle{};
     // How much a refusing driver lacks is unknown, so it gets one unit after another.
     const std::size_t room = std::min(supply.budget().available_bytes(), region_bytes() - 1);
     const std::size_t lacking = driver_refused_ ? 1 : region_bytes() - room;
@@ -269,15 +282,19 @@ class Placement {
   }
 
   Status order_after(const Waits& waits) {
+    Timeline* const waiter = request_.timeline;
     bool waited = false;
     for (const PendingWork& work : waits) {
-      if (work.timeline.get() == request_.timeline) continue;
-      SNUGFIT_TRY(
-          work.timeline->order_before(work.stamp, request_.timeline->device(), request_.native));
-      waited = true;
+      if (work.timeline.get() == waiter) continue;
+      Device& device = waiter->device();
+      if (!std::exchange(waited, true)) {
+        device.known_streams().fence_before_wait(device, waiter->native());
+      }
+      SNUGFIT_TRY(work.timeline->order_before(work.stamp, device, waiter->native()));
     }
-    // If the block is freed by pointer alone, this event is all that stands for those waits.
-    return waited && request_.timeline->is_bare() ? request_.timeline->mark() : Status();
+    // If the handle is recycled before the free, this event is all that stands for those waits.
+    if (waited && waiter->is_bare()) SNUGFIT_TRY(waiter->mark());
+    return {};
   }
 
   Attempt finish(Claim& claim, const Window& window) {

@@ -9,6 +9,7 @@
 #include "allocator/pool/handle_policy.hpp"
 #include "allocator/pool/inspect.hpp"
 #include "allocator/pool/peak.hpp"
+#include "allocator/pool/queued_work.hpp"
 #include "allocator/pool/sleep.hpp"
 #include "allocator/request.hpp"
 #include "core/status.hpp"
@@ -28,6 +29,9 @@ Status check_options(const PoolOptions& options) {
   if (options.mode > PoolMode::kRegions || options.mode < PoolMode::kAuto) {
     return invalid("the pool's mode is unknown");
   }
+  if (options.captures != Captures::kDetected && options.captures != Captures::kAnnounced) {
+    return invalid("the pool's way to learn of captures is unknown");
+  }
   if (std::max(options.smallest_handle_bytes, options.largest_handle_bytes) > kMaxRequestBytes) {
     return invalid("a handle size is larger than any address space");
   }
@@ -46,11 +50,10 @@ Status check_options(const PoolOptions& options) {
 
 Pool::Pool(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget,
            const PoolOptions& options)
-    : state_(device, budget),
+    : state_(device, budget, options.captures),
       device_(std::move(device)),
       budget_(std::move(budget)),
       options_(options),
-      bare_streams_(device_),
       releaser_(state_, options) {
   for (auto& home : homes_) home = &state_.main;
 }
@@ -131,20 +134,13 @@ Pool::~Pool() {
   while (!state_.captures.empty()) (void)detail::end_capture(state_, state_.captures.back()->id);
 
   // Nothing is unmapped under running work, even now.
-  state_.for_each_shard([&](const Shard& shard) {
-    const auto wait_for_all = [](const Waits& waits) {
-      for (const PendingWork& work : waits) (void)work.timeline->wait(work.timeline->now());
-    };
-    for (const auto& lane : shard.lanes) {
-      if (lane && lane->timeline) (void)lane->timeline->wait(lane->timeline->now());
+  const Status listed = catching([&] {
+    for (const PendingWork& work : work_in(state_, [](const Arena&) { return true; }).waits) {
+      (void)work.wait();
     }
-    for (const auto& entry : shard.uses) wait_for_all(entry.second);
-    for (const auto& entry : shard.kept) wait_for_all(entry.second.waits);
-    for (const auto& arena : shard.arenas) {
-      for (const auto& entry : arena->deferred) wait_for_all(entry.second);
-      (void)arena->last_replay.wait();
-    }
+    return Status();
   });
+  if (!listed) (void)device_->synchronize();
   state_.for_each_arena([&](Arena& arena) {
     while (!arena.units.empty()) {
       Supply::UnitNode unit = arena.units.extract(arena.units.begin());
@@ -248,7 +244,7 @@ Result<Group> Pool::create_group() noexcept {
 
 Status Pool::release_group(Group group, const StreamRef& last_use) noexcept {
   return exclusively([&]() -> Status {
-    const Result<PendingWork> work = PendingWork::on(device_, last_use);
+    const Result<PendingWork> work = state_.streams.work_on(last_use);
     return work ? detail::release_group(state_, group, *work) : work.error();
   });
 }
@@ -271,7 +267,7 @@ Status Pool::wake(Group group) noexcept {
 Status Pool::begin_capture(Group graph, const StreamRef& stream) noexcept {
   return exclusively([&]() -> Status {
     if (stream.is_none()) return Error(ErrorCode::kInvalidArgument, "a capture needs a stream");
-    const auto timeline = bare_streams_.timeline_of(stream);
+    const auto timeline = state_.streams.timeline_of(stream);
     return timeline ? detail::begin_capture(state_, graph, *timeline) : timeline.error();
   });
 }

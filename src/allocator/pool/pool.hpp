@@ -4,7 +4,6 @@
 #include <functional>
 #include <optional>
 
-#include "allocator/pool/bare_streams.hpp"
 #include "allocator/pool/pool_state.hpp"
 #include "allocator/pool/releaser.hpp"
 #include "allocator/pool/signal.hpp"
@@ -59,11 +58,17 @@ class Pool final : public BfcAllocator {
     return state_.shard(state_.addresses.shard_of(address));
   }
 
+  Result<void*> allocate_in_slot(std::uint32_t slot, std::size_t bytes,
+                                 const AllocationOptions& options) noexcept;
+  Result<void*> allocate_after_a_look(std::size_t bytes, const AllocationOptions& options) noexcept;
   Result<void*> allocate_locked(Shard& shard, std::uint32_t slot, std::size_t bytes,
                                 const AllocationOptions& options) noexcept;
   Result<void*> allocate_contended(Shard& shard, std::uint32_t slot, std::size_t bytes,
                                    const AllocationOptions& options) noexcept;
   void rehome(std::uint32_t slot) noexcept;
+  Status deallocate_in_lane(void* pointer, const StreamRef& stream,
+                            const Timeline* timeline) noexcept;
+  Status deallocate_after_a_look(void* pointer, const StreamRef& stream) noexcept;
 
   Result<void*> allocate_slowly(std::size_t bytes, const AllocationOptions& options) noexcept;
   Result<Address> find_memory(Request& request, const AllocationOptions& options);
@@ -72,6 +77,9 @@ class Pool final : public BfcAllocator {
                          std::unique_lock<SpinLock>& lock);
   Attempt try_to_place(Request& request, const AllocationOptions& options, Address& address);
   Status deallocate_slowly(void* pointer, const StreamRef& stream) noexcept;
+  /// Runs `body(shard, link)` on a live block under its shard's lock, or names the misuse.
+  template <typename Body>
+  Status with_live_block(const void* pointer, Body&& body);
 
   /// Repeats `attempt` through host waits, pressure callbacks and retries, and explains a failure.
   Status obtain(std::size_t bytes, std::size_t alignment, bool may_block, bool retry,
@@ -96,7 +104,6 @@ class Pool final : public BfcAllocator {
   const PoolOptions options_;
   std::string fallback_reason_;
   bool lost_to_fork_ = false;
-  BareStreams bare_streams_;
   Signal freed_;
   Releaser releaser_;
   std::optional<ForkHooks> fork_hooks_;

@@ -11,6 +11,7 @@
 #include "allocator/pool/address_space.hpp"
 #include "allocator/pool/shard.hpp"
 #include "allocator/pool/supply.hpp"
+#include "allocator/stream_tracker.hpp"
 #include "snugfit/bfc_allocator.hpp"
 
 namespace snugfit::detail {
@@ -29,9 +30,26 @@ struct GroupState {
 /// What the parts of the pool share. `mutex` serialises everything that calls the driver for
 /// memory; a shard's lock is taken inside it, and is never held across a driver call.
 struct PoolState {
-  PoolState(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget)
-      : supply(std::move(device), std::move(budget)) {}
+  PoolState(const std::shared_ptr<Device>& device, std::shared_ptr<Budget> budget,
+            Captures detection)
+      : streams(device, detection,
+                [this](const Timeline& timeline) {
+                  const std::lock_guard lock(main.lock);
+                  return capture_of(&timeline) != nullptr;
+                }),
+        supply(device, std::move(budget)) {}
 
+  /// A capture forbids unmapping and freeing. It may ask the driver.
+  bool may_give_back() const noexcept { return !streams.is_any_capture_on(); }
+  /// The group that the stream is capturing into, or null. Any one of the pool's locks is enough.
+  GroupState* capture_of(const Timeline* timeline) const noexcept {
+    for (GroupState* group : captures) {
+      for (const auto& capturing : group->capturing) {
+        if (capturing.get() == timeline) return group;
+      }
+    }
+    return nullptr;
+  }
   bool is_paged() const noexcept { return page_bytes != 0; }
   Shard& shard(unsigned index) const noexcept { return *shards[index]; }
 
@@ -53,6 +71,7 @@ struct PoolState {
   std::atomic<unsigned> shard_count{1};
   std::vector<std::unique_ptr<Shard>> extra_shards;
   AddressSpace addresses;
+  StreamTracker streams;
 
   // Fixed once the pool is made.
   std::size_t page_bytes = 0;  ///< The smallest handle; 0 with regions.

@@ -35,7 +35,7 @@ Attempt Pool::attempt_with_waits(bool may_block, const std::function<Attempt()>&
     if (!outcome || !(*outcome)->wait.timeline || !may_block) {
       if (outcome && (*outcome)->wait.timeline) seal_all_pending(state_);  // For the next request.
       // What was taken for a request that failed is of more use to the device.
-      if (state_.supply.may_give_back() && state_.supply.held_bytes > held) {
+      if (state_.supply.held_bytes > held && state_.may_give_back()) {
         (void)state_.supply.release_spares(Shard::kNever);
       }
       return outcome;

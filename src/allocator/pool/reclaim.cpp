@@ -38,7 +38,11 @@ void find_idle_locked(const PoolState& pool, Arena& arena, std::vector<IdleUnit>
         });
       }
       if (!arena.last_replay.finished()) found.waits.push_back(arena.last_replay);
-      idle.push_back(std::move(found));
+      // A living graph's memory is in use, whether or not its blocks are live.
+      const auto is_graph = [](const PendingWork& work) { return work.timeline->is_graph(); };
+      if (std::none_of(found.waits.begin(), found.waits.end(), is_graph)) {
+        idle.push_back(std::move(found));
+      }
     }
     return false;
   };
@@ -57,9 +61,11 @@ NodeId recheck(const IdleUnit& unit) {
                          seen.offset <= unit.range.begin && unit.range.begin < seen.end();
   const NodeId first = unchanged ? unit.first : freed_node_at(arena, unit.range.begin);
   const bool asleep = arena.unit_at(unit.range.begin)->second.asleep;
+  // No stream uses sleeping memory, but a graph will again once it wakes.
+  const auto is_moot = [&](Timeline& timeline, Stamp) { return asleep && !timeline.is_graph(); };
   for (NodeId id = first; id != kNoNode && blocks[id].offset < unit.range.end;
        id = blocks[id].after) {
-    if (!all_waits(arena, id, [&](Timeline&, Stamp) { return asleep; })) return kNoNode;
+    if (!all_waits(arena, id, is_moot)) return kNoNode;
   }
   return first;
 }
@@ -78,7 +84,7 @@ void settle_deferred(Arena& arena, Waits& dropped) {
       ++entry;
       continue;
     }
-    for (const PendingWork& work : entry->second) add_wait(dropped, *work.timeline, 0);
+    dropped.insert(dropped.end(), entry->second.begin(), entry->second.end());
     shard.give(lane, entry->first, own);
     entry = arena.deferred.erase(entry);
   }
@@ -91,7 +97,7 @@ void poll_streams(Arena& arena, const Timeline* except) {
   std::unique_lock lock(arena.shard->lock);
   const auto note = [&](Timeline* timeline, Stamp stamp) {
     if (timeline == nullptr || timeline == except || timeline->finished(stamp)) return;
-    add_wait(waits, *timeline, stamp);
+    waits.push_back({timeline->shared_from_this(), stamp});
   };
   for (const Lane* lane : arena.lanes) {
     if (lane->set.count > 0) note(lane->timeline.get(), lane->latest_stamp);
@@ -102,6 +108,7 @@ void poll_streams(Arena& arena, const Timeline* except) {
   note(arena.last_replay.timeline.get(), arena.last_replay.stamp);
   if (!waits.empty()) {
     lock.unlock();
+    merge_waits(waits);
     for (const PendingWork& work : waits) work.poll();
     lock.lock();
   }
@@ -232,7 +239,7 @@ Status evict_all_finished(PoolState& pool, const std::vector<IdleUnit>& idle) {
 }
 
 Result<PendingWork> give_back_idle(PoolState& pool, std::size_t bytes) {
-  if (!pool.supply.may_give_back()) return PendingWork{};
+  if (!pool.may_give_back()) return PendingWork{};
   const std::size_t held = pool.supply.held_bytes;
   poll_all_streams(pool);
   std::vector<IdleUnit> idle = find_all_idle(pool);

@@ -23,7 +23,7 @@ constexpr milliseconds kLongestPeriod = std::chrono::hours(24 * 365);
 /// The process's own memory is wanted by all its other code, which cannot ask the pool for it.
 bool releases_unasked(const PoolOptions& options, const DeviceInfo& device) {
   const ReleasePolicy& policy = options.release;
-  return policy.automatic && !policy.idle_threshold_bytes && !policy.idle_time &&
+  return !options.keep_host_memory && !policy.idle_threshold_bytes && !policy.idle_time &&
          !options.preallocate && device.backend == "host";
 }
 
@@ -81,7 +81,7 @@ void Releaser::run() noexcept {
 
 Status Releaser::tick() {
   const std::lock_guard lock(pool_.mutex);
-  if (!pool_.supply.may_give_back()) return {};
+  if (!pool_.may_give_back()) return {};
   const std::size_t held = pool_.supply.held_bytes;
   const std::uint64_t allocations = count_allocations(pool_);
   // A job that has stopped allocating is not in the middle of a step, however long its steps are.

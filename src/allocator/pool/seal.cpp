@@ -16,7 +16,7 @@ void seal_pending(Arena& arena) {
       blocks[entry.first].owner = arena.ready->set.id | Node::kTaken;
   });
   for (Lane* lane : arena.lanes) {
-    if (!lane->timeline) continue;
+    if (!lane->timeline || lane->timeline->is_graph()) continue;
     std::vector<NodeId> pending;
     blocks.any_from(lane->set, Bins::of(kSmallestSealed), [&](NodeId id) {
       if (!lane->timeline->finished(blocks[id].stamp)) pending.push_back(id);

@@ -5,8 +5,10 @@
 #include "allocator/pool/backing.hpp"
 #include "allocator/pool/claim.hpp"
 #include "allocator/pool/groups.hpp"
+#include "allocator/pool/queued_work.hpp"
 #include "allocator/pool/runs.hpp"
 #include "core/status.hpp"
+#include "device/side_transfers.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -26,7 +28,7 @@ Result<GroupState*> find_sleeper(PoolState& pool, Group id) {
   if (!pool.is_paged()) {
     return Error(ErrorCode::kUnsupported, "sleep needs a pool that maps pages, not regions");
   }
-  if (!pool.supply.may_give_back()) {
+  if (!pool.may_give_back()) {
     return Error(ErrorCode::kCapturing, "a group cannot sleep or wake during a graph capture");
   }
   return group;
@@ -34,6 +36,7 @@ Result<GroupState*> find_sleeper(PoolState& pool, Group id) {
 
 Status drop_idle_units(PoolState& pool, Arena& arena) {
   if (arena.pinned) return {};
+  poll_streams(arena);
   std::vector<IdleUnit> idle;
   find_idle(pool, arena, idle);
   return evict_all_finished(pool, idle);
@@ -43,24 +46,25 @@ bool has_contents(const PoolState& pool) {
   return pool.supply.device().info().backend != "simulated";
 }
 
-Status copy_unit(PoolState& pool, Address address, const Unit& unit, CopyKind kind) {
+Status copy_unit(PoolState& pool, SideTransfers& transfers, Address address, const Unit& unit, CopyKind kind) {
   Device& device = pool.supply.device();
   const bool saving = kind == CopyKind::kDeviceToHost;
   void* to = saving ? unit.saved.get() : to_pointer(address);
   const void* from = saving ? to_pointer(address) : unit.saved.get();
   pool.supply.poisoner().allow(address, unit.handle.bytes);
   if (device.info().has_copies || !device.info().host_accessible) {
-    return device.copy(to, from, unit.handle.bytes, kind, std::nullopt);
+    return transfers.copy(to, from, unit.handle.bytes, kind);
   }
   std::memcpy(to, from, unit.handle.bytes);
   return {};
 }
 
 Status save_contents(PoolState& pool, const GroupState& group) {
+  SideTransfers transfers(pool.supply.device());
   for (Arena* arena : paged_arenas(group)) {
     for (auto& [address, unit] : arena->units) {
       unit.saved.reset(new std::byte[unit.handle.bytes]);
-      SNUGFIT_TRY(copy_unit(pool, address, unit, CopyKind::kDeviceToHost));
+      SNUGFIT_TRY(copy_unit(pool, transfers, address, unit, CopyKind::kDeviceToHost));
     }
   }
   return {};
@@ -109,11 +113,12 @@ Attempt restore(PoolState& pool, const GroupState& group) {
     Attempt attempt = back_sleeping_units(*arenas[index], backings[index]);
     if (!attempt || *attempt) return attempt;
   }
+  SideTransfers transfers(pool.supply.device());
   for (const Arena* arena : arenas) {
     for (const auto& [address, unit] : arena->units) {
       if (!unit.asleep) continue;
       pool.supply.poisoner().allow(address, unit.handle.bytes);
-      if (unit.saved) SNUGFIT_TRY(copy_unit(pool, address, unit, CopyKind::kHostToDevice));
+      if (unit.saved) SNUGFIT_TRY(copy_unit(pool, transfers, address, unit, CopyKind::kHostToDevice));
     }
   }
   for (std::size_t index = 0; index < arenas.size(); ++index) {
@@ -137,31 +142,13 @@ Attempt restore(PoolState& pool, const GroupState& group) {
 Result<Waits> work_before_sleep(PoolState& pool, Group id) {
   const Result<GroupState*> group = find_sleeper(pool, id);
   if (!group) return group.error();
-  Waits waits;
-  Shard& shard = pool.main;
-  const std::lock_guard lock(shard.lock);
-  const auto add_all = [&](const Waits& more, bool up_to_now) {
-    for (const PendingWork& work : more) {
-      add_wait(waits, *work.timeline, up_to_now ? work.timeline->now() : work.stamp);
-    }
-  };
-  (*group)->arenas.for_each([&](const Arena& arena) {
-    if (arena.asleep) return;
-    for (const Lane* lane : arena.lanes) {
-      if (lane->timeline) add_wait(waits, *lane->timeline, lane->timeline->now());
-    }
-    for (const auto& entry : arena.deferred) add_all(entry.second, false);
-  });
-  const auto in_group = [&](NodeId node) {
-    return shard.lane_of(shard.blocks[node]).arena->group == id;
-  };
-  for (const auto& entry : shard.uses) {
-    if (in_group(entry.first)) add_all(entry.second, true);
-  }
-  for (const auto& entry : shard.kept) {
-    if (in_group(entry.first)) add_all(entry.second.waits, false);
-  }
-  return waits;
+  if ((*group)->arenas.large->asleep) return Waits();
+  QueuedWork queued = work_in(pool, [&](const Arena& arena) { return arena.group == id; });
+  if (queued.is_complete) return std::move(queued.waits);
+  return Error(ErrorCode::kFailedPrecondition,
+               "the group has a block that was allocated on a bare handle, which device " +
+                   pool.supply.device().info().name +
+                   " can wait for only after record_use has named it");
 }
 
 Status put_to_sleep(PoolState& pool, Group id, SleepMode mode) {

@@ -35,6 +35,11 @@ void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
   const Arena& arena = *request.arena;
   if (arena.group != Group{} || arena.kind == ArenaKind::kWholeRegions || request.is_capturing())
     return;
+  // The warm path looks only for the captures of the pool's own device.
+  if (request.user != nullptr && request.user->device().possible_captures() != 0 &&
+      pool.supply.device().possible_captures() == 0) {
+    return;
+  }
   Shard& shard = *arena.shard;
   const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
   if (slot >= shard.route_count) {
@@ -46,6 +51,19 @@ void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
 
 }  // namespace
 
+template <typename Body>
+Status Pool::with_live_block(const void* pointer, Body&& body) {
+  Shard& shard = owner_of(to_address(pointer));
+  std::unique_lock lock(shard.lock);
+  NodeId& link = shard.live.link_to(shard.blocks, to_address(pointer));
+  if (link == kNoNode) {
+    lock.unlock();
+    return diagnose(*this, state_, pointer);
+  }
+  body(shard, link);
+  return {};
+}
+
 [[gnu::noinline]] Result<void*> Pool::allocate_slowly(std::size_t bytes,
                                                       const AllocationOptions& options) noexcept {
   return catching([&]() -> Result<void*> {
@@ -55,39 +73,48 @@ void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
     Request request{.bytes = bytes,
                     .size = align_up(bytes, kMinAlignment),
                     .alignment = std::max(options.alignment, kMinAlignment),
-                    .tag = effective_tag_id(options.tag),
-                    .timeline = options.stream.timeline(),
-                    .native = options.stream.native()};
+                    .tag = effective_tag_id(options.tag)};
     if (options.address != nullptr &&
         (options.group == Group{} || to_address(options.address) % request.alignment != 0)) {
       return Error(ErrorCode::kInvalidArgument,
                    "a chosen address needs a group, and must be aligned");
     }
-    std::shared_ptr<Timeline> bare;
-    if (options.stream.is_bare()) {
-      auto timeline = bare_streams_.timeline_of(options.stream);
-      if (!timeline) return timeline.error();
-      bare = *std::move(timeline);
-      request.timeline = bare.get();
-      SNUGFIT_TRY(bare->join());
+    StreamTracker& streams = state_.streams;
+    const Result<CallStream> stream = streams.for_allocation(options.stream);
+    if (!stream) return stream.error();
+    const bool unnamed = options.stream.is_none();
+    request.user = stream->user().get();
+    if (!streams.wants_finished_memory(options) && !stream->is_blocked) {
+      request.timeline = request.user;
+      // Without a stream, a block holds no work but what the caller queued with none.
+      request.may_queue_a_wait = !unnamed && !request.is_capturing();
     }
-    request.may_block = options.allow_host_wait && !request.is_capturing();
+    request.may_block = options.allow_host_wait && !request.is_announced();
     const Result<Address> address = find_memory(request, options);
     if (!address) return address.error();
-    update_peak_for(state_, *request.arena->shard);
+    void* const block = to_pointer(*address);
     state_.supply.poisoner().allow(*address, bytes);
-    return to_pointer(*address);
+    if (request.timeline != request.user) {
+      ScopeExit undo([&] { (void)deallocate(block); });
+      SNUGFIT_TRY(with_live_block(block, [&](Shard& shard, NodeId id) {
+        declare_use(shard, id, {stream->user()});
+      }));
+      undo.dismiss();
+    }
+    update_peak_for(state_, owner_of(*address));
+    if (unnamed && request.timeline != nullptr && !stream->graph) streams.order_unnamed_allocation();
+    return block;
   });
 }
 
 Result<ArenaSet> Pool::route(const Request& request, const AllocationOptions& options,
                              std::unique_lock<SpinLock>& lock) {
-  const bool capturing = request.is_capturing();
+  const bool capturing = request.is_announced();
   const bool in_main = capturing || options.group != Group{} || options.shareable;
-  Shard& shard =
-      in_main || request.timeline == nullptr ? state_.main : home_of(request.timeline->slot());
+  const Timeline* stream = request.is_for_graph() ? request.user->origin().get() : request.timeline;
+  Shard& shard = in_main || stream == nullptr ? state_.main : home_of(stream->slot());
   lock = std::unique_lock(shard.lock);
-  const GroupState* group = capturing ? capture_of(state_, request.timeline) : nullptr;
+  const GroupState* group = capturing ? state_.capture_of(request.user) : nullptr;
   if (options.group != Group{}) {
     const Result<GroupState*> named = find_group(state_, options.group);
     if (!named) return named.error();
@@ -147,22 +174,24 @@ Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, A
 [[gnu::noinline]] Status Pool::deallocate_slowly(void* pointer, const StreamRef& stream) noexcept {
   if (pointer == nullptr) return {};
   return catching([&]() -> Status {
-    const auto timeline = bare_streams_.timeline_of(lost_to_fork_ ? StreamRef() : stream);
-    if (!timeline) return timeline.error();
-    if (*timeline && (*timeline)->is_bare()) SNUGFIT_TRY((*timeline)->mark());
-    Shard& shard = owner_of(to_address(pointer));
-    std::unique_lock lock(shard.lock);
-    NodeId& link = shard.live.link_to(shard.blocks, to_address(pointer));
-    if (link == kNoNode) {
-      lock.unlock();
-      return diagnose(*this, state_, pointer);
-    }
-    const Waits to_fence = free_block(state_, shard, link, timeline->get());
-    const bool watched = shard.watchers > 0;
-    lock.unlock();
+    Waits users;
+    SNUGFIT_TRY(with_live_block(pointer, [&](Shard& shard, NodeId id) { users = users_of(shard, id); }));
+    // Nothing is reused in a child that has lost the device.
+    const Result<Waits> waits = lost_to_fork_ ? Waits() : state_.streams.work_at_free(users, stream);
+    if (!waits) return waits.error();
+    if (stream.is_none()) state_.streams.note_unnamed_free();
+    bool watched = false;
+    bool in_a_lane = false;
+    SNUGFIT_TRY(with_live_block(pointer, [&](Shard& shard, NodeId& link) {
+      in_a_lane = free_block(state_, shard, link, *waits);
+      watched = shard.watchers > 0;
+    }));
     // A fence that cannot be recorded now is recorded when it is first asked about.
-    for (const PendingWork& work : to_fence) {
-      if (!lost_to_fork_) (void)work.timeline->fence(work.stamp);
+    for (const PendingWork& work : *waits) {
+      const Timeline& timeline = *work.timeline;
+      if (timeline.is_bare() || (!in_a_lane && !timeline.is_whole_device())) {
+        (void)work.timeline->fence(work.stamp);
+      }
     }
     if (watched) freed_.raise();
     return {};
@@ -173,18 +202,11 @@ Status Pool::record_use(void* pointer, const StreamRef& stream) noexcept {
   if (pointer == nullptr) return {};
   return catching([&]() -> Status {
     SNUGFIT_TRY(usable());
-    const auto timeline = bare_streams_.timeline_of(stream);
-    if (!timeline) return timeline.error();
-    if (*timeline && (*timeline)->is_bare()) SNUGFIT_TRY((*timeline)->mark());
-    Shard& shard = owner_of(to_address(pointer));
-    std::unique_lock lock(shard.lock);
-    const NodeId id = shard.live.link_to(shard.blocks, to_address(pointer));
-    if (id == kNoNode) {
-      lock.unlock();
-      return diagnose(*this, state_, pointer);
-    }
-    if (*timeline) declare_use(shard, id, **timeline);
-    return {};
+    const Result<PendingWork> use = state_.streams.declared_use(stream);
+    if (!use) return use.error();
+    return with_live_block(pointer, [&](Shard& shard, NodeId id) {
+      if (use->timeline) declare_use(shard, id, *use);
+    });
   });
 }
 

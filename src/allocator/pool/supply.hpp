@@ -24,8 +24,6 @@ class Supply {
   Device& device() const noexcept { return *device_; }
   const Budget& budget() const noexcept { return *budget_; }
   const Poisoner& poisoner() const noexcept { return poisoner_; }
-  /// A capture forbids unmapping and freeing.
-  bool may_give_back() const noexcept { return device_->active_captures() == 0; }
 
   Result<void*> reserve(std::size_t bytes);
   void unreserve(Range range) noexcept;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "allocator/pool/free.hpp"
 #include "allocator/pool/reclaim.hpp"
 #include "core/status.hpp"
 
@@ -16,37 +17,49 @@ std::size_t count_lanes(const PoolState& pool) {
   return count;
 }
 
-bool may_be_gone(const Lane& lane) {
-  return lane.timeline && (lane.timeline->is_retired() || lane.timeline->is_bare());
+/// The work after which a lane that no Stream vouches for has no reason to stay.
+PendingWork last_work_of(const Lane& lane) {
+  const auto& timeline = lane.timeline;
+  if (!timeline) return {};
+  if (timeline->is_bare()) return {timeline, lane.latest_stamp};
+  return timeline->is_retired() || timeline->is_graph() ? PendingWork{timeline, timeline->now()}
+                                                        : PendingWork{};
 }
 
-/// Merges the lanes of dead streams and of bare handles, once finished, into the ready one.
+/// Merges the lanes of dead streams, dead graphs and bare handles, once finished, into the ready one.
 void sweep_lanes(Arena& arena) {
   Shard& shard = *arena.shard;
   Waits candidates;
   std::vector<std::unique_ptr<Lane>> removed;  // Outlives the lock, as timelines die with it.
   std::unique_lock lock(shard.lock);
   for (const Lane* lane : arena.lanes) {
-    if (may_be_gone(*lane)) candidates.push_back({lane->timeline, lane->timeline->now()});
+    if (PendingWork work = last_work_of(*lane); work.timeline) candidates.push_back(std::move(work));
   }
   if (candidates.empty()) return;
   lock.unlock();
   for (const PendingWork& work : candidates) work.poll();
   lock.lock();
 
+  std::vector<bool> goes(shard.lanes.size());
+  for (const Lane* lane : arena.lanes) {
+    const PendingWork work = last_work_of(*lane);
+    goes[lane->set.id] = work.timeline && work.finished();
+  }
   removed.reserve(arena.lanes.size());
+  shard.for_each_node(arena, [&](NodeId id) {
+    Node& node = shard.blocks[id];
+    if (id == arena.top || node.is_free() || !goes[node.set()]) return;
+    // More work may yet be queued on a live block, unless its Stream has died.
+    const std::shared_ptr<Timeline>& own = shard.lane_of(node).timeline;
+    if (is_live(node) && !own->is_retired()) add_user(shard, id, {own});
+    node.owner = arena.ready->set.id | Node::kTaken;
+  });
   for (std::size_t index = arena.lanes.size(); index-- > 0;) {
     Lane& lane = *arena.lanes[index];
-    if (!may_be_gone(lane) || !lane.timeline->finished(lane.timeline->now())) continue;
+    if (!goes[lane.set.id]) continue;
     shard.move_finished(lane, *arena.ready);
     removed.push_back(shard.remove_lane(lane));
   }
-  if (removed.empty()) return;
-  shard.for_each_node(arena, [&](NodeId id) {
-    Node& node = shard.blocks[id];
-    if (id != arena.top && !shard.lanes[node.set()])
-      node.owner = arena.ready->set.id | Node::kTaken;
-  });
 }
 
 /// So that a job that is run again gets the same addresses, and needs no more memory.
@@ -84,7 +97,7 @@ void remove_if_empty(PoolState& pool, Arena& arena) {
 }  // namespace
 
 Status collect_released(PoolState& pool) {
-  if (pool.released_arenas == 0 || !pool.supply.may_give_back()) return {};
+  if (pool.released_arenas == 0 || !pool.may_give_back()) return {};
   for (std::size_t index = pool.main.arenas.size(); index-- > 0;) {
     Arena& arena = *pool.main.arenas[index];
     if (!arena.released) continue;

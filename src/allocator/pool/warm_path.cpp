@@ -15,7 +15,7 @@ constexpr std::uint64_t kCollisionWindow = 1 << 18;
                                 (alignment & (alignment - 1)) |
                                 static_cast<std::uint64_t>(options.group) |
                                 to_address(options.address);
-  return special == 0 && !options.shareable && !options.stream.is_bare();
+  return special == 0 && !options.shareable && !options.synchronous && !options.stream.is_bare();
 }
 
 }  // namespace
@@ -46,15 +46,33 @@ constexpr std::uint64_t kCollisionWindow = 1 << 18;
   return allocate_slowly(bytes, options);
 }
 
-Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept {
-  if (!is_plain(bytes, options)) [[unlikely]]
-    return allocate_slowly(bytes, options);
-  const Timeline* timeline = options.stream.timeline();
-  const std::uint32_t slot = timeline != nullptr ? timeline->slot() : 0;
+[[gnu::always_inline]] inline Result<void*> Pool::allocate_in_slot(
+    std::uint32_t slot, std::size_t bytes, const AllocationOptions& options) noexcept {
   Shard& shard = home_of(slot);
   if (!shard.lock.try_lock()) [[unlikely]]
     return allocate_contended(shard, slot, bytes, options);
   return allocate_locked(shard, slot, bytes, options);
+}
+
+Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept {
+  if (!is_plain(bytes, options)) [[unlikely]]
+    return allocate_slowly(bytes, options);
+  if (state_.streams.needs_a_look()) return allocate_after_a_look(bytes, options);
+  const Timeline* timeline = options.stream.timeline();
+  return allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
+}
+
+[[gnu::noinline]] Result<void*> Pool::allocate_after_a_look(
+    std::size_t bytes, const AllocationOptions& options) noexcept {
+  StreamTracker& streams = state_.streams;
+  if (streams.wants_finished_memory(options) || !streams.is_ordinary(options.stream)) {
+    return allocate_slowly(bytes, options);
+  }
+  const bool unnamed = options.stream.is_none();
+  const Timeline* timeline = unnamed ? streams.unnamed() : options.stream.timeline();
+  Result<void*> block = allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
+  if (unnamed && timeline != nullptr) streams.order_unnamed_allocation();
+  return block;
 }
 
 [[gnu::noinline]] Result<void*> Pool::allocate_contended(
@@ -76,16 +94,20 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
   return allocate_locked(shard, slot, bytes, options);
 }
 
-Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
+/// `timeline` is the stream's, or null for none on a device that has no default stream.
+[[gnu::always_inline]] inline Status Pool::deallocate_in_lane(void* pointer,
+                                                              const StreamRef& stream,
+                                                              const Timeline* timeline) noexcept {
   const Address address = to_address(pointer);
   Shard& shard = owner_of(address);
   shard.lock.lock();
   NodeId& link = shard.live.link_to(shard.blocks, address);
   // No such block gives node 0, which is not live.
   const Node& node = shard.blocks[link];
-  if (node.state == kLive && shard.watchers == 0 && !stream.is_bare()) [[likely]] {
+  if (node.state == kLive && shard.watchers == 0) [[likely]] {
     Lane& lane = shard.lane_of(node);
-    if (stream.timeline() == nullptr || stream.timeline() == lane.timeline.get()) [[likely]] {
+    if (timeline == lane.timeline.get() || (timeline == nullptr && !lane.needs_its_stream_named))
+        [[likely]] {
       // Queued work may still touch a block that is freed on a stream.
       if (!lane.timeline) state_.supply.poisoner().forbid(address, node.size);
       const Stamp now = *lane.clock;
@@ -97,6 +119,23 @@ Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   }
   shard.lock.unlock();
   return deallocate_slowly(pointer, stream);
+}
+
+Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
+  if (stream.is_bare()) [[unlikely]]
+    return deallocate_slowly(pointer, stream);
+  if (state_.streams.needs_a_look()) return deallocate_after_a_look(pointer, stream);
+  return deallocate_in_lane(pointer, stream, stream.timeline());
+}
+
+[[gnu::noinline]] Status Pool::deallocate_after_a_look(void* pointer,
+                                                       const StreamRef& stream) noexcept {
+  StreamTracker& streams = state_.streams;
+  const Timeline* timeline = stream.is_none() ? streams.unnamed() : stream.timeline();
+  // With no timeline at all, it is the block's own stream that may be capturing.
+  if (timeline == nullptr || !streams.is_ordinary(stream)) return deallocate_slowly(pointer, stream);
+  if (stream.is_none()) streams.note_unnamed_free();
+  return deallocate_in_lane(pointer, stream, timeline);
 }
 
 }  // namespace snugfit::detail

@@ -7,11 +7,11 @@
 namespace snugfit::detail {
 namespace {
 
-bool can_reuse(const Request& request, Reuse reuse, Timeline& other) {
+bool can_reuse(const Request& request, Reuse reuse, Timeline& other, Stamp stamp) {
   if (&other == request.timeline) return true;
   if (reuse == Reuse::kFinished || !other.can_be_waited_for()) return false;
   if (reuse == Reuse::kAfterHostWait) return true;
-  return request.timeline != nullptr && !request.timeline->is_capturing() &&
+  return request.may_queue_a_wait && other.can_be_ordered_before(stamp) &&
          other.device().info().backend == request.timeline->device().info().backend;
 }
 
@@ -127,8 +127,8 @@ std::optional<Window> find_window(const PoolState& pool, const Request& request,
                                   Address start) {
   const Arena& arena = *request.arena;
   const auto usable = [&](NodeId id) {
-    return (id == arena.top && id != kNoNode) || all_waits(arena, id, [&](Timeline& other, Stamp) {
-             return can_reuse(request, reuse, other);
+    return (id == arena.top && id != kNoNode) || all_waits(arena, id, [&](Timeline& other, Stamp stamp) {
+             return can_reuse(request, reuse, other, stamp);
            });
   };
   WindowSearch search(pool, request);

@@ -8,15 +8,21 @@ namespace snugfit::detail {
 
 /// A request on the slow path, with its arena and stream worked out.
 struct Request {
-  bool is_capturing() const noexcept { return timeline != nullptr && timeline->is_capturing(); }
+  bool is_for_graph() const noexcept { return user != nullptr && user->is_graph(); }
+  bool is_announced() const noexcept { return user != nullptr && user->is_capturing(); }
+  bool is_capturing() const noexcept { return is_for_graph() || is_announced(); }
 
   std::size_t bytes = 0;
   std::size_t size = 0;  ///< Rounded.
   std::size_t alignment = kMinAlignment;
   std::uint32_t tag = 0;
   Arena* arena = nullptr;
+  /// Whose work the block is for.
+  Timeline* user = nullptr;
+  /// Whose unfinished frees it may take: the user, or null if it wants finished memory.
   Timeline* timeline = nullptr;
-  NativeStream native = nullptr;
+  /// Whether it may take other streams' unfinished frees, by making its own stream wait.
+  bool may_queue_a_wait = false;
   bool may_block = false;
   int attempts = 0;
 };

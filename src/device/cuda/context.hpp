@@ -5,7 +5,7 @@
 
 namespace snugfit::detail::cuda {
 
-/// The caller's context, or a reference to a GPU's primary one. Every call goes through run().
+/// The caller's context, or a reference to a GPU's primary one. Every call goes through enter().
 class Context {
  public:
   static Result<Context> open(const Driver& driver, CUdevice gpu, CUcontext callers);
@@ -16,10 +16,9 @@ class Context {
   CUdevice gpu() const noexcept { return gpu_; }
   CUcontext native() const noexcept { return native_; }
 
-  /// Runs `body(driver)` with this context current and in relaxed capture mode, without which an
-  /// allocation or a query would invalidate a capture on any thread. Both are put back afterwards.
+  /// Runs `body(driver)` with this context current, and then puts the thread's own back.
   template <typename Body>
-  auto run(Body&& body) const -> decltype(body(std::declval<const Driver&>())) {
+  auto enter(Body&& body) const -> decltype(body(std::declval<const Driver&>())) {
     const DriverPass pass;
     SNUGFIT_TRY(pass.granted());
 
@@ -30,11 +29,19 @@ class Context {
     const ScopeExit pop([&] {
       if (switches) driver_.cuCtxPopCurrent(&current);
     });
-
-    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-    SNUGFIT_TRY(SNUGFIT_CU(driver_, cuThreadExchangeStreamCaptureMode, &mode));
-    const ScopeExit restore([&] { driver_.cuThreadExchangeStreamCaptureMode(&mode); });
     return body(driver_);
+  }
+
+  /// The same in relaxed capture mode, without which an allocation or a query would invalidate a
+  /// capture on any thread.
+  template <typename Body>
+  auto run(Body&& body) const {
+    return enter([&](const Driver& cu) -> decltype(body(cu)) {
+      CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+      SNUGFIT_TRY(SNUGFIT_CU(cu, cuThreadExchangeStreamCaptureMode, &mode));
+      const ScopeExit restore([&] { cu.cuThreadExchangeStreamCaptureMode(&mode); });
+      return body(cu);
+    });
   }
 
  private:

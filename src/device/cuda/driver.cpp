@@ -73,6 +73,15 @@ Status resolve_all(void* library, Driver& driver) {
   driver.has_mapping_calls = std::exchange(missing, nullptr) == nullptr;
   SNUGFIT_CUDA_REQUIRED_CALLS(SNUGFIT_RESOLVE)
 #undef SNUGFIT_RESOLVE
+  Driver::GraphCalls graph_calls{};
+  if (resolve(library, "cuStreamGetCaptureInfo_v2", graph_calls.get_capture_info) &&
+      resolve(library, "cuUserObjectCreate", graph_calls.create_user_object) &&
+      resolve(library, "cuGraphRetainUserObject", graph_calls.retain_user_object) &&
+      resolve(library, "cuUserObjectRelease", graph_calls.release_user_object)) {
+    driver.graph_calls = graph_calls;
+  }
+  resolve(library, "cuStreamGetId", driver.get_stream_id);
+  resolve(library, "cuCtxRecordEvent", driver.record_context_event);
   if (missing == nullptr) return {};
   return Error(ErrorCode::kUnsupported, std::string("the NVIDIA driver lacks ") + missing +
                                             ": CUDA 10.1 or later is needed");

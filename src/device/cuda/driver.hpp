@@ -27,6 +27,7 @@
   X(cuCtxGetDevice)                    \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \
+  X(cuCtxSynchronize)                  \
   X(cuThreadExchangeStreamCaptureMode) \
   X(cuMemGetInfo)                      \
   X(cuMemAlloc)                        \
@@ -79,6 +80,17 @@ struct Driver {
   SNUGFIT_CUDA_MAPPING_CALLS(SNUGFIT_DECLARE)
 #undef SNUGFIT_DECLARE
   bool has_mapping_calls = false;
+
+  // Null in a driver that lacks them. The types are spelt out, as cuda.h may be older or newer.
+  struct GraphCalls {
+    CUresult (*get_capture_info)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*,
+                                 const CUgraphNode**, std::size_t*);
+    CUresult (*create_user_object)(void**, void*, CUhostFn, unsigned, unsigned);
+    CUresult (*retain_user_object)(CUgraph, void*, unsigned, unsigned);
+    CUresult (*release_user_object)(void*, unsigned);
+  } graph_calls{};
+  CUresult (*get_stream_id)(CUstream, unsigned long long*) = nullptr;
+  CUresult (*record_context_event)(CUcontext, CUevent) = nullptr;
 };
 
 /// "12.4" for 12040.

@@ -48,6 +48,7 @@ Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOpti
   info.host_accessible = options.memory_type != MemoryType::kDevice;
   info.has_copies = true;
   info.has_streams = true;
+  info.has_default_stream = true;
 
   if (options.memory_type == MemoryType::kDevice) {
     SNUGFIT_TRY(describe_pages(cu, gpu, version, info));

@@ -1,5 +1,7 @@
 #include "device/cuda/process_life.hpp"
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <cstdlib>
@@ -7,6 +9,7 @@
 #include <thread>
 
 #include "core/fork.hpp"
+#include "core/thread_number.hpp"
 #include "device/exit_watch.hpp"
 
 namespace snugfit::detail::cuda {
@@ -19,7 +22,21 @@ constexpr std::chrono::seconds kExitPatience{1};
 
 constinit std::atomic<std::uint64_t> started_in_generation{kNotStarted};
 constinit std::atomic<bool> exiting{false};
-constinit std::atomic<int> passes{0};
+
+// The warm path takes a pass, so threads do not share one counter.
+struct alignas(128) PassCount {
+  std::atomic<int> held{0};
+};
+constinit std::array<PassCount, 32> pass_counts{};
+
+std::atomic<int>& passes_of_this_thread() noexcept {
+  return pass_counts[this_thread_number() % pass_counts.size()].held;
+}
+
+bool any_pass_is_held() noexcept {
+  return std::any_of(pass_counts.begin(), pass_counts.end(),
+                     [](const PassCount& count) { return count.held > 0; });
+}
 
 bool forked() noexcept {
   const std::uint64_t started = started_in_generation;
@@ -29,7 +46,7 @@ bool forked() noexcept {
 void begin_exit() noexcept {
   if (exiting.exchange(true) || forked()) return;
   const auto deadline = std::chrono::steady_clock::now() + kExitPatience;
-  while (passes > 0 && std::chrono::steady_clock::now() < deadline) {
+  while (any_pass_is_held() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }
@@ -38,14 +55,14 @@ void begin_exit() noexcept {
 
 }  // namespace
 
-DriverPass::DriverPass() noexcept {
-  ++passes;
+DriverPass::DriverPass() noexcept : passes_(passes_of_this_thread()) {
+  ++passes_;
   verdict_ = forked() ? Verdict::kForked : exiting ? Verdict::kExiting : Verdict::kGranted;
-  if (verdict_ != Verdict::kGranted) --passes;
+  if (verdict_ != Verdict::kGranted) --passes_;
 }
 
 DriverPass::~DriverPass() {
-  if (verdict_ == Verdict::kGranted) --passes;
+  if (verdict_ == Verdict::kGranted) --passes_;
 }
 
 Status DriverPass::granted() const noexcept {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "snugfit/result.hpp"
 
 namespace snugfit::detail::cuda {
@@ -20,6 +22,7 @@ class DriverPass {
 
  private:
   enum class Verdict { kGranted, kForked, kExiting };
+  std::atomic<int>& passes_;
   Verdict verdict_;
 };
 

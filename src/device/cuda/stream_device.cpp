@@ -37,7 +37,9 @@ Result<CUstream> create_non_blocking_stream(const Driver& cu) {
 }  // namespace
 
 StreamDevice::StreamDevice(DeviceInfo info, Context context)
-    : CudaDevice(std::move(info)), context_(std::move(context)) {}
+    : CudaDevice(std::move(info)), context_(std::move(context)) {
+  possible_captures_ = 1;  // Any code in the process may begin one.
+}
 
 StreamDevice::~StreamDevice() {
   (void)context_.run([&](const Driver& cu) -> Status {
@@ -48,6 +50,20 @@ StreamDevice::~StreamDevice() {
 }
 
 std::atomic<int>& StreamDevice::active_captures() noexcept { return captures_in_process; }
+
+Result<std::shared_ptr<CapturedGraph>> StreamDevice::capture_on(NativeStream stream) {
+  const auto ask = [&](NativeStream about) {
+    return context_.enter([&](const Driver& cu) { return is_capturing(cu, to_stream(about)); });
+  };
+  const Result<bool> capturing = ask(stream);
+  if (capturing) return *capturing ? graphs_.graph_on(to_stream(stream)) : nullptr;
+  if (capturing.error().code() == ErrorCode::kCapturing) {
+    // A program may be compiled to mean this one by its default stream.
+    const Result<bool> own = ask(CU_STREAM_PER_THREAD);
+    if (own && *own) return graphs_.graph_on(CU_STREAM_PER_THREAD);
+  }
+  return capturing.error();
+}
 
 template <typename Body>
 auto StreamDevice::outside_capture(NativeStream stream, Body body) {
@@ -69,7 +85,7 @@ Result<NativeStream> StreamDevice::create_stream() {
 }
 
 Status StreamDevice::destroy_stream(NativeStream stream) {
-  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) {
+  if (is_default_stream(stream) || is_per_thread_stream(stream)) {
     return Error(ErrorCode::kInvalidArgument, "a default stream cannot be destroyed");
   }
   return outside_capture(
@@ -86,6 +102,28 @@ Status StreamDevice::synchronize_stream(NativeStream stream) {
   return outside_capture(stream, [&](const Driver& cu) {
     return SNUGFIT_CU(cu, cuStreamSynchronize, to_stream(stream));
   });
+}
+
+Status StreamDevice::do_synchronize() {
+  return context_.run(
+      [](const Driver& cu) { return cu.check(cu.cuCtxSynchronize(), "cuCtxSynchronize"); });
+}
+
+std::optional<std::uint64_t> StreamDevice::stream_id(NativeStream stream) {
+  const auto id = context_.enter([&](const Driver& cu) -> Result<std::optional<std::uint64_t>> {
+    if (cu.get_stream_id == nullptr) return std::nullopt;
+    const Result<bool> capturing = is_capturing(cu, to_stream(stream));
+    unsigned long long found = 0;
+    if (!capturing || *capturing || cu.get_stream_id(to_stream(stream), &found) != CUDA_SUCCESS) {
+      return std::nullopt;
+    }
+    return found;
+  });
+  return id ? *id : std::nullopt;
+}
+
+bool StreamDevice::is_default_stream(NativeStream stream) const noexcept {
+  return stream == nullptr || stream == CU_STREAM_LEGACY;
 }
 
 bool StreamDevice::is_per_thread_stream(NativeStream stream) const noexcept {
@@ -112,14 +150,31 @@ void StreamDevice::release_event(NativeEvent event) noexcept {
   idle_events_.push_back(to_event(event));
 }
 
+template <typename Record>
+Result<NativeEvent> StreamDevice::recorded_event(const Driver& cu, Record record) {
+  const Result<CUevent> event = take_event(cu);
+  if (!event) return event.error();
+  ScopeExit put_back([&] { release_event(*event); });
+  SNUGFIT_TRY(record(*event));
+  put_back.dismiss();
+  return *event;
+}
+
 Result<NativeEvent> StreamDevice::record_event(NativeStream stream) {
-  return outside_capture(stream, [&](const Driver& cu) -> Result<NativeEvent> {
-    const Result<CUevent> event = take_event(cu);
-    if (!event) return event.error();
-    ScopeExit put_back([&] { release_event(*event); });
-    SNUGFIT_TRY(SNUGFIT_CU(cu, cuEventRecord, *event, to_stream(stream)));
-    put_back.dismiss();
-    return *event;
+  return outside_capture(stream, [&](const Driver& cu) {
+    return recorded_event(
+        cu, [&](CUevent event) { return SNUGFIT_CU(cu, cuEventRecord, event, to_stream(stream)); });
+  });
+}
+
+Result<NativeEvent> StreamDevice::do_record_device_event() {
+  return context_.run([&](const Driver& cu) -> Result<NativeEvent> {
+    if (cu.record_context_event == nullptr) {
+      return Error(ErrorCode::kUnsupported, "device-wide events need a CUDA 12.5 driver");
+    }
+    return recorded_event(cu, [&](CUevent event) {
+      return cu.check(cu.record_context_event(context_.native(), event), "cuCtxRecordEvent");
+    });
   });
 }
 
@@ -148,8 +203,7 @@ Result<CUstream> StreamDevice::private_stream(const Driver& cu) {
   return stream;
 }
 
-// The driver's own synchronous calls use the legacy stream, which waits for other streams and
-// breaks their captures. On a capturing stream a transfer becomes part of the graph.
+// On a capturing stream a transfer becomes part of the graph.
 template <typename Enqueue>
 Status StreamDevice::transfer(std::size_t bytes, std::optional<NativeStream> stream,
                               Enqueue enqueue) {
@@ -159,7 +213,8 @@ Status StreamDevice::transfer(std::size_t bytes, std::optional<NativeStream> str
       SNUGFIT_TRY(is_capturing(cu, to_stream(*stream)));
       return enqueue(cu, to_stream(*stream));
     }
-    const Result<CUstream> own = private_stream(cu);
+    // Using the legacy stream would break the capture of a blocking one.
+    const Result<CUstream> own = is_capturing(cu, nullptr) ? CU_STREAM_LEGACY : private_stream(cu);
     if (!own) return own.error();
     SNUGFIT_TRY(enqueue(cu, *own));
     return SNUGFIT_CU(cu, cuStreamSynchronize, *own);

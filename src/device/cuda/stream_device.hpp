@@ -4,6 +4,7 @@
 
 #include "core/fork.hpp"
 #include "device/cuda/context.hpp"
+#include "device/cuda/graph_watch.hpp"
 #include "snugfit/cuda_device.hpp"
 
 namespace snugfit::detail::cuda {
@@ -19,7 +20,10 @@ class StreamDevice : public CudaDevice {
   Status destroy_stream(NativeStream stream) override;
   Result<bool> stream_idle(NativeStream stream) override;
   Status synchronize_stream(NativeStream stream) override;
+  bool is_default_stream(NativeStream stream) const noexcept override;
   bool is_per_thread_stream(NativeStream stream) const noexcept override;
+  std::optional<std::uint64_t> stream_id(NativeStream stream) override;
+  bool can_synchronize() const noexcept override { return true; }
 
   Result<NativeEvent> record_event(NativeStream stream) override;
   Result<bool> event_done(NativeEvent event) override;
@@ -33,9 +37,13 @@ class StreamDevice : public CudaDevice {
               std::optional<NativeStream> stream) override;
 
   std::atomic<int>& active_captures() noexcept override;
+  Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream) override;
 
  protected:
   StreamDevice(DeviceInfo info, Context context);
+
+  Status do_synchronize() override;
+  Result<NativeEvent> do_record_device_event() override;
 
   const Context context_;
 
@@ -45,8 +53,11 @@ class StreamDevice : public CudaDevice {
   template <typename Enqueue>
   Status transfer(std::size_t bytes, std::optional<NativeStream> stream, Enqueue enqueue);
   Result<CUevent> take_event(const Driver& cu);
+  template <typename Record>
+  Result<NativeEvent> recorded_event(const Driver& cu, Record record);
   Result<CUstream> private_stream(const Driver& cu);
 
+  GraphWatch graphs_{context_};
   std::vector<CUevent> idle_events_;  // With room for every event, so a release cannot fail.
   std::size_t event_count_ = 0;
   CUstream private_stream_ = nullptr;

@@ -1,5 +1,6 @@
 #include "device/host/host_streams.hpp"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -10,10 +11,13 @@
 namespace snugfit::detail {
 namespace {
 
-struct Event {
-  std::shared_ptr<Worker> worker;
-  Worker::Position position = 0;
-};
+/// One point for a stream's event, and one for each busy stream for the device's.
+using HostEvent = std::vector<Worker::Point>;
+
+Status wait_for_all(const HostEvent& event) {
+  for (const Worker::Point& point : event) SNUGFIT_TRY(point.worker->wait(point.position));
+  return {};
+}
 
 // Handles are never reused, so a dead one, or another device's, is always refused.
 std::atomic<Address> last_stream_handle{0};
@@ -96,31 +100,61 @@ Status HostStreams::synchronize_stream(NativeStream stream) {
 Result<NativeEvent> HostStreams::record_event(NativeStream stream) {
   const auto worker = worker_of(stream);
   if (!worker) return worker.error();
-  return new Event{*worker, (*worker)->position()};
+  return new HostEvent{{*worker, (*worker)->position()}};
+}
+
+std::optional<std::uint64_t> HostStreams::stream_id(NativeStream stream) {
+  const std::lock_guard lock(mutex_);
+  return workers_.contains(stream) ? std::optional(to_address(stream)) : std::nullopt;
+}
+
+Result<NativeEvent> HostStreams::do_record_device_event() {
+  auto event = std::make_unique<HostEvent>();
+  const auto add = [&](const std::shared_ptr<Worker>& worker) {
+    if (!worker) return;
+    const Worker::Position position = worker->position();
+    if (!worker->reached(position)) event->push_back({worker, position});
+  };
+  const std::lock_guard lock(mutex_);
+  for (const auto& entry : workers_) add(entry.second);
+  for (const auto& worker : draining_) add(worker.lock());
+  return event.release();
+}
+
+Status HostStreams::do_synchronize() {
+  const Result<NativeEvent> event = do_record_device_event();
+  if (!event) return event.error();
+  const ScopeExit release([&] { release_event(*event); });
+  return synchronize_event(*event);
 }
 
 Result<bool> HostStreams::event_done(NativeEvent event) {
   if (event == nullptr) return null_argument("the event");
-  const Event& mark = *static_cast<const Event*>(event);
-  return mark.worker->reached(mark.position);
+  const HostEvent& points = *static_cast<const HostEvent*>(event);
+  return std::all_of(points.begin(), points.end(), [](const Worker::Point& point) {
+    return point.worker->reached(point.position);
+  });
 }
 
 Status HostStreams::wait_event(NativeStream stream, NativeEvent event) {
   if (event == nullptr) return null_argument("the event");
   const auto waiter = worker_of(stream);
   if (!waiter) return waiter.error();
-  const Event& mark = *static_cast<const Event*>(event);
-  if (mark.worker == *waiter || mark.worker->reached(mark.position)) return {};
-  return (*waiter)->push([mark] { (void)mark.worker->wait(mark.position); });
+  for (const Worker::Point& point : *static_cast<const HostEvent*>(event)) {
+    if (point.worker == *waiter || point.worker->reached(point.position)) continue;
+    SNUGFIT_TRY((*waiter)->push_wait(point));
+  }
+  return {};
 }
 
 Status HostStreams::synchronize_event(NativeEvent event) {
   if (event == nullptr) return null_argument("the event");
-  const Event mark = *static_cast<const Event*>(event);
-  return mark.worker->wait(mark.position);
+  return wait_for_all(HostEvent(*static_cast<const HostEvent*>(event)));
 }
 
-void HostStreams::release_event(NativeEvent event) noexcept { delete static_cast<Event*>(event); }
+void HostStreams::release_event(NativeEvent event) noexcept {
+  delete static_cast<HostEvent*>(event);
+}
 
 Status HostStreams::copy(void* to, const void* from, std::size_t bytes, CopyKind,
                          std::optional<NativeStream> stream) {

@@ -19,6 +19,9 @@ class HostStreams : public HostDevice {
   Status destroy_stream(NativeStream stream) override;
   Result<bool> stream_idle(NativeStream stream) override;
   Status synchronize_stream(NativeStream stream) override;
+  bool is_default_stream(NativeStream stream) const noexcept override { return stream == nullptr; }
+  std::optional<std::uint64_t> stream_id(NativeStream stream) override;
+  bool can_synchronize() const noexcept override { return true; }
 
   Result<NativeEvent> record_event(NativeStream stream) override;
   Result<bool> event_done(NativeEvent event) override;
@@ -33,6 +36,9 @@ class HostStreams : public HostDevice {
 
  protected:
   explicit HostStreams(DeviceInfo info) : HostDevice(std::move(info)) {}
+
+  Status do_synchronize() override;
+  Result<NativeEvent> do_record_device_event() override;
 
   /// Ends every stream and waits for its work. False if queued work itself calls it, which cannot
   /// wait, so that other work may still be running.

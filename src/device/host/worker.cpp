@@ -1,7 +1,9 @@
 #include "device/host/worker.hpp"
 
+#include <map>
 #include <system_error>
 #include <thread>
+#include <vector>
 
 #include "core/status.hpp"
 #include "core/text.hpp"
@@ -29,7 +31,11 @@ Status execute(std::function<void()> work) noexcept {
 
 bool Worker::runs_this_thread() noexcept { return worker_of_this_thread != nullptr; }
 
-Status Worker::push(std::function<void()> work) {
+Status Worker::push(std::function<void()> work) { return push(Item{std::move(work), {}}); }
+
+Status Worker::push_wait(const Point& awaited) { return push(Item{nullptr, awaited}); }
+
+Status Worker::push(Item item) {
   const std::lock_guard lock(mutex_);
   if (!running_) {
     try {
@@ -40,7 +46,7 @@ Status Worker::push(std::function<void()> work) {
     }
     running_ = true;
   }
-  queue_.push_back(std::move(work));
+  queue_.push_back(std::move(item));
   ++queued_;
   work_arrived_.notify_one();
   return {};
@@ -52,11 +58,12 @@ void Worker::run() noexcept {
   for (;;) {
     work_arrived_.wait(lock, [this] { return closed_ || !queue_.empty(); });
     if (queue_.empty()) break;
-    std::function<void()> work = std::exchange(queue_.front(), nullptr);
-    queue_.pop_front();
+    Item& item = queue_.front();
     lock.unlock();
-    const Status outcome = execute(std::exchange(work, nullptr));
+    if (item.awaited.worker) item.awaited.worker->block_until(item.awaited.position);
+    const Status outcome = item.work ? execute(std::exchange(item.work, nullptr)) : Status();
     lock.lock();
+    queue_.pop_front();
     if (!outcome && !failure_) failure_ = outcome.error();
     ++finished_;
     work_finished_.notify_all();
@@ -76,13 +83,37 @@ bool Worker::reached(Position position) {
   return finished_ >= position;
 }
 
-Status Worker::wait(Position position) {
-  if (is_inherited()) return {};
-  std::unique_lock lock(mutex_);
-  if (finished_ < position && worker_of_this_thread == this) {
-    return Error(ErrorCode::kFailedPrecondition, "queued work cannot wait for its own stream");
+bool Worker::waits_for_this_thread(Position position) {
+  std::map<const Worker*, Position> seen;
+  std::vector<Point> points{{shared_from_this(), position}};
+  while (!points.empty()) {
+    const Point point = std::move(points.back());
+    points.pop_back();
+    Worker& worker = *point.worker;
+    if (worker.is_inherited()) continue;
+    const std::lock_guard lock(worker.mutex_);
+    if (point.position > worker.finished_ && &worker == worker_of_this_thread) return true;
+    Position& next = seen[&worker];
+    for (next = std::max(next, worker.finished_); next < point.position; ++next) {
+      const Point& awaited = worker.queue_[next - worker.finished_].awaited;
+      if (awaited.worker) points.push_back(awaited);
+    }
   }
+  return false;
+}
+
+void Worker::block_until(Position position) {
+  if (is_inherited()) return;
+  std::unique_lock lock(mutex_);
   work_finished_.wait(lock, [&] { return finished_ >= position; });
+}
+
+Status Worker::wait(Position position) {
+  if (runs_this_thread() && waits_for_this_thread(position)) {
+    return Error(ErrorCode::kFailedPrecondition,
+                 "queued work cannot wait for its own stream, nor for one that waits for it");
+  }
+  block_until(position);
   return {};
 }
 

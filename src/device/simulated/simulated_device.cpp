@@ -190,7 +190,8 @@ Result<std::shared_ptr<SimulatedDevice>> SimulatedDevice::create(
                           .total_bytes = options.capacity_bytes,
                           .page_bytes = options.map_pages ? options.page_bytes : 0,
                           .has_streams = true,
-                          .survives_fork = true};
+                          .survives_fork = true,
+                          .has_default_stream = options.has_default_stream};
     return std::make_shared<detail::Simulated>(info, options);
   });
 }

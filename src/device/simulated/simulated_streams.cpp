@@ -34,6 +34,23 @@ Status status_of(const Result<T>& result) {
 
 }  // namespace
 
+class SimulatedStreams::Graph final : public CapturedGraph {
+ public:
+  bool is_alive() const noexcept override { return !holders_.expired(); }
+  bool is_capturing() noexcept override { return capturing_; }
+
+  std::shared_ptr<void> hold() const noexcept { return capture_; }
+  void end_capture() noexcept {
+    capturing_ = false;
+    capture_ = nullptr;
+  }
+
+ private:
+  std::shared_ptr<void> capture_ = std::make_shared<char>();
+  const std::weak_ptr<void> holders_ = capture_;
+  std::atomic<bool> capturing_{true};
+};
+
 std::unique_lock<std::mutex> SimulatedStreams::lock() noexcept {
   return std::unique_lock<std::mutex>(shared().mutex);
 }
@@ -78,7 +95,9 @@ Status SimulatedStreams::destroy_stream(NativeStream stream) {
     if (stream == nullptr) {
       return Error(ErrorCode::kInvalidArgument, "the default stream cannot be destroyed");
     }
-    const Ticket last = streams_.extract(stream).mapped().frontier.last;
+    end_capture(streams_.at(stream));
+    const Frontier last = streams_.extract(stream).mapped().frontier;
+    std::erase_if(orphans_, [](const Frontier& orphan) { return graph().finished(orphan); });
     if (!graph().finished(last)) orphans_.push_back(last);
     dead_handles_.push_back(stream);
     return {};
@@ -101,14 +120,45 @@ Status SimulatedStreams::synchronize_stream(NativeStream stream) {
   });
 }
 
+NativeEvent SimulatedStreams::add_event(const Frontier& point) {
+  const NativeEvent event = to_pointer(++shared().last_event);
+  shared().events.emplace(event, point);
+  ++event_count_;
+  return event;
+}
+
 Result<NativeEvent> SimulatedStreams::record_event(NativeStream stream) {
   return call(Calls::kRecordEvent, [&]() -> Result<NativeEvent> {
     const auto frontier = outside_capture(stream);
     if (!frontier) return frontier.error();
-    const NativeEvent event = to_pointer(++shared().last_event);
-    shared().events.emplace(event, **frontier);
-    ++event_count_;
-    return event;
+    return add_event(**frontier);
+  });
+}
+
+Result<Frontier> SimulatedStreams::end_of_all_work() {
+  if (possible_captures_ > 0) {
+    log_.add_violation("the whole device was waited for during a capture");
+    return Error(ErrorCode::kCapturing, "a stream is capturing a graph");
+  }
+  Frontier all = graph().new_lane();
+  for (const auto& entry : streams_) graph().wait(all, entry.second.frontier);
+  for (const Frontier& last : orphans_) graph().wait(all, last);
+  return all;
+}
+
+Result<NativeEvent> SimulatedStreams::do_record_device_event() {
+  return call(Calls::kRecordEvent, [&]() -> Result<NativeEvent> {
+    const Result<Frontier> all = end_of_all_work();
+    if (!all) return all.error();
+    return add_event(*all);
+  });
+}
+
+Status SimulatedStreams::do_synchronize() {
+  return call(Calls::kSynchronizeStream, [&] {
+    const Result<Frontier> all = end_of_all_work();
+    if (all) graph().complete(*all);
+    return status_of(all);
   });
 }
 
@@ -151,6 +201,7 @@ Result<Ticket> SimulatedStreams::run(std::optional<NativeStream> stream,
                                      std::initializer_list<Touch> touches) {
   Frontier no_stream;
   Frontier* frontier = &no_stream;
+  if (!stream && info().has_default_stream) graph().complete(streams_.at(nullptr).frontier);
   if (stream) {
     SNUGFIT_TRY(check_alive(*stream));
     StreamState& state = streams_.at(*stream);
@@ -220,7 +271,7 @@ Status SimulatedStreams::complete_stream(NativeStream stream) noexcept {
 void SimulatedStreams::complete_all() noexcept {
   const auto locked = lock();
   for (const auto& entry : streams_) graph().complete(entry.second.frontier);
-  for (const Ticket last : orphans_) graph().complete(last);
+  for (const Frontier& last : orphans_) graph().complete(last);
   orphans_.clear();
 }
 
@@ -241,8 +292,33 @@ Status SimulatedStreams::set_capturing(NativeStream stream, bool capturing) noex
   return catching([&]() -> Status {
     const auto locked = lock();
     SNUGFIT_TRY(check_alive(stream));
-    streams_.at(stream).capturing = capturing;
+    StreamState& state = streams_.at(stream);
+    if (!capturing) end_capture(state);
+    if (!capturing || state.capturing) return {};
+    state.capturing = std::make_shared<Graph>();
+    ++possible_captures_;
     return {};
+  });
+}
+
+void SimulatedStreams::end_capture(StreamState& state) noexcept {
+  if (!state.capturing) return;
+  std::exchange(state.capturing, nullptr)->end_capture();
+  --possible_captures_;
+}
+
+Result<std::shared_ptr<CapturedGraph>> SimulatedStreams::capture_on(NativeStream stream) {
+  const auto locked = lock();
+  SNUGFIT_TRY(check_alive(stream));
+  return streams_.at(stream).capturing;
+}
+
+Result<std::shared_ptr<void>> SimulatedStreams::hold_graph(NativeStream stream) noexcept {
+  return catching([&]() -> Result<std::shared_ptr<void>> {
+    const auto locked = lock();
+    SNUGFIT_TRY(check_alive(stream));
+    if (const auto& capturing = streams_.at(stream).capturing) return capturing->hold();
+    return Error(ErrorCode::kFailedPrecondition, format_address(stream) + " is not capturing");
   });
 }
 

@@ -22,6 +22,9 @@ class SimulatedStreams : public SimulatedDevice {
   Status destroy_stream(NativeStream stream) override;
   Result<bool> stream_idle(NativeStream stream) override;
   Status synchronize_stream(NativeStream stream) override;
+  bool is_default_stream(NativeStream stream) const noexcept override { return stream == nullptr; }
+  bool can_synchronize() const noexcept override { return true; }
+  Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream) override;
 
   Result<NativeEvent> record_event(NativeStream stream) override;
   Result<bool> event_done(NativeEvent event) override;
@@ -41,9 +44,13 @@ class SimulatedStreams : public SimulatedDevice {
   bool finished(Ticket work) const noexcept override;
   Result<bool> ordered_before(Ticket work, NativeStream stream) const noexcept override;
   Status set_capturing(NativeStream stream, bool capturing) noexcept override;
+  Result<std::shared_ptr<void>> hold_graph(NativeStream stream) noexcept override;
 
  protected:
   explicit SimulatedStreams(const DeviceInfo& info);
+
+  Status do_synchronize() override;
+  Result<NativeEvent> do_record_device_event() override;
 
   /// One lock serves all simulated devices, since their streams can wait for each other.
   static std::unique_lock<std::mutex> lock() noexcept;
@@ -69,18 +76,22 @@ class SimulatedStreams : public SimulatedDevice {
   Ledger ledger_;
 
  private:
+  class Graph;
   struct StreamState {
     WorkGraph::Frontier frontier;
-    bool capturing = false;
+    std::shared_ptr<Graph> capturing{};
   };
 
   Status check_alive(NativeStream stream) const;
   Result<WorkGraph::Frontier*> outside_capture(NativeStream stream);
+  Result<WorkGraph::Frontier> end_of_all_work();
+  NativeEvent add_event(const WorkGraph::Frontier& point);
+  void end_capture(StreamState& state) noexcept;
   Result<Ticket> run(std::optional<NativeStream> stream, std::initializer_list<Touch> touches);
 
   std::unordered_map<NativeStream, StreamState> streams_;
   std::vector<NativeStream> dead_handles_;
-  std::vector<Ticket> orphans_;  // The last work of destroyed streams.
+  std::vector<WorkGraph::Frontier> orphans_;  // The unfinished work of destroyed streams.
   std::size_t event_count_ = 0;
   TouchMap touches_;
 };

@@ -2,6 +2,7 @@
 // interface: the two functions of its pluggable allocator cannot give statistics or graphs.
 
 #include <c10/core/impl/GPUTrace.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <pthread.h>
 
 #include <array>
@@ -78,14 +79,13 @@ class CudaAllocator final : public caching::CUDAAllocator {
 
   void* raw_alloc(std::size_t bytes) override {
     if (bytes == 0) return nullptr;
-    const c10::cuda::CUDAStream stream = CurrentStream::get();
-    return take(stream.device_index(), bytes, open_gpu(stream.device_index()).stream_of(stream));
+    return raw_alloc_with_stream(bytes, c10::cuda::getCurrentCUDAStream().stream());
   }
 
   void* raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream) override {
-    if (bytes == 0 || stream == c10::cuda::getCurrentCUDAStream().stream()) return raw_alloc(bytes);
+    if (bytes == 0) return nullptr;
     const DeviceIndex index = c10::cuda::current_device();
-    return take(index, bytes, open_gpu(index).known_stream(stream));
+    return take(index, bytes, open_gpu(index).stream_of(stream));
   }
 
   void raw_delete(void* pointer) override { release(pointer); }
@@ -95,11 +95,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
   void recordStream(const c10::DataPtr& block, c10::cuda::CUDAStream stream) override {
     // Memory from DLPack or from a graph's replay has another owner.
     if (block.get() == nullptr || block.get_deleter() != &release) return;
-    const StreamRef user = open_gpu(stream.device_index()).stream_of(stream);
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        !user.is_bare() || stream.device_index() == block.device().index(),
-        "snugfit does not support record_stream with an external stream of another GPU");
-    open_gpu(block.device().index()).record_use(block.get(), user);
+    open_gpu(block.device().index()).record_use(block.get(), open_gpu(stream.device_index()), stream);
   }
 
   void emptyCache(MempoolId_t /*pool*/) override {
@@ -220,7 +216,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
                            PrivatePools::Filter filter) override {
     Gpu& gpu = open_gpu(index);
     gpu.release_unused_pools();
-    const StreamRef current = gpu.stream_of(c10::cuda::getCurrentCUDAStream(index));
+    const StreamRef current = gpu.stream_of(c10::cuda::getCurrentCUDAStream(index).stream());
     gpu.with_pools([&](PrivatePools& pools) { pools.begin_route(id, std::move(filter), current); });
   }
 

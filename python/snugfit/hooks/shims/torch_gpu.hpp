@@ -1,7 +1,6 @@
 #pragma once
 
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -12,23 +11,25 @@
 #include <vector>
 
 #include "client.hpp"
-#include "torch_current_stream.hpp"
 #include "torch_private_pools.hpp"
 #include "torch_segments.hpp"
 #include "torch_statistics.hpp"
+#include "torch_streams.hpp"
 
 namespace snugfit::hooks {
 
 /// PyTorch's blocks, streams and private pools on one GPU. It is never destroyed.
 class Gpu {
  public:
+  using ExternalReader = std::pair<Gpu*, cudaStream_t>;
+
   struct Block {
     void* address = nullptr;
     std::size_t bytes = 0;
     StreamRef stream{};
     MempoolId_t pool{};
-    /// Declared to the pool only at the free, since for these it covers no later work.
-    std::vector<StreamRef> bare_uses{};
+    /// Declared to the pool at the free, when PyTorch too needs them to be valid.
+    std::vector<ExternalReader> external_readers{};
   };
 
   Gpu(c10::DeviceIndex index, Client& client)
@@ -40,28 +41,15 @@ class Gpu {
         configured_limit_(budget_->limit_bytes()),
         statistics_(allocator_),
         pools_(client.stack().pool),
+        streams_(allocator_.device()),
         pressure_(device().on_pressure([this](std::size_t) { release_unused_pools(); })) {}
 
   Device& device() const { return *allocator_.device(); }
   Statistics& statistics() { return statistics_; }
 
-  /// PyTorch never destroys the streams that it made, so frees on them need no driver call. It
-  /// vouches for no other, and names an external one by its address, which is even.
-  StreamRef stream_of(c10::cuda::CUDAStream stream) {
-    const cudaStream_t handle = stream.stream();
-    if (stream.id() != 0 && stream.id() % 2 == 0) return known_stream(handle);
+  StreamRef stream_of(cudaStream_t handle) {
     const std::lock_guard lock(mutex_);
-    auto found = streams_.find(handle);
-    if (found == streams_.end()) {
-      found = streams_.emplace(handle, checked(Stream::borrow(allocator_.device(), handle))).first;
-    }
-    return found->second;
-  }
-
-  StreamRef known_stream(cudaStream_t handle) {
-    const std::lock_guard lock(mutex_);
-    const auto found = streams_.find(handle);
-    return found == streams_.end() ? StreamRef::bare(handle) : found->second;
+    return streams_.owner(handle);
   }
 
   Result<void*> allocate(std::size_t bytes, const StreamRef& stream) {
@@ -95,32 +83,36 @@ class Gpu {
     const auto entry = blocks_.extract(address);
     if (!entry) return false;
     const Block& block = entry.mapped();
-    const bool in_private_pool = pools_.use_count(block.pool) > 0;
     lock.unlock();
-    if (!in_private_pool) cover_current_stream(block);
-    for (const StreamRef& use : block.bare_uses) {
-      Client::complain(allocator_.record_use(address, use));
+    std::vector<Stream> readers;  // Each fences its work as it ends.
+    for (const auto& [gpu, handle] : block.external_readers) {
+      Result<Stream> reader = Stream::borrow(gpu->allocator_.device(), handle);
+      Client::complain(reader ? allocator_.record_use(address, *reader) : reader.error());
+      if (reader) readers.push_back(*std::move(reader));
     }
     client_.deallocate(address, block.stream);
     tell_profiler(address, -1, block.bytes, statistics_.freed(block.bytes));
     return true;
   }
 
-  void record_use(void* address, const StreamRef& stream) {
+  /// `reader` is a stream of `gpu`, which may be another.
+  void record_use(void* address, Gpu& gpu, c10::cuda::CUDAStream reader) {
+    const bool external = TorchStreams::is_external(reader);
+    const StreamRef user = external ? StreamRef() : gpu.reader_of(reader.stream());
     {
       const std::lock_guard lock(mutex_);
       const auto found = blocks_.find(address);
       TORCH_CHECK(found != blocks_.end(), "snugfit: record_stream on a block that is not live");
       Block& block = found->second;
-      if (stream == block.stream) return;
-      pools_.route(stream);
-      if (stream.is_bare()) {
-        std::erase(block.bare_uses, stream);
-        block.bare_uses.push_back(stream);
+      if (&gpu == this && reader.stream() == block.stream.native()) return;
+      if (external) {
+        std::erase(block.external_readers, ExternalReader(&gpu, reader.stream()));
+        block.external_readers.emplace_back(&gpu, reader.stream());
         return;
       }
+      pools_.route(user);
     }
-    check(allocator_.record_use(address, stream));
+    check(allocator_.record_use(address, user));
   }
 
   template <typename Body>
@@ -145,8 +137,9 @@ class Gpu {
   /// which the whole GPU can be synchronised: a new capture, empty_cache, or a shortage.
   void release_unused_pools() noexcept {
     outside_captures([this] {
-      const auto groups = with_pools([](PrivatePools& pools) { return pools.take_unused(); });
-      if (!groups.empty()) synchronize();
+      const auto unused = with_pools([](PrivatePools& pools) { return pools.unused(); });
+      if (unused.empty() || !synchronize()) return;
+      const auto groups = with_pools([&](PrivatePools& pools) { return pools.forget(unused); });
       for (const Group group : groups) check(client_.stack().pool->release_group(group));
     });
   }
@@ -155,8 +148,7 @@ class Gpu {
   void empty_cache() noexcept {
     release_unused_pools();
     outside_captures([this] {
-      synchronize();
-      checked(allocator_.trim({.wait = true}));
+      if (synchronize()) checked(allocator_.trim({.wait = true}));
     });
   }
 
@@ -184,14 +176,9 @@ class Gpu {
   }
 
  private:
-  /// PyTorch's own allocator reuses a block on its first stream only, so programs get by without
-  /// record_stream where that stream waits before its next use. Our pool may hand the block to any
-  /// stream, so it also waits for the likely reader: the stream that is current at the free.
-  void cover_current_stream(const Block& block) {
-    const auto current = CurrentStream::if_known(index_);
-    if (!current || current->stream() == block.stream.native()) return;
-    if (device().active_captures() > 0) return;  // Such a block is kept for the graph anyway.
-    Client::complain(allocator_.record_use(block.address, stream_of(*current)));
+  StreamRef reader_of(cudaStream_t handle) {
+    const std::lock_guard lock(mutex_);
+    return streams_.reader(handle);
   }
 
   /// Runs housekeeping that a capture forbids. Destructors call it, so it throws nothing.
@@ -205,9 +192,11 @@ class Gpu {
     }
   }
 
-  void synchronize() const {
-    const c10::cuda::CUDAGuard current(index_);
-    C10_CUDA_CHECK(cudaDeviceSynchronize());
+  /// False if another thread has just begun a capture.
+  bool synchronize() const {
+    const Status waited = device().synchronize();
+    if (waited || waited.error().code() != ErrorCode::kCapturing) check(waited);
+    return waited.ok();
   }
 
   void tell_profiler(void* address, int sign, std::size_t bytes, Statistics::Totals totals) const {
@@ -226,8 +215,8 @@ class Gpu {
 
   std::mutex mutex_;  // Guards the next three. Never held across an allocation or a free.
   PrivatePools pools_;
+  TorchStreams streams_;
   std::unordered_map<void*, Block> blocks_;
-  std::unordered_map<cudaStream_t, Stream> streams_;
 
   Subscription pressure_;
 };

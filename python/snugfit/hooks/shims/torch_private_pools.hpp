@@ -55,13 +55,24 @@ class PrivatePools {
     return {};
   }
 
-  /// Forgets the pools that nobody uses. Their last replay may still be running.
-  std::vector<Group> take_unused() {
-    std::vector<Group> groups;
+  /// The pools that nobody uses. Their last replay may still be running.
+  std::vector<MempoolId_t> unused() const {
+    std::vector<MempoolId_t> ids;
     for (const auto& [id, pool] : pools_) {
-      if (pool.uses == 0) groups.push_back(pool.group);
+      if (pool.uses == 0) ids.push_back(id);
     }
-    std::erase_if(pools_, [](const auto& entry) { return entry.second.uses == 0; });
+    return ids;
+  }
+
+  /// Forgets those of them that are still unused, and returns their groups.
+  std::vector<Group> forget(const std::vector<MempoolId_t>& ids) {
+    std::vector<Group> groups;
+    for (const MempoolId_t& id : ids) {
+      const auto found = pools_.find(id);
+      if (found == pools_.end() || found->second.uses > 0) continue;
+      groups.push_back(found->second.group);
+      pools_.erase(found);
+    }
     return groups;
   }
 

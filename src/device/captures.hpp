@@ -1,0 +1,42 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "device/timeline.hpp"
+
+// The graph captures of the process: those that were announced, and those that a call ran into.
+namespace snugfit::detail {
+
+/// Counts an announced capture, and returns once no call on a whole device can break it.
+void begin_announced_capture(Device& device) noexcept;
+void end_announced_capture(Device& device) noexcept;
+
+/// While it lives, an announced capture waits to begin.
+class WholeDeviceCall {
+ public:
+  WholeDeviceCall() noexcept;
+  WholeDeviceCall(const WholeDeviceCall&) = delete;
+  WholeDeviceCall& operator=(const WholeDeviceCall&) = delete;
+  ~WholeDeviceCall();
+
+  /// kCapturing during a capture that is known of.
+  Status allowed_on(Device& device) const;
+};
+
+/// The timeline of what `origin` is capturing into `graph`, which this thread has just found.
+std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin,
+                                         const std::shared_ptr<CapturedGraph>& graph);
+
+struct FoundCapture {
+  std::shared_ptr<Timeline> timeline;
+  std::uint64_t thread = 0;  ///< That last named its stream.
+};
+
+/// False if none is on. It makes no driver call, so it stays true until found_captures has looked.
+bool may_have_found_captures() noexcept;
+/// Those that were not announced, are still on, and affect `device`.
+std::vector<FoundCapture> found_captures(Device& device);
+
+}  // namespace snugfit::detail
