@@ -140,6 +140,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     Lock lock(mutex_);
     for (bool swept = false;;) {
       (void)release_finished(Sweep::kFew);
+      if (void* const reused = reuse_idle(request)) return reused;
       const std::size_t released_before = released_bytes_;
       const bool held_freed_memory = ledger_.freed_bytes() > 0;
       lock.unlock();
@@ -179,14 +180,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       return Error(ErrorCode::kDeviceError,
                    "device " + device_->info().name + " gave less alignment than it promises");
     }
-    BlockLedger::Block block{.info = {.address = to_pointer(start),
-                                      .granted_bytes = request.bytes,
-                                      .requested_bytes = request.bytes},
-                             .base = *base,
-                             .base_bytes = request.padded_bytes};
-    if (request.user) block.uses.push_back({request.user});
     const std::lock_guard lock(mutex_);
-    ledger_.add(std::move(block), request.options);
+    add_block(request, *base, request.padded_bytes);
     undo.dismiss();
     refund.dismiss();
     return to_pointer(start);
@@ -264,6 +259,35 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   bool capturing() const noexcept { return streams_.is_any_capture_on(); }
 
   // The rest need mutex_.
+
+  void* add_block(const Request& request, void* base, std::size_t base_bytes) {
+    void* const address = to_pointer(align_up(to_address(base), request.alignment));
+    BlockLedger::Block block{.info = {.address = address,
+                                      .granted_bytes = request.bytes,
+                                      .requested_bytes = request.bytes},
+                             .base = base,
+                             .base_bytes = base_bytes};
+    if (request.user) block.uses.push_back({request.user});
+    ledger_.add(std::move(block), request.options);
+    return address;
+  }
+
+  /// Nothing can go back during a capture, and a program may make all its calls during them.
+  void* reuse_idle(const Request& request) {
+    BlockLedger::Blocks& idle = ledger_.idle();
+    const auto rank = [&](const BlockLedger::Block& block) {
+      return block.base_bytes - request.padded_bytes;  // Too small a one wraps to the last place.
+    };
+    const Entry best = std::min_element(idle.begin(), idle.end(), [&](auto& left, auto& right) {
+      return rank(left) < rank(right);
+    });
+    if (best == idle.end() || best->base_bytes < request.padded_bytes || !capturing()) return nullptr;
+    BlockLedger::Removed removed = ledger_.remove(best);
+    ScopeExit undo([&] { ledger_.restore(std::move(removed)); });
+    void* const address = add_block(request, best->base, best->base_bytes);
+    undo.dismiss();
+    return address;
+  }
 
   Status release_finished(Sweep sweep) noexcept {
     if (forked() || device_->active_captures() > 0) return {};

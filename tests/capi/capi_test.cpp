@@ -90,6 +90,23 @@ TEST(CApiNumbers, AreThoseOfTheCppApi) {
   EXPECT_STREQ(snugfit_version(), VERSION);
 }
 
+TEST_F(CApi, ATagLastsUntilItIsReleasedAndItsBlocksAreFreed) {
+  snugfit_tag again = 0;
+  for (int index = 0; index < 4096; ++index) {
+    ASSERT_OK(snugfit_tag_create(std::to_string(index).c_str(), &again));
+  }
+  ASSERT_OK(snugfit_tag_create("request", &options_.tag));
+  ASSERT_OK(snugfit_tag_create("request", &again));
+  ASSERT_OK(snugfit_tag_release(again));
+  options_.flags = SNUGFIT_ALLOCATE_SYNCHRONOUS;
+  ASSERT_OK(allocate(1000));
+  ASSERT_OK(snugfit_tag_release(again));
+  EXPECT_EQ(snugfit_tag_release(again), SNUGFIT_INVALID_ARGUMENT);
+  EXPECT_STREQ(snugfit_tag_name(again), "request");
+  ASSERT_OK(snugfit_free(allocator_, block_, nullptr));
+  EXPECT_STREQ(snugfit_tag_name(again), "");
+}
+
 TEST_F(CApi, AllocatesDescribesAndFrees) {
   options_.alignment = 4096;
   ASSERT_OK(snugfit_tag_create("weights", &options_.tag));

@@ -6,6 +6,7 @@
 #include "core/text.hpp"
 #include "snugfit/budget.hpp"
 #include "snugfit/bytes.hpp"
+#include "snugfit/config.hpp"
 #include "snugfit/out_of_memory.hpp"
 #include "support/results.hpp"
 
@@ -63,6 +64,25 @@ TEST(Tags, AreEqualWhenTheirNamesAre) {
   EXPECT_EQ(Tag::from_id(tag.id()).name(), "weights");
   EXPECT_EQ(Tag(""), Tag());
   EXPECT_EQ(Tag::from_id(UINT32_MAX).name(), "");
+}
+
+TEST(Tags, PastTheFirstFewThousandLastOnlyWhileTheyAreHeld) {
+  for (int index = 0; index < 4096; ++index) (void)Tag("early " + std::to_string(index));
+  const auto pool = must(open_allocator("device=simulated")).top;
+  const auto name_of = [](std::uint32_t id) { return std::string(Tag::from_id(id).name()); };
+  std::uint32_t id = 0;
+  void* block = nullptr;
+  {
+    const TagScope scope("request 1");
+    id = Tag::current().id();
+    block = must(pool->allocate(1));
+  }
+  EXPECT_EQ(name_of(id), "request 1");
+  std::optional<Snapshot> snapshot = must(pool->snapshot());
+  must(pool->deallocate(block));
+  EXPECT_EQ(snapshot->holders.at(0).tag.name(), "request 1");
+  snapshot.reset();
+  EXPECT_EQ(name_of(id), "");
 }
 
 TEST(Tags, ScopesNestAndBelongToOneThread) {

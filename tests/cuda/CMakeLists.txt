@@ -10,7 +10,8 @@ if(NOT SNUGFIT_HAS_CUDA)
 endif()
 
 snugfit_add_test(cuda_no_driver_test absent_test.cpp)
-snugfit_add_test(cuda_test device_test.cpp pool_test.cpp process_life_test.cpp traces_test.cpp
+snugfit_add_test(cuda_test bare_handle_test.cpp capture_test.cpp default_stream_test.cpp
+                 device_test.cpp pool_test.cpp process_life_test.cpp traces_test.cpp
                  LIBRARIES cuda_stand_in snugfit_conformance)
 if(SNUGFIT_SANITIZE)
   set_source_files_properties(traces_test.cpp PROPERTIES COMPILE_DEFINITIONS SANITIZED)

@@ -1,8 +1,10 @@
 // The allocators' conformance suite and random programs, on the stand-in or on a real driver.
 #include <cstring>
+#include <thread>
 
 #include "allocator_conformance/suite.hpp"
 #include "cuda/host_functions.hpp"
+#include "property/graph_driver.hpp"
 #include "property/random_program.hpp"
 #include "snugfit/cuda_allocators.hpp"
 #include "snugfit/cuda_device.hpp"
@@ -90,9 +92,44 @@ TEST(CudaStall, HoldsAReaderOfPinnedMemory) {
   expect_an_early_writer_to_overtake_the_reader(MemoryType::kPinnedHost);
 }
 
+class CudaGraphDriver final : public GraphDriver {
+ public:
+  explicit CudaGraphDriver(std::shared_ptr<Device> device) : device_(std::move(device)) {
+    MUST(cuCtxPushCurrent, static_cast<CUcontext>(static_cast<CudaDevice&>(*device_).context()));
+  }
+  ~CudaGraphDriver() override { DRIVER(cuCtxPopCurrent)(nullptr); }
+
+  void begin(NativeStream stream) override {
+    MUST(cuStreamBeginCapture, static_cast<CUstream>(stream), CU_STREAM_CAPTURE_MODE_GLOBAL);
+  }
+
+  /// The driver tells of a graph's death a little later, which the result waits for.
+  std::shared_ptr<void> end(NativeStream stream) override {
+    const std::shared_ptr<CapturedGraph> watched = must(device_->capture_on(stream));
+    CUgraph graph = nullptr;
+    MUST(cuStreamEndCapture, static_cast<CUstream>(stream), &graph);
+    return {graph, [watched](CUgraph dying) {
+              EXPECT_TRUE(watched->is_alive() && !watched->is_capturing());
+              DRIVER(cuGraphDestroy)(dying);
+              for (int tries = 0; tries < 5000 && watched->is_alive(); ++tries) {
+                std::this_thread::sleep_for(std::chrono::milliseconds(1));
+              }
+              EXPECT_FALSE(watched->is_alive());
+            }};
+  }
+
+ private:
+  const std::shared_ptr<Device> device_;
+};
+
+ProgramOutcome run_with_graphs(const std::shared_ptr<Allocator>& allocator, std::uint64_t seed) {
+  CudaGraphDriver graphs(allocator->device());
+  return run_random_program(*allocator, seed, {.operations = 600, .graphs = &graphs});
+}
+
 void run_programs(const std::function<std::shared_ptr<Allocator>()>& make) {
-  for (std::uint64_t seed = 1; seed <= 3; ++seed) {
-    const ProgramOutcome outcome = run_random_program(*make(), seed, {.operations = 600});
+  for (std::uint64_t seed = 1; seed <= seed_count(3); ++seed) {
+    const ProgramOutcome outcome = run_with_graphs(make(), seed);
     EXPECT_EQ(outcome.failure, "") << "seed " << seed;
     EXPECT_GT(outcome.allocations, 0u);
     expect_clean_driver();

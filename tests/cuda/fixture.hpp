@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cuda_stand_in/fixture.hpp"
+#include "snugfit/config.hpp"
 #include "snugfit/cuda_allocators.hpp"
 #include "snugfit/cuda_device.hpp"
 #include "support/results.hpp"
@@ -15,6 +16,14 @@ namespace stand_in = cuda_stand_in;
 using stand_in::ok;
 
 inline CUstream native(const Stream& stream) { return static_cast<CUstream>(stream.native()); }
+
+inline constexpr std::size_t kBlock = 8 * kMiB;
+
+inline StreamRef bare(CUstream stream) { return StreamRef::bare(stream); }
+
+inline bool overlap(const void* a, const void* b, std::size_t bytes) {
+  return std::max(a, b) < static_cast<const char*>(std::min(a, b)) + bytes;
+}
 
 inline CUcontext current_context() {
   CUcontext context = nullptr;
@@ -83,4 +92,24 @@ class CudaTest : public stand_in::StandInTest {
   std::shared_ptr<CudaDevice> device_;
 };
 
+/// The same for each stack of allocators, with the context current.
+class CudaStackTest : public CudaTest, public testing::WithParamInterface<const char*> {
+ protected:
+  std::shared_ptr<Allocator> make(std::size_t limit, const std::shared_ptr<Device>& on) {
+    Config config = must(parse_config(std::string(GetParam()) + ",red_zone=0,quarantine=0"));
+    config.pool.limit.bytes = limit;
+    config.guard_options.on_finding = [](const GuardFinding& found) {
+      EXPECT_EQ(found.fault, GuardFault::kLeak) << found.message;
+    };
+    return must(make_allocator(config, on)).top;
+  }
+  std::shared_ptr<Allocator> make(std::size_t limit) { return make(limit, device()); }
+
+  const InContext in_{*device()};
+};
+
 }  // namespace snugfit::test
+
+#define SNUGFIT_RUN_ON_EACH_STACK(Suite) \
+  INSTANTIATE_TEST_SUITE_P(              \
+      , Suite, testing::Values("mode=auto", "mode=regions", "allocator=direct", "guard=on"))

@@ -8,14 +8,6 @@ namespace {
 
 using CudaPool = CudaTest;
 
-constexpr std::size_t kBlock = 8 * kMiB;
-
-StreamRef bare(CUstream stream) { return StreamRef::bare(stream); }
-
-bool overlap(const void* a, const void* b, std::size_t bytes) {
-  return std::max(a, b) < static_cast<const char*>(std::min(a, b)) + bytes;
-}
-
 TEST_F(CudaPool, SleepGivesEverythingBackAndWakeFailsCleanlyOrRestores) {
   stand_in::reset({.memory_bytes = 128 * kMiB});
   const auto shared = pool(128 * kMiB);

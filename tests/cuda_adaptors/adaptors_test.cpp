@@ -72,6 +72,31 @@ TEST_F(Adaptors, AFreeWithoutAStreamFollowsTheCallersDefaultStream) {
   EXPECT_EQ(stand_in::queued_work(), 0u);
 }
 
+TEST_F(Adaptors, TheResourceServesACapturingStreamAndDropsNoFree) {
+  CudaResource resource(pool(64 * kMiB));
+  Allocator& allocator = *resource.allocator();
+  const InContext in(*device());
+  CUstream blocking = stand_in::make_stream(CU_STREAM_DEFAULT);
+  for (int round = 0; round < 3; ++round) {
+    give(resource, take(resource, blocking), blocking);
+    void* const older = take(resource, kMiB);
+    ok(cuStreamBeginCapture(blocking, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    void* const scratch = take(resource, blocking);
+    give(resource, scratch, blocking);
+    give(resource, older);
+    CUgraphExec graph = stand_in::end_capture(blocking);
+    EXPECT_EQ(allocator.stats().live_blocks, 0U);
+
+    void* const later = take(resource, blocking);
+    EXPECT_FALSE(overlap(later, scratch, kMiB) || overlap(later, older, kMiB));
+    give(resource, later, blocking);
+    ok(cuGraphExecDestroy(graph));
+  }
+  ok(cuStreamDestroy(blocking));
+  must(allocator.trim({.wait = true}));
+  EXPECT_EQ(allocator.stats().held_bytes, 0U);
+}
+
 TEST_F(Adaptors, TheResourceIsAValueAndThrowsWhatWentWrong) {
   CudaResource resource(pool(2 * kMiB));
 #ifdef WITH_RMM

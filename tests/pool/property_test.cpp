@@ -1,5 +1,3 @@
-#include <cstdlib>
-
 #include "pool/pool_fixture.hpp"
 #include "property/random_program.hpp"
 
@@ -9,18 +7,12 @@ namespace {
 using RandomPrograms = PoolTestInBothModes;
 SNUGFIT_RUN_IN_BOTH_MODES(RandomPrograms);
 
-/// SNUGFIT_TEST_SEEDS asks for a longer search.
-std::uint64_t seed_count(std::uint64_t usual) {
-  const char* const asked = std::getenv("SNUGFIT_TEST_SEEDS");
-  return asked != nullptr ? std::strtoull(asked, nullptr, 10) : usual;
-}
-
 TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   ProgramOutcome total;
   for (std::uint64_t seed = 0; seed < seed_count(16); ++seed) {
     const std::size_t limits[] = {16 * kMiB, 256 * kMiB, 1001 * kMiB + 1, 16 * kGiB};
     const std::size_t limit = limits[seed % 4];
-    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage});
+    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage, .has_default_stream = seed % 11 < 5});
     open({.limit = {limit}, .mode = GetParam(), .preallocate = seed % 5 == 4});
     const ProgramOutcome outcome =
         run_random_program(*pool, seed,
@@ -31,9 +23,13 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
     close();
     total.refusals += outcome.refusals;
     total.sleeps += outcome.sleeps;
+    total.announced_captures += outcome.announced_captures;
+    total.unannounced_captures += outcome.unannounced_captures;
     total.injected_failures += outcome.injected_failures;
   }
   EXPECT_GT(total.refusals, 0U);
+  EXPECT_GT(total.announced_captures, 0U);
+  EXPECT_GT(total.unannounced_captures, 0U);
   EXPECT_GT(total.injected_failures, 0U);
   EXPECT_EQ(total.sleeps > 0, GetParam() == PoolMode::kPages);
 }
@@ -68,14 +64,17 @@ enum class Flaw {
   kForgetsFreeStream,
   kScribbles,
   kMiscounts,
-  kGivesUp
+  kGivesUp,
+  kMissesCaptures,
 };
 
 /// A pool with one flaw, which a random program must find.
 class FlawedPool final : public BfcAllocator {
  public:
   FlawedPool(const std::shared_ptr<Device>& device, Flaw flaw)
-      : inner_(make_pool(device, 4 * kMiB)), flaw_(flaw) {}
+      : inner_(must(BfcAllocator::create(
+            device, {.limit = {4 * kMiB},
+                     .captures = flaw == Flaw::kMissesCaptures ? Captures::kAnnounced : Captures::kDetected}))), flaw_(flaw) {}
 
   Status record_use(void* block, const StreamRef& stream) noexcept override {
     return flaw_ == Flaw::kIgnoresUses ? Status() : inner_->record_use(block, stream);
@@ -136,14 +135,15 @@ TEST(RandomProgramsOnAFlawedPool, FindEachFlaw) {
   const std::pair<Flaw, const char*> cases[] = {
       {Flaw::kIgnoresAlignment, "misaligned"}, {Flaw::kIgnoresUses, " work"},
       {Flaw::kForgetsFreeStream, " work"},     {Flaw::kScribbles, "contents changed"},
-      {Flaw::kMiscounts, "peak_live_bytes"},   {Flaw::kGivesUp, "refused although"}};
+      {Flaw::kMiscounts, "peak_live_bytes"},   {Flaw::kGivesUp, "refused although"},
+ {Flaw::kMissesCaptures, "graph"}};
   for (const auto& [flaw, symptom] : cases) {
     const bool needs_bytes = flaw == Flaw::kScribbles;
     std::shared_ptr<Device> device = must(SimulatedDevice::create({.page_bytes = 64 * kKiB}));
     if (needs_bytes) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
     FlawedPool pool(device, flaw);
     const std::string failure =
-        run_random_program(pool, 1, {.streams = needs_bytes ? 0U : 3U, .device_failures = false})
+        run_random_program(pool, 1, {.streams = needs_bytes ? 0U : 3U, .bare_handles = flaw != Flaw::kMissesCaptures, .device_failures = false})
             .failure;
     EXPECT_LT(failure.find(symptom), failure.find('\n')) << symptom << ", but found: " << failure;
   }

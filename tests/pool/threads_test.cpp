@@ -215,5 +215,34 @@ TEST_P(Threads, AChildNeverCallsADriverThatDoesNotSurviveFork) {
   }));
 }
 
+TEST_P(Threads, ThePeakStaysExactOnceStreamsHaveShardsOfTheirOwn) {
+  open(kGiB);
+  const Stream streams[] = {new_stream(), new_stream(), new_stream()};
+  const auto cycle = [&](const Stream& on, std::size_t bytes) {
+    give(take(bytes, {.stream = on}), on);
+  };
+  // A block's id tells its shard.
+  std::atomic<bool> apart = GetParam() == PoolMode::kRegions;
+  run_threads(3, [&](int index) {
+    for (int round = 0; round < 20'000'000 && !apart; ++round) {
+      void* const block = take(256, {.stream = streams[index]});
+      if (must(pool->block_info(block)).id >> 56 != 0) apart = true;
+      give(block, streams[index]);
+    }
+  });
+  EXPECT_LE(pool->stats().peak_live_bytes, 3 * 256U);
+  for (const Stream& on : streams) cycle(on, 900 * kMiB);
+  EXPECT_EQ(pool->stats().peak_live_bytes, 900 * kMiB);
+
+  pool->reset_peaks();
+  for (const Stream& on : streams) cycle(on, 256);
+  void* const first = take(100, {.stream = streams[0]});
+  void* const second = take(100, {.stream = streams[1]});
+  cycle(streams[2], 100);
+  give(first);
+  give(second);
+  EXPECT_EQ(pool->stats().peak_live_bytes, 300U);
+}
+
 }  // namespace
 }  // namespace snugfit::test

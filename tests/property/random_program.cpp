@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/status.hpp"
 #include "core/text.hpp"
 #include "property/expect.hpp"
+#include "property/graph_driver.hpp"
 #include "property/shadow_model.hpp"
 #include "property/workload.hpp"
 #include "snugfit/bfc_allocator.hpp"
@@ -16,12 +18,20 @@ using detail::format_address;
 
 constexpr std::size_t kStepsShown = 30;
 constexpr std::size_t kMaxGroups = 3;
+constexpr std::size_t kMaxGraphs = 3;
 
 struct Block {
   Contents contents;
   Group group{};
-  /// The bare handle that it was allocated on, until the allocator has heard of that work.
+  /// The bare handle that it was allocated on, until a later call has named that again.
   StreamRef undeclared{};
+};
+
+struct Graph {
+  std::uint64_t number = 0;
+  Group group{};  ///< If it was announced.
+  std::shared_ptr<void> native{};
+  std::vector<Contents> writes{};
 };
 
 struct GroupState {
@@ -51,8 +61,13 @@ class Program {
         steps_(steps),
         work_(allocator.device(), choices, options.streams),
         simulated_(work_.simulated()),
+        graph_driver_(options.graphs),
         start_(allocator.stats()) {
+    Device& device = *allocator.device();
+    knows_bare_streams_ = work_.stream_count() > 0 && device.can_synchronize() &&
+                          device.stream_id(work_.stream(0).native());
     if (simulated_ == nullptr) return;
+    graph_driver_ = &simulated_graphs_.emplace(*simulated_);
     others_bytes_ = simulated_->usage().physical_bytes - start_.held_bytes;
     others_calls_ = simulated_->calls(Calls::kMemory) - start_.driver_calls;
   }
@@ -64,6 +79,7 @@ class Program {
       if (done % std::max<std::size_t>(options_.audit_interval, 1) == 0) audit();
     }
     while (!blocks_.empty()) free_block();
+    while (!graphs_.empty()) destroy_graph(0);
     for (const GroupState& state : groups_) must(pool_->release_group(state.group));
     groups_.clear();
     steps_.emplace_back("trim, waiting");
@@ -81,7 +97,8 @@ class Program {
     if (roll < (growing_ ? 48U : 28U) || blocks_.empty()) return allocate();
     if (roll < 72) return free_block();
     if (roll < 80) return use_block();
-    if (roll < 89) return work_.pass_time();
+    if (roll < 86) return work_.pass_time();
+    if (roll < 89) return change_graphs();
     if (roll < 91) return replace_stream();
     if (roll < 93) return trim();
     if (roll < 97) return change_groups();
@@ -111,6 +128,7 @@ class Program {
     static const Tag kTags[] = {Tag(), Tag("weights"), Tag("activations")};
     AllocationOptions options{.stream = pick_stream(), .tag = kTags[choices_.below(3)]};
     options.allow_host_wait = !choices_.one_in(8);
+    options.synchronous = choices_.one_in(16);
     if (choices_.one_in(32)) {
       options.shareable = true;
       return options;
@@ -157,6 +175,7 @@ class Program {
     steps_.push_back("allocate " + std::to_string(bytes) + " aligned " +
                      std::to_string(options.alignment) + " on " + describe(options.stream) +
                      " in " + describe(options.group) + (options.shareable ? ", shareable" : "") +
+                     (options.synchronous ? ", synchronous" : "") +
                      (options.allow_host_wait ? "" : ", not waiting"));
     const auto request = [&] { return allocator_.allocate(bytes, options); };
     Result<void*> address = nullptr;
@@ -172,14 +191,25 @@ class Program {
       note_refusal(address.error());
       return check_does_not_fit(bytes, options.alignment, address.error());
     }
-    steps_.back() += ": " + format_address(*address);
-    ++outcome_.allocations;
-    const BlockInfo info = must(allocator_.block_info(*address));
-    expect(info.address == *address, "block_info describes another block");
-    model_.allocated(info, bytes, options);
-    Block& block = blocks_.emplace_back(Block{{*address, bytes}, options.group});
-    if (options.stream.is_bare()) block.undeclared = options.stream;
+    Block& block = add_block(*address, bytes, options);
+    if (options.synchronous && simulated_ != nullptr) {
+      // The host's own write, which waits for nothing.
+      const NativeStream unordered = must(simulated_->create_stream());
+      simulated_->complete(must(simulated_->queue_work(unordered, {*address, bytes})));
+      must(simulated_->destroy_stream(unordered));
+    }
     if (!choices_.one_in(10)) work_.write(block.contents, options.stream);
+  }
+
+  Block& add_block(void* address, std::size_t bytes, const AllocationOptions& options) {
+    steps_.back() += ": " + format_address(address);
+    ++outcome_.allocations;
+    const BlockInfo info = must(allocator_.block_info(address));
+    expect(info.address == address, "block_info describes another block");
+    model_.allocated(info, bytes, options);
+    Block& block = blocks_.emplace_back(Block{{address, bytes}, options.group});
+    if (options.stream.is_bare()) block.undeclared = options.stream;
+    return block;
   }
 
   std::uint64_t host_waits() const {
@@ -212,18 +242,19 @@ class Program {
     must(insist([&] { return allocator_.record_use(block.contents.address, stream); }));
   }
 
+  /// Only a device that cannot follow a bare handle by itself needs this.
   void declare_bare_work(Block& block) {
-    if (!block.undeclared.is_none()) declare_use(block, std::exchange(block.undeclared, {}));
+    if (!block.undeclared.is_none() && !knows_bare_streams_) declare_use(block, std::exchange(block.undeclared, {}));
   }
 
   void use_block() {
     const Block& block = blocks_[choices_.below(blocks_.size())];
     if (model_.is_asleep(block.group)) return;
     const StreamRef stream = pick_stream();
-    const bool declare_first = !stream.is_none() && !stream.is_bare() && choices_.one_in(2);
+    const bool declare_first = (!stream.is_bare() || knows_bare_streams_) && choices_.one_in(2);
     if (declare_first) declare_use(block, stream);
     work_.read(block.contents, stream);
-    if (!declare_first && !stream.is_none()) declare_use(block, stream);
+    if (!declare_first) declare_use(block, stream);
   }
 
   void free_block() {
@@ -247,7 +278,9 @@ class Program {
     const std::size_t index = choices_.below(work_.stream_count());
     const StreamRef bare = StreamRef::bare(work_.stream(index).native());
     for (Block& block : blocks_) {
-      if (block.undeclared == bare) declare_bare_work(block);
+      if (block.undeclared != bare) continue;
+      declare_bare_work(block);
+      block.undeclared = {};
     }
     steps_.push_back("replace " + describe(work_.stream(index)));
     work_.replace_stream(index);
@@ -311,6 +344,89 @@ class Program {
     check_does_not_fit(state.bytes_before_sleep, 0, woken.error());
   }
 
+  void change_graphs() {
+    if (graph_driver_ == nullptr || work_.stream_count() == 0) return work_.pass_time();
+    const std::size_t index = choices_.below(kMaxGraphs);
+    if (index >= graphs_.size()) return capture();
+    if (choices_.one_in(3)) return replay(graphs_[index]);
+    destroy_graph(index);
+  }
+
+  void capture() {
+    const Stream& capturing = work_.stream(choices_.below(work_.stream_count()));
+    const bool bare = options_.bare_handles && choices_.one_in(3);
+    const StreamRef stream = bare ? StreamRef::bare(capturing.native()) : capturing;
+    Graph& graph = graphs_.emplace_back(Graph{.number = ++last_graph_});
+    const bool announced = pool_ != nullptr && choices_.one_in(2);
+    ++(announced ? outcome_.announced_captures : outcome_.unannounced_captures);
+    steps_.push_back((announced ? "announce a capture on " : "capture on ") + describe(stream));
+    if (announced) {
+      graph.group = must(pool_->create_group());
+      model_.pin(graph.number, graph.group);
+      must(pool_->begin_capture(graph.group, stream));
+    }
+    graph_driver_->begin(stream.native());
+    const detail::ScopeExit end([&] {
+      graph.native = graph_driver_->end(stream.native());
+      if (announced) (void)pool_->end_capture(graph.group);
+    });
+    model_.set_capturing(graph.number);
+    for (std::uint64_t left = 1 + choices_.below(8); left > 0; --left) {
+      if (choices_.one_in(8)) must(allocator_.trim({.wait = choices_.one_in(2)}));
+      if (choices_.one_in(2)) allocate_in_capture(graph, stream);
+      if (choices_.one_in(2)) free_in_capture(graph, stream);
+    }
+    model_.set_capturing(0);
+    steps_.emplace_back("end the capture");
+  }
+
+  /// A capture stops memory from moving, so any refusal may be right.
+  void allocate_in_capture(Graph& graph, const StreamRef& stream) {
+    const std::size_t bytes = pick_size() / 4 + 1;
+    steps_.push_back("allocate " + std::to_string(bytes) + " in the capture");
+    const Result<void*> address = allocator_.allocate(bytes, {.stream = stream});
+    if (!address) return note_refusal(address.error());
+    const Block& block = add_block(*address, bytes, {.stream = stream, .group = graph.group});
+    model_.keep_for_graph(graph.number, *address);
+    graph.writes.push_back(block.contents);
+  }
+
+  void free_in_capture(const Graph& graph, const StreamRef& stream) {
+    if (blocks_.empty()) return;
+    if (choices_.one_in(2)) std::swap(blocks_[choices_.below(blocks_.size())], blocks_.back());
+    const Block& block = blocks_.back();
+    if (block.group != Group{} && block.group != graph.group) return;
+    void* const address = block.contents.address;
+    // Without a stream, the free is the capture's only if the block's own stream is capturing.
+    const bool is_own = std::any_of(graph.writes.begin(), graph.writes.end(),
+                                    [&](const Contents& own) { return own.address == address; });
+    const StreamRef named = is_own && choices_.one_in(3) ? StreamRef() : stream;
+    steps_.push_back("free " + format_address(address) + " in the capture on " + describe(named));
+    model_.keep_for_graph(graph.number, address);
+    must(allocator_.deallocate(address, named));
+    model_.freed(address);
+    blocks_.pop_back();
+  }
+
+  /// Any stream may launch a graph, and it writes what its capture allocated.
+  void replay(const Graph& graph) {
+    const Stream& stream = work_.stream(choices_.below(work_.stream_count()));
+    steps_.push_back("replay graph " + std::to_string(graph.number) + " on " + describe(stream));
+    for (Contents contents : graph.writes) work_.write(contents, stream);
+    must(stream.synchronize());
+  }
+
+  void destroy_graph(std::size_t index) {
+    const Graph& graph = graphs_[index];
+    steps_.push_back("destroy graph " + std::to_string(graph.number));
+    if (graph.group != Group{}) {
+      must(pool_->release_group(graph.group));
+      model_.group_was_released(graph.group);
+    }
+    model_.graph_died(graph.number);
+    graphs_.erase(graphs_.begin() + static_cast<std::ptrdiff_t>(index));
+  }
+
   void misuse() {
     steps_.emplace_back("misuse");
     const auto gives = [](const auto& result, ErrorCode code) {
@@ -354,12 +470,17 @@ class Program {
   std::vector<std::string>& steps_;
   Workload work_;
   SimulatedDevice* const simulated_;
+  std::optional<SimulatedGraphDriver> simulated_graphs_;
+  GraphDriver* graph_driver_;
+  bool knows_bare_streams_ = false;
   const Stats start_;
   std::size_t others_bytes_ = 0;
   std::uint64_t others_calls_ = 0;
   ShadowModel model_;
   std::vector<Block> blocks_;
   std::vector<GroupState> groups_;
+  std::vector<Graph> graphs_;
+  std::uint64_t last_graph_ = 0;
   bool growing_ = true;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <string>
 
 #include "property/choices.hpp"
@@ -9,6 +10,8 @@
 
 // Link the library snugfit_property, which needs no test framework.
 namespace snugfit::test {
+
+class GraphDriver;
 
 struct ProgramOptions {
   std::size_t operations = 1000;
@@ -18,6 +21,8 @@ struct ProgramOptions {
   std::size_t streams = 3;
   /// Also names the streams by their bare handles.
   bool bare_handles = true;
+  /// Captures graphs with this. A simulated device needs none.
+  GraphDriver* graphs = nullptr;
   /// Makes driver calls fail now and then. Only a simulated device can.
   bool device_failures = true;
   /// Operations between two audits of the snapshot and the invariants.
@@ -30,10 +35,12 @@ struct ProgramOutcome {
   std::uint64_t allocations = 0;
   std::uint64_t refusals = 0;  ///< Requests that rightly ran out of memory.
   std::uint64_t sleeps = 0;
+  std::uint64_t announced_captures = 0;
+  std::uint64_t unannounced_captures = 0;
   std::uint64_t injected_failures = 0;
 };
 
-/// Drives an allocator with random requests, frees, streams, trims, groups and misuse, and holds it
+/// Drives an allocator with random requests, frees, streams, trims, groups, captures and misuse, and holds it
 /// to a shadow model: no overlap, alignment, contents (where the device copies), stream order,
 /// statistics, snapshots, and, for a pool of pages, the exact promise.
 ///
@@ -46,6 +53,12 @@ inline ProgramOutcome run_random_program(Allocator& allocator, std::uint64_t see
                                          const ProgramOptions& options = {}) {
   SeededChoices choices(seed);
   return run_random_program(allocator, choices, options);
+}
+
+/// SNUGFIT_TEST_SEEDS asks for a longer search.
+inline std::uint64_t seed_count(std::uint64_t usual) {
+  const char* const asked = std::getenv("SNUGFIT_TEST_SEEDS");
+  return asked != nullptr ? std::strtoull(asked, nullptr, 10) : usual;
 }
 
 }  // namespace snugfit::test

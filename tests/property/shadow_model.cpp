@@ -29,6 +29,10 @@ void ShadowModel::allocated(const BlockInfo& block, std::size_t bytes,
   expect((next == live_.end() || end_of(block) <= next->first) &&
              (next == live_.begin() || end_of(std::prev(next)->second) <= address),
          "two live blocks overlap");
+  for (const auto& [graph, kept] : kept_) {
+    const bool overlaps = to_address(kept.address) < end_of(block) && address < end_of(kept);
+    expect(!overlaps || graph == capturing_, "a block was given a living graph's memory");
+  }
   live_.emplace(address, block);
   ++expected_.allocation_count;
   expected_.live_bytes += bytes;
@@ -38,6 +42,15 @@ void ShadowModel::allocated(const BlockInfo& block, std::size_t bytes,
 
 void ShadowModel::freed(const void* address) {
   expected_.live_bytes -= live_.extract(to_address(address)).mapped().requested_bytes;
+}
+
+void ShadowModel::keep_for_graph(std::uint64_t graph, const void* address) {
+  kept_.emplace(graph, live_.at(to_address(address)));
+}
+
+void ShadowModel::graph_died(std::uint64_t graph) {
+  kept_.erase(graph);
+  pinned_groups_.erase(graph);
 }
 
 void ShadowModel::peaks_were_reset() {
@@ -101,16 +114,23 @@ void ShadowModel::audit_regions(const Snapshot& snapshot) const {
     total += region.bytes;
   }
   expect(total <= snapshot.stats.held_bytes, "the regions add up to more than is held");
-  for (const auto& [address, block] : live_) {
-    if (is_asleep(block.group)) continue;
-    Address covered = address;
-    for (const RegionInfo& region : regions_under(block, snapshot)) {
-      if (to_address(region.address) <= covered) covered = end_of(region);
-      expect(region.group == block.group || released_.count(block.group),
-             "a block lies in the memory of another group");
-    }
-    expect(covered >= end_of(block), "a live block is not wholly backed");
+  for (const auto& entry : live_) {
+    expect(is_backed(entry.second, snapshot), "a live block is not wholly backed");
   }
+  for (const auto& entry : kept_) {
+    expect(is_backed(entry.second, snapshot), "a living graph's memory is not wholly backed");
+  }
+}
+
+bool ShadowModel::is_backed(const BlockInfo& block, const Snapshot& snapshot) const {
+  if (is_asleep(block.group)) return true;
+  Address covered = to_address(block.address);
+  for (const RegionInfo& region : regions_under(block, snapshot)) {
+    if (to_address(region.address) <= covered) covered = end_of(region);
+    expect(region.group == block.group || released_.count(block.group),
+           "a block lies in the memory of another group");
+  }
+  return covered >= end_of(block);
 }
 
 std::span<const RegionInfo> ShadowModel::regions_under(const BlockInfo& block,
@@ -124,13 +144,19 @@ std::span<const RegionInfo> ShadowModel::regions_under(const BlockInfo& block,
 }
 
 std::size_t ShadowModel::pinned_bytes(const Snapshot& snapshot) const {
-  std::size_t total = 0;
-  const RegionInfo* last = nullptr;
-  for (const auto& entry : live_) {
-    for (const RegionInfo& region : regions_under(entry.second, snapshot)) {
-      if (std::exchange(last, &region) != &region) total += region.bytes;
+  std::set<const RegionInfo*> pinned;
+  const auto pin_under = [&](const BlockInfo& block) {
+    for (const RegionInfo& region : regions_under(block, snapshot)) pinned.insert(&region);
+  };
+  for (const auto& entry : live_) pin_under(entry.second);
+  for (const auto& entry : kept_) pin_under(entry.second);
+  for (const auto& entry : pinned_groups_) {
+    for (const RegionInfo& region : snapshot.regions) {
+      if (region.group == entry.second) pinned.insert(&region);
     }
   }
+  std::size_t total = 0;
+  for (const RegionInfo* region : pinned) total += region->bytes;
   return total;
 }
 

@@ -13,10 +13,6 @@ namespace {
 constexpr std::size_t kSampleBytes = 256;
 constexpr std::size_t kSamples = 5;
 
-std::optional<NativeStream> native_of(const StreamRef& stream) {
-  return stream.is_none() ? std::nullopt : std::optional(stream.native());
-}
-
 }  // namespace
 
 Workload::Workload(std::shared_ptr<Device> device, Choices& choices, std::size_t streams)
@@ -30,7 +26,13 @@ Workload::Workload(std::shared_ptr<Device> device, Choices& choices, std::size_t
 
 Workload::~Workload() { wait_for_all(); }
 
+std::optional<NativeStream> Workload::native_of(const StreamRef& stream) const {
+  if (stream.is_none() && !device_->info().has_default_stream) return std::nullopt;
+  return stream.native();
+}
+
 void Workload::wait_for_all() {
+  if (device_->info().has_default_stream) (void)device_->synchronize_stream(nullptr);
   for (const Stream& stream : streams_) (void)stream.synchronize();
   for (const auto& end : ends_of_dead_streams_) (void)device_->synchronize_event(end.get());
   ends_of_dead_streams_.clear();
@@ -52,7 +54,7 @@ void Workload::write(Contents& contents, const StreamRef& stream) {
   if (!device_->info().has_copies && simulated_ == nullptr) return;
   contents.value = last_value_ = static_cast<std::uint8_t>(last_value_ % 255 + 1);
   must(device_->fill(contents.address, *contents.value, contents.bytes, native_of(stream)));
-  if (stream.is_none()) return;
+  if (!native_of(stream)) return;
   contents.written = record(stream.native());
   if (simulated_ != nullptr) tickets_.push_back(must(simulated_->queue_work(stream.native())));
 }
@@ -60,7 +62,7 @@ void Workload::write(Contents& contents, const StreamRef& stream) {
 void Workload::read(const Contents& contents, const StreamRef& stream) {
   if (!contents.value) return;
   if (contents.written) {
-    must(stream.is_none() ? device_->synchronize_event(contents.written.get())
+    must(!native_of(stream) ? device_->synchronize_event(contents.written.get())
                           : device_->wait_event(stream.native(), contents.written.get()));
   }
   if (simulated_ != nullptr) {

@@ -48,6 +48,8 @@ class Workload {
     std::uint8_t wanted;
   };
 
+  /// None is the default stream where the device has one, and otherwise the host.
+  std::optional<NativeStream> native_of(const StreamRef& stream) const;
   std::shared_ptr<void> record(NativeStream stream);
   void read_sample(const Contents& contents, std::size_t offset, const StreamRef& stream);
   void wait_for_all();

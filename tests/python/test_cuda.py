@@ -58,6 +58,27 @@ fill(buffer, 7, default)
 buffer.free()
 assert pool.trim() == 0 < pool.trim(wait=True)
 """,
+    "memory waits for every stream that it was made on or handed to": """
+side, other, per_thread = pool.stream(), pool.stream(), pool.stream(2)
+for made_on, handed_to in ((per_thread, None), (None, side), (side, per_thread), (other, side)):
+    buffer = pool.allocate(64, stream=made_on)
+    if handed_to:
+        buffer.__dlpack__(stream=handed_to.handle)
+    fill(buffer, 7, handed_to or made_on)
+    buffer.free()
+    assert pool.trim() == 0 < pool.trim(wait=True)
+""",
+    "a buffer with no stream is ordered on the default one": """
+default, consumer = pool.stream(1), pool.stream()
+buffer = pool.allocate(64)
+fill(buffer, 7, default)
+buffer.__dlpack__(stream=consumer.handle)
+assert read(buffer, consumer) == bytes([7]) * 64
+assert buffer.__cuda_array_interface__["stream"] == 1
+pinned = snugfit.Pool("cuda:1:pinned", "8MiB").allocate(8)
+fill(pinned, 9, default)
+assert bytes(pinned) == bytes([9]) * 8
+""",
     "the host sees pinned memory only": """
 pytest.raises(BufferError, memoryview, pool.allocate(8))
 pinned = snugfit.Pool("cuda:1:pinned", "8MiB")

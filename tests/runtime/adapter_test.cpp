@@ -226,5 +226,20 @@ TEST(MemoryResource, ServesStandardContainers) {
   EXPECT_TRUE(fails_with(MemoryResource::create(pool_on("simulated")), ErrorCode::kUnsupported));
 }
 
+TEST_F(AdapterTest, AnotherSpacesFreesWaitForABareUsualStream) {
+  const auto pinned_device = must(SimulatedDevice::create({.memory_type = MemoryType::kPinnedHost}));
+  const auto pinned = must(BfcAllocator::create(pinned_device, {.limit = {kPage}}));
+  MultiDeviceAdapter multi = must(MultiDeviceAdapter::create(
+      {AllocatorAdapter(pool, StreamRef::bare(stream->native())), AllocatorAdapter(pinned)}));
+  for (const bool released : {false, true}) {
+    OwningDeviceMemory staging = must(multi.allocate(0, kPage, false, MemoryType::kPinnedHost));
+    const Ticket copy = must(device.queue_work(stream->native()));
+    must(released ? multi.deallocate(0, staging.release()) : staging.free());
+    EXPECT_FALSE(device.finished(copy));
+    must(multi.allocate(0, kPage, false, MemoryType::kPinnedHost));
+    EXPECT_TRUE(device.finished(copy));
+  }
+}
+
 }  // namespace
 }  // namespace snugfit::test

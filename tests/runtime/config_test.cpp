@@ -24,7 +24,7 @@ TEST_F(ConfigTest, ReadsEveryOption) {
   const Config config = must(parse_config(
       "device=cuda:1:pinned,allocator=direct,limit=12.5%,name=kv,retry_time=1.5s,mode=regions,"
       "preallocate=on,smallest_handle=4M,largest_handle=8 mb,idle_threshold=1GiB,idle_time=2min,"
-      "guard=on,red_zone=4k,quarantine=0,trace=run.csv"));
+      "captures=announced,guard=on,red_zone=4k,quarantine=0,trace=run.csv"));
   EXPECT_EQ(config.device, "cuda:1:pinned");
   EXPECT_EQ(config.allocator, AllocatorKind::kDirect);
   EXPECT_EQ(config.pool.limit.fraction, 0.125);
@@ -36,6 +36,7 @@ TEST_F(ConfigTest, ReadsEveryOption) {
   EXPECT_EQ(config.pool.largest_handle_bytes, 8 * kMiB);
   EXPECT_EQ(config.pool.release.idle_threshold_bytes, kGiB);
   EXPECT_TRUE(config.pool.release.idle_time == 2min);
+  EXPECT_EQ(config.pool.captures, Captures::kAnnounced);
   EXPECT_TRUE(config.guard);
   EXPECT_EQ(config.guard_options.red_zone_bytes, 4 * kKiB);
   EXPECT_EQ(config.guard_options.quarantine_bytes, 0U);

@@ -107,12 +107,13 @@ TEST_F(DirectTest, SurvivesDriverFailures) {
   void* const block = must(direct->allocate(kMiB));
 
   device->inject({.calls = Calls::kRecordEvent, .code = ErrorCode::kDeviceError});
-  EXPECT_TRUE(fails_with(direct->deallocate(block, StreamRef::bare(stream.native())),
-                         ErrorCode::kDeviceError));
-  EXPECT_EQ(direct->stats().live_blocks, 1U);
+  const Ticket work = must(device->queue_work(stream.native(), {block, kMiB}));
+  must(direct->deallocate(block, StreamRef::bare(stream.native())));
+  EXPECT_EQ(direct->stats().live_blocks, 0U);
+  EXPECT_EQ(must(direct->trim()), 0U);
 
-  device->inject({.calls = Calls::kDeallocate, .times = 2, .code = ErrorCode::kDeviceError});
-  must(direct->deallocate(block));
+  device->complete(work);
+  device->inject({.calls = Calls::kDeallocate, .code = ErrorCode::kDeviceError});
   EXPECT_TRUE(fails_with(direct->trim(), ErrorCode::kDeviceError));
   must(direct->check_invariants());
   EXPECT_EQ(must(direct->trim()), kMiB);

@@ -71,8 +71,7 @@ Error explain_failure(const Allocator& allocator, const PoolState& pool, std::si
       report.padding_bytes += node.padding;
       return holders.add(block.tag, block.requested_bytes);
     }
-    const auto is_a_stream = [](Timeline& timeline, Stamp) { return !timeline.is_graph(); };
-    const bool kept = !all_waits(arena, id, is_a_stream);
+    const bool kept = !is_idle_node(arena, id);
     if (arena.pinned || kept || capturing) report.graph_bytes += node.size;
     if (block.state == BlockState::kPending && !kept) report.pending_bytes += node.size;
     const auto waitable = [](Timeline& timeline, Stamp) { return timeline.can_be_waited_for(); };

@@ -28,7 +28,7 @@ bool is_idle(const Arena& arena, NodeId near, Range unit) {
   const BlockMap& blocks = arena.shard->blocks;
   while (blocks[near].offset > unit.begin) near = blocks[near].before;
   while (blocks[near].end() <= unit.begin) near = blocks[near].after;
-  for (; is_freed(arena, near); near = blocks[near].after) {
+  for (; is_idle_node(arena, near); near = blocks[near].after) {
     if (blocks[near].end() >= unit.end) return true;
   }
   return false;

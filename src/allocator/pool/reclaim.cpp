@@ -38,17 +38,13 @@ void find_idle_locked(const PoolState& pool, Arena& arena, std::vector<IdleUnit>
         });
       }
       if (!arena.last_replay.finished()) found.waits.push_back(arena.last_replay);
-      // A living graph's memory is in use, whether or not its blocks are live.
-      const auto is_graph = [](const PendingWork& work) { return work.timeline->is_graph(); };
-      if (std::none_of(found.waits.begin(), found.waits.end(), is_graph)) {
-        idle.push_back(std::move(found));
-      }
+      idle.push_back(std::move(found));
     }
     return false;
   };
   for_each_run(
       arena, arena.is_paged() ? pool.page_bytes : kMinAlignment,
-      [&](NodeId id) { return is_freed(arena, id); }, visit);
+      [&](NodeId id) { return is_idle_node(arena, id); }, visit);
 }
 
 /// The node that starts the unit, or kNoNode if the unit is no longer idle and finished.
@@ -61,11 +57,9 @@ NodeId recheck(const IdleUnit& unit) {
                          seen.offset <= unit.range.begin && unit.range.begin < seen.end();
   const NodeId first = unchanged ? unit.first : freed_node_at(arena, unit.range.begin);
   const bool asleep = arena.unit_at(unit.range.begin)->second.asleep;
-  // No stream uses sleeping memory, but a graph will again once it wakes.
-  const auto is_moot = [&](Timeline& timeline, Stamp) { return asleep && !timeline.is_graph(); };
   for (NodeId id = first; id != kNoNode && blocks[id].offset < unit.range.end;
        id = blocks[id].after) {
-    if (!all_waits(arena, id, is_moot)) return kNoNode;
+    if (!all_waits(arena, id, [&](Timeline&, Stamp) { return asleep; })) return kNoNode;
   }
   return first;
 }

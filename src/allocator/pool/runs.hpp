@@ -32,6 +32,12 @@ inline bool is_freed(const Arena& arena, NodeId id) noexcept {
   return node.is_free() ? !is_unbacked(arena, node) : node.state == kDeferred;
 }
 
+/// Freed, and no living graph's.
+inline bool is_idle_node(const Arena& arena, NodeId id) {
+  return is_freed(arena, id) &&
+         all_waits(arena, id, [](Timeline& timeline, Stamp) { return !timeline.is_graph(); });
+}
+
 /// The free or deferred node that holds `address`, or kNoNode. Reads them all.
 inline NodeId freed_node_at(const Arena& arena, Address address) {
   const BlockMap& blocks = arena.shard->blocks;

@@ -120,6 +120,13 @@ Status SimulatedStreams::synchronize_stream(NativeStream stream) {
   });
 }
 
+std::optional<std::uint64_t> SimulatedStreams::stream_id(NativeStream stream) {
+  const auto locked = lock();
+  const auto found = streams_.find(stream);
+  if (found == streams_.end() || found->second.capturing) return std::nullopt;
+  return found->second.frontier.lane;
+}
+
 NativeEvent SimulatedStreams::add_event(const Frontier& point) {
   const NativeEvent event = to_pointer(++shared().last_event);
   shared().events.emplace(event, point);

@@ -23,6 +23,7 @@ class SimulatedStreams : public SimulatedDevice {
   Result<bool> stream_idle(NativeStream stream) override;
   Status synchronize_stream(NativeStream stream) override;
   bool is_default_stream(NativeStream stream) const noexcept override { return stream == nullptr; }
+  std::optional<std::uint64_t> stream_id(NativeStream stream) override;
   bool can_synchronize() const noexcept override { return true; }
   Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream) override;
 

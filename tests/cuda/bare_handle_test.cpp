@@ -1,0 +1,69 @@
+// A handle that nobody vouches for is waited for, and touched only in a call that names it.
+#include <thread>
+
+#include "cuda/fixture.hpp"
+
+namespace snugfit::test {
+namespace {
+
+using BareHandle = CudaStackTest;
+SNUGFIT_RUN_ON_EACH_STACK(BareHandle);
+
+TEST_P(BareHandle, ThatIsNamedAgainSettlesTheFreesThatLeftItOut) {
+  const auto allocator = make(2 * kBlock);
+  const Stream first = stream();
+  const Stream second = stream();
+  void* const block = must(allocator->allocate(kBlock, {.stream = bare(native(first))}));
+  slow_fill(block, 1, kBlock, native(first));
+  must(allocator->deallocate(block, second));
+  EXPECT_EQ(must(allocator->trim()), 0U);
+
+  must(allocator->allocate(kMiB, {.stream = bare(native(first)), .shareable = true}));
+  EXPECT_EQ(must(allocator->trim({.wait = true})), kBlock);
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 0U);
+}
+
+TEST_P(BareHandle, ThatIsGoneCostsOneWaitForTheDeviceWhenNothingElseHelps) {
+  constexpr int kStreams = 4;
+  const auto allocator = make(kStreams * kBlock);
+  for (int index = 0; index < kStreams; ++index) {
+    CUstream handle = stand_in::make_stream();  // The same handle each time.
+    void* const block = must(allocator->allocate(kBlock, {.stream = bare(handle)}));
+    slow_fill(block, 1, kBlock, handle);
+    ok(cuStreamDestroy(handle));
+    must(allocator->deallocate(block));
+  }
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 0U);
+  must(allocator->allocate(kStreams * kBlock));
+  EXPECT_EQ(stand_in::queued_work(), 0U);
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 1U);
+}
+
+TEST_P(BareHandle, OfADeclaredUseCoversTheWorkQueuedAfterIt) {
+  const auto allocator = make(kBlock);
+  const Stream owner = stream();
+  const Stream reader = stream();
+  void* const block = must(allocator->allocate(kBlock, {.stream = owner}));
+  must(allocator->record_use(block, bare(native(reader))));
+  slow_fill(block, 1, kBlock, native(reader));
+  must(allocator->deallocate(block, owner));
+  void* const next = must(allocator->allocate(kBlock, {.stream = owner}));
+  EXPECT_TRUE(keeps_new_bytes(next, kBlock, native(owner)));
+}
+
+TEST_P(BareHandle, OfAThreadThatHasEndedIsWaitedForThroughTheLegacyStream) {
+  const auto allocator = make(kBlock);
+  const Stream side = stream();
+  void* block = nullptr;
+  std::thread([&] {
+    block = must(allocator->allocate(kBlock, {.stream = bare(CU_STREAM_PER_THREAD)}));
+    slow_fill(block, 1, kBlock, CU_STREAM_PER_THREAD);
+  }).join();
+  must(allocator->deallocate(block, side));
+  void* const next = must(allocator->allocate(kBlock, {.stream = side}));
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 0U);
+  EXPECT_TRUE(keeps_new_bytes(next, kBlock, native(side)));
+}
+
+}  // namespace
+}  // namespace snugfit::test

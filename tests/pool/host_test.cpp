@@ -1,0 +1,96 @@
+// The pool on the host device, whose queued work may itself allocate, and whose idle memory the
+// rest of the process wants.
+#include "allocator/pool/release_pace.hpp"
+#include "pool/pool_fixture.hpp"
+#include "snugfit/config.hpp"
+
+namespace snugfit::test {
+namespace {
+
+/// A kernel on one stream asks for the memory that another freed, and that other waits for it.
+class KernelThatAllocates : public testing::Test {
+ protected:
+  void free_everything_on(const StreamRef& stream) {
+    void* const block = must(pool->allocate(8 * kMiB, {.stream = stream}));
+    must(host->fill(block, 0, 1, stream.native()));
+    must(pool->deallocate(block, stream));
+  }
+
+  Status run_kernel(const AllocationOptions& options, const std::function<void()>& meanwhile) {
+    const Gate queued;
+    Status outcome;
+    must(host->enqueue(asking.native(), [&] {
+      queued.wait();
+      const Result<void*> block = pool->allocate(kMiB, options);
+      outcome = block ? pool->deallocate(*block) : block.error();
+    }));
+    must(freeing.wait_for(asking));
+    meanwhile();
+    queued.open();
+    must(asking.synchronize());
+    must(freeing.synchronize());
+    return outcome;
+  }
+
+  const std::shared_ptr<HostDevice> host = must(HostDevice::create());
+  const std::shared_ptr<BfcAllocator> pool = make_pool(host, 8 * kMiB);
+  const Stream asking = must(Stream::create(host));
+  const Stream freeing = must(Stream::create(host));
+};
+
+TEST_F(KernelThatAllocates, WaitsOnlyForTheWorkBeforeTheFree) {
+  for (const StreamRef& stream : {StreamRef(freeing), StreamRef::bare(freeing.native())}) {
+    free_everything_on(stream);
+    EXPECT_TRUE(run_kernel({}, [] {}));
+  }
+}
+
+TEST_F(KernelThatAllocates, NeedsNoWaitAfterASynchronize) {
+  free_everything_on(freeing);
+  must(freeing.synchronize());
+  EXPECT_TRUE(run_kernel({.allow_host_wait = false}, [] {}));
+}
+
+TEST_F(KernelThatAllocates, IsNotMisledByManyLaterWaits) {
+  const Stall behind(*host, freeing.native());
+  free_everything_on(freeing);
+  EXPECT_TRUE(run_kernel({}, [&] {
+    for (int index = 0; index < 300; ++index) must(freeing.wait_for(asking));
+    behind.resume();
+  }));
+}
+
+TEST_F(KernelThatAllocates, IsRefusedMemoryThatWasFreedBehindItself) {
+  const Status outcome = run_kernel({}, [&] { free_everything_on(freeing); });
+  EXPECT_TRUE(fails_with(outcome, ErrorCode::kFailedPrecondition, "one that waits for it"));
+}
+
+TEST(IdleHostMemory, GoesBackUnaskedUnlessItIsToBeKept) {
+  std::vector<std::shared_ptr<Allocator>> pools;
+  for (const std::string options : {"idle_time=off", "preallocate=on", "device=simulated", ""}) {
+    pools.push_back(must(make_allocator(must(parse_config("limit=64MiB," + options)))).top);
+    must(pools.back()->deallocate(must(pools.back()->allocate(32 * kMiB))));
+  }
+  EXPECT_TRUE(eventually([&] { return pools.back()->stats().held_bytes == 0; }));
+  pools.pop_back();
+  for (const auto& keeper : pools) EXPECT_GE(keeper->stats().held_bytes, 32 * kMiB);
+}
+
+TEST(IdleHostMemory, StaysLongerInAJobThatComesBackForIt) {
+  detail::ReleasePace pace(/*longest_period=*/8);
+  const auto ticks_of_a_period = [&](std::size_t held) {
+    int ticks = 1;
+    while (!pace.ends_period(held)) ++ticks;
+    return ticks;
+  };
+  EXPECT_EQ(ticks_of_a_period(100), 1);
+  pace.released(10);
+  EXPECT_EQ(ticks_of_a_period(10), 1);
+  for (const int expected : {2, 4, 8, 8}) {
+    pace.released(10);
+    EXPECT_EQ(ticks_of_a_period(100), expected);
+  }
+}
+
+}  // namespace
+}  // namespace snugfit::test
