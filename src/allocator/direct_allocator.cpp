@@ -281,7 +281,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     const Entry best = std::min_element(idle.begin(), idle.end(), [&](auto& left, auto& right) {
       return rank(left) < rank(right);
     });
-    if (best == idle.end() || best->base_bytes < request.padded_bytes || !capturing()) return nullptr;
+    if (best == idle.end() || best->base_bytes < request.padded_bytes) return nullptr;
+    // An announced capture may use blocks that were freed with no word of its stream.
+    if (device_->active_captures() > 0 || !capturing()) return nullptr;
     BlockLedger::Removed removed = ledger_.remove(best);
     ScopeExit undo([&] { ledger_.restore(std::move(removed)); });
     void* const address = add_block(request, best->base, best->base_bytes);
