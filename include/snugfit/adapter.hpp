@@ -77,8 +77,8 @@ class AllocatorAdapter final : public DeviceMemoryAllocator {
 };
 
 /// Routes by device and memory space. A device's usual memory is MemoryType::kDevice, or failing
-/// that the first adapter given for it; get_stream asks that adapter. The frees of the device's other
-/// spaces wait for that stream too.
+/// that the first adapter given for it; get_stream asks that adapter. The frees of the device's
+/// other spaces wait for that stream too.
 class MultiDeviceAdapter final : public DeviceMemoryAllocator {
  public:
   /// Refuses two adapters with the same ordinal and memory type.

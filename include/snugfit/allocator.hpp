@@ -16,7 +16,8 @@ namespace snugfit {
 
 /// How an allocator learns that a stream is capturing a graph.
 enum class Captures {
-  kDetected,   ///< It asks the driver at each call. What a capture uses is kept until the graph dies.
+  kDetected,   ///< It asks the driver at each call. What a capture uses is kept until the graph
+               ///< dies.
   kAnnounced,  ///< The caller promises to announce each one with begin_capture.
 };
 
@@ -40,8 +41,9 @@ struct AllocationOptions {
   /// With a `group`: place the block exactly here, in memory that the group holds and has free.
   /// This brings back a graph's outputs after they were freed.
   void* address = nullptr;
-  /// The block is ready for the host and for any stream: all earlier work on its bytes has finished.
-  /// Pinned memory always is, and so is any that the host can address when no stream is named.
+  /// The block is ready for the host and for any stream: all earlier work on its bytes has
+  /// finished. Pinned memory always is, and so is any that the host can address when no stream is
+  /// named.
   bool synchronous = false;
 };
 

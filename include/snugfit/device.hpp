@@ -40,9 +40,9 @@ struct DeviceInfo {
   bool host_accessible = false;                 ///< The host may dereference its addresses.
   bool has_copies = false;                      ///< copy() and fill() move real bytes.
   bool has_streams = false;
-  bool survives_fork = false;   ///< A forked child may keep using it.
-  bool cheap_handles = false;   ///< Many small physical handles cost no more than a large one.
-  bool prefers_direct = false;  ///< The driver pools memory itself.
+  bool survives_fork = false;       ///< A forked child may keep using it.
+  bool cheap_handles = false;       ///< Many small physical handles cost no more than a large one.
+  bool prefers_direct = false;      ///< The driver pools memory itself.
   bool has_default_stream = false;  ///< A call that names no stream means the null one.
 };
 

@@ -149,11 +149,11 @@ snugfit_status snugfit_tag_release(snugfit_tag tag);
 const char* snugfit_tag_name(snugfit_tag tag);
 
 enum {
-  SNUGFIT_ALLOCATE_RETRY = 1,           /* Wait a while for other threads to free memory. */
-  SNUGFIT_ALLOCATE_NO_HOST_WAIT = 2,    /* Fail rather than block for queued work. */
-  SNUGFIT_ALLOCATE_SHAREABLE = 4,       /* A plain driver allocation, for legacy IPC and RDMA. */
+  SNUGFIT_ALLOCATE_RETRY = 1,            /* Wait a while for other threads to free memory. */
+  SNUGFIT_ALLOCATE_NO_HOST_WAIT = 2,     /* Fail rather than block for queued work. */
+  SNUGFIT_ALLOCATE_SHAREABLE = 4,        /* A plain driver allocation, for legacy IPC and RDMA. */
   SNUGFIT_ALLOCATE_ON_NATIVE_STREAM = 8, /* Use `native_stream`, even if it is null. */
-  SNUGFIT_ALLOCATE_SYNCHRONOUS = 16 /* The block is ready for the host and for any stream. */
+  SNUGFIT_ALLOCATE_SYNCHRONOUS = 16      /* The block is ready for the host and for any stream. */
 };
 
 typedef struct snugfit_allocation_options {

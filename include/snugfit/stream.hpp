@@ -11,8 +11,8 @@ namespace detail {
 class Timeline;
 }
 
-/// Names the stream of one call: none, a Stream, or a bare native handle. On a device with a default
-/// stream, as CUDA has, none means that.
+/// Names the stream of one call: none, a Stream, or a bare native handle. On a device with a
+/// default stream, as CUDA has, none means that.
 class StreamRef {
  public:
   constexpr StreamRef() noexcept = default;

@@ -174,8 +174,8 @@ void bind_block(nb::module_& module) {
           "Where the memory starts on its device; 0 if it is empty.")
       .def_prop_ro("freed", [](const Block& block) { return !block.memory; })
       .def("_release", release)
-      .def("_record_use",
-           [](const Block& block, const StreamObject& stream) { record_use(block, *stream.stream); })
+      .def("_record_use", [](const Block& block,
+                             const StreamObject& stream) { record_use(block, *stream.stream); })
       .def("_record_use_by_handle",
            [](const Block& block, std::uintptr_t handle) {
              record_use(block, StreamRef::bare(reinterpret_cast<NativeStream>(handle)));

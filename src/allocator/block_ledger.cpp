@@ -120,7 +120,9 @@ bool BlockLedger::try_settle(Entry block) noexcept {
 }
 
 Status BlockLedger::wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept {
-  const auto oldest = [&] { return std::find_if(pending_.begin(), pending_.end(), can_be_waited_for); };
+  const auto oldest = [&] {
+    return std::find_if(pending_.begin(), pending_.end(), can_be_waited_for);
+  };
   const Entry block = oldest();
   Status waited;
   if (block != pending_.end() && !block->uses.empty()) {

@@ -79,8 +79,8 @@ class BlockLedger {
   Blocks& pending() noexcept { return pending_; }
   Blocks& idle() noexcept { return idle_; }
   const Blocks& live() const noexcept { return live_; }
-  /// Whether a wait would end some pending block's. With an `id`, other threads' newer blocks cannot
-  /// prolong the waiting for ever.
+  /// Whether a wait would end some pending block's. With an `id`, other threads' newer blocks
+  /// cannot prolong the waiting for ever.
   bool can_wait(std::uint64_t up_to_id = ~std::uint64_t{0}) const noexcept;
   /// The sum of base_bytes of the pending blocks that a graph holds.
   std::size_t graph_bytes() const noexcept;

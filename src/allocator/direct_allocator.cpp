@@ -153,7 +153,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       }
       SNUGFIT_TRY(release_finished(Sweep::kFew));
       if (ledger_.pending().empty() || released_bytes_ != released_before) continue;
-      if (!request.options.allow_host_wait || !ledger_.can_wait() || !fits_without_freed(request, ledger_.graph_bytes())) {
+      if (!request.options.allow_host_wait || !ledger_.can_wait() ||
+          !fits_without_freed(request, ledger_.graph_bytes())) {
         return block;
       }
       ++host_waits_;
@@ -222,7 +223,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       const std::lock_guard lock(mutex_);
       const Result<Entry> block = ledger_.find_live(pointer);
       if (!block) return block.error();
-      Result<Waits> waits = forked() ? (*block)->uses : streams_.work_at_free((*block)->uses, stream);
+      Result<Waits> waits =
+          forked() ? (*block)->uses : streams_.work_at_free((*block)->uses, stream);
       if (!waits) return waits.error();
       ledger_.mark_freed(*block, *std::move(waits));
       if (forked()) return {};

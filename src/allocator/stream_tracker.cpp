@@ -41,7 +41,9 @@ StreamTracker::StreamTracker(std::shared_ptr<Device> device, Captures captures,
     : device_(std::move(device)),
       unnamed_(device_->known_streams().unnamed(device_)),
       asks_(captures == Captures::kDetected),
-      look_(unnamed_ ? &kAlwaysLook : asks_ ? &device_->possible_captures() : &kNeverLook),
+      look_(unnamed_ ? &kAlwaysLook
+            : asks_  ? &device_->possible_captures()
+                     : &kNeverLook),
       was_announced_(std::move(was_announced)),
       last_unnamed_thread_(kNoThread) {}
 
@@ -54,7 +56,8 @@ bool StreamTracker::wants_finished_memory(const AllocationOptions& options) cons
 bool StreamTracker::is_ordinary(const StreamRef& stream) const noexcept {
   const Timeline* timeline = stream.is_none() ? unnamed() : stream.timeline();
   if (!asks_ || (timeline != nullptr && timeline->is_whole_device())) return true;
-  if (may_have_found_captures() && (stream.is_none() || device_->is_default_stream(stream.native())))
+  if (may_have_found_captures() &&
+      (stream.is_none() || device_->is_default_stream(stream.native())))
     return false;
   if (timeline == nullptr) return true;
   if (timeline->is_capturing()) return false;
@@ -117,7 +120,8 @@ Result<CallStream> StreamTracker::for_allocation(const StreamRef& stream) const 
 Result<PendingWork> StreamTracker::declared_use(const StreamRef& stream) const {
   const Result<CallStream> call = resolve(stream);
   if (!call) return call.error();
-  if (call->graph || !call->timeline || !call->timeline->is_bare()) return PendingWork{call->user()};
+  if (call->graph || !call->timeline || !call->timeline->is_bare())
+    return PendingWork{call->user()};
   if (!stream.is_bare()) return PendingWork{call->timeline, call->timeline->last_mark()};
   const Result<Stamp> marked = stamp_of(*call, stream);
   if (!marked) return marked.error();

@@ -38,7 +38,8 @@ class StreamTracker {
   /// No capture has a bearing on the call. Not for a bare handle.
   bool is_ordinary(const StreamRef& stream) const noexcept;
   /// Each thread may have a default stream of its own, so memory that one freed with no stream is
-  /// not ready for the next. Call the first before such a free, the second after such an allocation.
+  /// not ready for the next. Call the first before such a free, the second after such an
+  /// allocation.
   void note_unnamed_free() noexcept;
   void order_unnamed_allocation() noexcept;
 

@@ -9,7 +9,8 @@ Status translate(const snugfit_allocation_options* given, AllocationOptions& opt
   snugfit_allocation_options read{};
   SNUGFIT_TRY(read_struct(given, read));
   SNUGFIT_TRY(check_flags(read.flags, SNUGFIT_ALLOCATE_RETRY | SNUGFIT_ALLOCATE_NO_HOST_WAIT |
-                                          SNUGFIT_ALLOCATE_SHAREABLE | SNUGFIT_ALLOCATE_SYNCHRONOUS |
+                                          SNUGFIT_ALLOCATE_SHAREABLE |
+                                          SNUGFIT_ALLOCATE_SYNCHRONOUS |
                                           SNUGFIT_ALLOCATE_ON_NATIVE_STREAM));
   const bool native =
       read.native_stream != nullptr || (read.flags & SNUGFIT_ALLOCATE_ON_NATIVE_STREAM) != 0;

@@ -164,8 +164,9 @@ constexpr Option kOptions[] = {
      }},
     {"captures",
      [](Config& config, Text value) {
-       return set(config.pool.captures, choice<Captures>(value, {{"detected", Captures::kDetected},
-                                                                 {"announced", Captures::kAnnounced}}));
+       return set(config.pool.captures,
+                  choice<Captures>(value, {{"detected", Captures::kDetected},
+                                           {"announced", Captures::kAnnounced}}));
      }},
     {"guard", [](Config& config, Text value) { return set(config.guard, on_or_off(value)); }},
     {"red_zone",

@@ -33,7 +33,8 @@ struct Found {
 
   std::vector<Entry> entries;
   ForkSafeMutex mutex{LockRank::kLeaf};
-  ForkHooks in_child{LockRank::kLeaf, nullptr, nullptr, nullptr, [](void*) { whole_device_calls = 0; }};
+  ForkHooks in_child{LockRank::kLeaf, nullptr, nullptr, nullptr,
+                     [](void*) { whole_device_calls = 0; }};
 };
 
 /// A timeline may die with the last of these, so they are dropped outside the lock.
@@ -44,7 +45,8 @@ std::vector<FoundCapture> living_entries() {
   const std::lock_guard lock(found.mutex);
   captures.reserve(found.entries.size());
   for (const Found::Entry& entry : found.entries) {
-    if (auto timeline = entry.timeline.lock()) captures.push_back({std::move(timeline), entry.thread});
+    if (auto timeline = entry.timeline.lock())
+      captures.push_back({std::move(timeline), entry.thread});
   }
   return captures;
 }

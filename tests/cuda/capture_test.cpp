@@ -169,7 +169,8 @@ TEST_P(Unannounced, ManyGraphsLeaveNothingBehind) {
 
 TEST_P(Unannounced, AFailureNamesTheGraphAndBlocksForNothing) {
   begin_capture(native(captured));
-  must(allocator->deallocate(must(allocator->allocate(6 * kBlock, {.stream = captured})), captured));
+  must(
+      allocator->deallocate(must(allocator->allocate(6 * kBlock, {.stream = captured})), captured));
   CUgraphExec graph = stand_in::end_capture(native(captured));
   const Result<void*> refused = allocator->allocate(4 * kBlock);
   ASSERT_FALSE(refused);

@@ -200,7 +200,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return enter(__func__, Needs::kContext, [&] { add_graph(executable, ++state().clock, find_graph(graph)); });
+  return enter(__func__, Needs::kContext,
+               [&] { add_graph(executable, ++state().clock, find_graph(graph)); });
 }
 
 CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {

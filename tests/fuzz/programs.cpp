@@ -11,7 +11,8 @@ void fuzz(std::span<const std::uint8_t> input) {
   ByteChoices choices(input);
   const std::size_t limit = kLimits[choices.below(std::size(kLimits))];
   const auto device =
-      must(SimulatedDevice::create({.page_bytes = choices.one_in(4) ? 768 * kKiB : 2 * kMiB, .has_default_stream = choices.one_in(2)}));
+      must(SimulatedDevice::create({.page_bytes = choices.one_in(4) ? 768 * kKiB : 2 * kMiB,
+                                    .has_default_stream = choices.one_in(2)}));
   auto pool = must(BfcAllocator::create(
       device, {.limit = {limit},
                .mode = choices.one_in(4) ? PoolMode::kRegions : PoolMode::kPages,

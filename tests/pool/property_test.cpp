@@ -12,7 +12,8 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   for (std::uint64_t seed = 0; seed < seed_count(16); ++seed) {
     const std::size_t limits[] = {16 * kMiB, 256 * kMiB, 1001 * kMiB + 1, 16 * kGiB};
     const std::size_t limit = limits[seed % 4];
-    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage, .has_default_stream = seed % 11 < 5});
+    use_device(
+        {.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage, .has_default_stream = seed % 11 < 5});
     open({.limit = {limit}, .mode = GetParam(), .preallocate = seed % 5 == 4});
     const ProgramOutcome outcome =
         run_random_program(*pool, seed,
@@ -74,7 +75,9 @@ class FlawedPool final : public BfcAllocator {
   FlawedPool(const std::shared_ptr<Device>& device, Flaw flaw)
       : inner_(must(BfcAllocator::create(
             device, {.limit = {4 * kMiB},
-                     .captures = flaw == Flaw::kMissesCaptures ? Captures::kAnnounced : Captures::kDetected}))), flaw_(flaw) {}
+                     .captures = flaw == Flaw::kMissesCaptures ? Captures::kAnnounced
+                                                               : Captures::kDetected}))),
+        flaw_(flaw) {}
 
   Status record_use(void* block, const StreamRef& stream) noexcept override {
     return flaw_ == Flaw::kIgnoresUses ? Status() : inner_->record_use(block, stream);
@@ -136,15 +139,17 @@ TEST(RandomProgramsOnAFlawedPool, FindEachFlaw) {
       {Flaw::kIgnoresAlignment, "misaligned"}, {Flaw::kIgnoresUses, " work"},
       {Flaw::kForgetsFreeStream, " work"},     {Flaw::kScribbles, "contents changed"},
       {Flaw::kMiscounts, "peak_live_bytes"},   {Flaw::kGivesUp, "refused although"},
- {Flaw::kMissesCaptures, "graph"}};
+      {Flaw::kMissesCaptures, "graph"}};
   for (const auto& [flaw, symptom] : cases) {
     const bool needs_bytes = flaw == Flaw::kScribbles;
     std::shared_ptr<Device> device = must(SimulatedDevice::create({.page_bytes = 64 * kKiB}));
     if (needs_bytes) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
     FlawedPool pool(device, flaw);
-    const std::string failure =
-        run_random_program(pool, 1, {.streams = needs_bytes ? 0U : 3U, .bare_handles = flaw != Flaw::kMissesCaptures, .device_failures = false})
-            .failure;
+    const std::string failure = run_random_program(pool, 1,
+                                                   {.streams = needs_bytes ? 0U : 3U,
+                                                    .bare_handles = flaw != Flaw::kMissesCaptures,
+                                                    .device_failures = false})
+                                    .failure;
     EXPECT_LT(failure.find(symptom), failure.find('\n')) << symptom << ", but found: " << failure;
   }
 }

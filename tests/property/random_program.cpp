@@ -244,7 +244,8 @@ class Program {
 
   /// Only a device that cannot follow a bare handle by itself needs this.
   void declare_bare_work(Block& block) {
-    if (!block.undeclared.is_none() && !knows_bare_streams_) declare_use(block, std::exchange(block.undeclared, {}));
+    if (!block.undeclared.is_none() && !knows_bare_streams_)
+      declare_use(block, std::exchange(block.undeclared, {}));
   }
 
   void use_block() {

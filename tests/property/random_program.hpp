@@ -40,9 +40,9 @@ struct ProgramOutcome {
   std::uint64_t injected_failures = 0;
 };
 
-/// Drives an allocator with random requests, frees, streams, trims, groups, captures and misuse, and holds it
-/// to a shadow model: no overlap, alignment, contents (where the device copies), stream order,
-/// statistics, snapshots, and, for a pool of pages, the exact promise.
+/// Drives an allocator with random requests, frees, streams, trims, groups, captures and misuse,
+/// and holds it to a shadow model: no overlap, alignment, contents (where the device copies),
+/// stream order, statistics, snapshots, and, for a pool of pages, the exact promise.
 ///
 /// The allocator must be unused and have a limit of its own that its device can supply. It is left
 /// empty and trimmed. Sleep is tried only on a BfcAllocator with pages.

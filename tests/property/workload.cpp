@@ -63,7 +63,7 @@ void Workload::read(const Contents& contents, const StreamRef& stream) {
   if (!contents.value) return;
   if (contents.written) {
     must(!native_of(stream) ? device_->synchronize_event(contents.written.get())
-                          : device_->wait_event(stream.native(), contents.written.get()));
+                            : device_->wait_event(stream.native(), contents.written.get()));
   }
   if (simulated_ != nullptr) {
     must(simulated_->copy(nullptr, contents.address, contents.bytes, CopyKind::kDeviceToHost,

@@ -227,7 +227,8 @@ TEST(MemoryResource, ServesStandardContainers) {
 }
 
 TEST_F(AdapterTest, AnotherSpacesFreesWaitForABareUsualStream) {
-  const auto pinned_device = must(SimulatedDevice::create({.memory_type = MemoryType::kPinnedHost}));
+  const auto pinned_device =
+      must(SimulatedDevice::create({.memory_type = MemoryType::kPinnedHost}));
   const auto pinned = must(BfcAllocator::create(pinned_device, {.limit = {kPage}}));
   MultiDeviceAdapter multi = must(MultiDeviceAdapter::create(
       {AllocatorAdapter(pool, StreamRef::bare(stream->native())), AllocatorAdapter(pinned)}));

@@ -20,7 +20,8 @@ INSTANTIATE_TEST_SUITE_P(, Stress,
 TEST_P(Stress, RandomProgramsHold) {
   config.guard_options.on_finding = [](const GuardFinding& found) { FAIL() << found.message; };
   for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
-    std::shared_ptr<Device> device = must(SimulatedDevice::create({.page_bytes = 64 * kKiB, .has_default_stream = seed % 4 == 1}));
+    std::shared_ptr<Device> device = must(
+        SimulatedDevice::create({.page_bytes = 64 * kKiB, .has_default_stream = seed % 4 == 1}));
     if (seed % 4 == 3) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
     const ProgramOutcome outcome =
         run_random_program(*must(make_allocator(config, device)).top, seed,

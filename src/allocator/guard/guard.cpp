@@ -168,7 +168,8 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   return Error(report);
 }
 
-/// During an announced capture only the pool knows when a block is safe to reuse, so the guard lets go of it.
+/// During an announced capture only the pool knows when a block is safe to reuse, so the guard lets
+/// go of it.
 Result<Guard::Entry> Guard::find_for_use(void* pointer, Lock& lock) {
   Result<Entry> block = ledger_.find_live(pointer);
   if (!block || !(*block)->guarded || !capturing() || forked()) return block;

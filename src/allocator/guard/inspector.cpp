@@ -100,8 +100,7 @@ Result<std::optional<Address>> Inspector::first_damage(const Span& span) {
     const auto* bytes = static_cast<const std::uint8_t*>(to_pointer(span.start + done));
     if (device_.info().has_copies) {
       if (staging_.size() < count) staging_.resize(count);
-      SNUGFIT_TRY(
-          transfers_.copy(staging_.data(), bytes, count, CopyKind::kDeviceToHost));
+      SNUGFIT_TRY(transfers_.copy(staging_.data(), bytes, count, CopyKind::kDeviceToHost));
       bytes = staging_.data();
     }
     // Bytes that equal their own shift by one are all the same, and memcmp is fast.

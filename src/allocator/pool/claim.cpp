@@ -79,7 +79,8 @@ void Claim::put_back(NodeId id) noexcept {
   }
 }
 
-void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes, std::uint32_t tag) {
+void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t bytes,
+                         std::uint32_t tag) {
   BlockMap& blocks = shard_.blocks;
   const std::lock_guard lock(shard_.lock);
   shard_.reserve_nodes(4);
@@ -104,7 +105,8 @@ void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t byte
   shard_.hand_out(id, bytes, tag);
   // A graph would keep the stretch for as long as it lives.
   const bool for_graph = lane.timeline && lane.timeline->is_graph();
-  if (arena_.mixed && block.size() <= kSmallStretch / 4 && !for_graph) take_stretch(blocks[id].after, lane);
+  if (arena_.mixed && block.size() <= kSmallStretch / 4 && !for_graph)
+    take_stretch(blocks[id].after, lane);
 }
 
 /// Otherwise each of a stream's small blocks would take the slow path, and query the other streams.

@@ -36,7 +36,8 @@ void declare_use(Shard& shard, NodeId id, const PendingWork& use) {
 }
 
 void add_user(Shard& shard, NodeId id, const PendingWork& use) {
-  if (shard.blocks[id].state == kShared) return add_wait(shard.uses.at(id), *use.timeline, use.stamp);
+  if (shard.blocks[id].state == kShared)
+    return add_wait(shard.uses.at(id), *use.timeline, use.stamp);
   shard.uses.emplace(id, Waits{use});
   shard.blocks[id].state = kShared;
 }

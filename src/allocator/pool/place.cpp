@@ -126,7 +126,8 @@ class Placement {
       cut_for_ = window->block.begin;
       cut_end_ = std::max(cut_end_, handle->end);
       Attempt attempt = recut(*handle, !pool_.tight);
-      if (!attempt || !*attempt || ((*attempt)->wait.timeline && cut_is_worth_a_wait((*attempt)->wait))) {
+      if (!attempt || !*attempt ||
+          ((*attempt)->wait.timeline && cut_is_worth_a_wait((*attempt)->wait))) {
         return attempt;
       }
       recut_impossible_ = true;
@@ -160,7 +161,8 @@ class Placement {
   /// A stream that stays busy on the handle could keep the request waiting for ever, and a wait for
   /// the whole device could be one for a peer that waits for this thread.
   bool cut_is_worth_a_wait(const PendingWork& work) const {
-    return !work.timeline->is_whole_device() && request_.may_block && request_.attempts <= kMostWaitsForCuts;
+    return !work.timeline->is_whole_device() && request_.may_block &&
+           request_.attempts <= kMostWaitsForCuts;
   }
 
   void prefer(std::optional<Window>& window, Reuse reuse) const {

@@ -93,7 +93,7 @@ struct PoolState {
   /// Changed under both `mutex` and every shard's lock, so any of them is enough to read it.
   std::map<Group, GroupState> groups;
   std::vector<GroupState*> captures;
-  std::uint32_t watchers = 0;  ///< Each shard has a copy.
+  std::uint32_t watchers = 0;               ///< Each shard has a copy.
   mutable std::size_t peak_live_bytes = 0;  ///< Under every shard's lock.
 
   std::atomic<std::uint64_t> host_waits{0};

@@ -44,8 +44,9 @@ Releaser::Releaser(PoolState& pool, const PoolOptions& options)
     : pool_(pool),
       policy_(options.release),
       automatic_(releases_unasked(options, pool.supply.device().info())),
-      tick_(std::clamp(policy_.idle_time.value_or(automatic_ ? kFirstAutomaticPeriod : kFirstPeriod),
-                       milliseconds(1), kLongestPeriod)),
+      tick_(
+          std::clamp(policy_.idle_time.value_or(automatic_ ? kFirstAutomaticPeriod : kFirstPeriod),
+                     milliseconds(1), kLongestPeriod)),
       pace_(policy_.idle_time ? 1 : kLongestAdaptivePeriod / tick_) {}
 
 Status Releaser::start() {

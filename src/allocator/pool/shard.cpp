@@ -139,8 +139,7 @@ Lane& Shard::lane_for(Arena& arena, Timeline* timeline) {
   Lane& lane = add_lane(arena);
   lane.timeline = timeline->shared_from_this();
   lane.clock = &timeline->clock();
-  lane.needs_its_stream_named =
-      timeline->is_bare() || timeline->is_graph();
+  lane.needs_its_stream_named = timeline->is_bare() || timeline->is_graph();
   if (!arena.mixed && arena.top != kNoNode) lane.set.growing_end = arena.top;
   return lane;
 }

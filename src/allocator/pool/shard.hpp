@@ -51,7 +51,8 @@ class alignas(128) Shard {
   Lane& lane_of(const Node& node) const noexcept { return *lanes[node.set()]; }
 
   /// Makes a taken node a live block.
-  [[gnu::always_inline]] Address hand_out(NodeId id, std::size_t bytes, std::uint32_t tag) noexcept {
+  [[gnu::always_inline]] Address hand_out(NodeId id, std::size_t bytes,
+                                          std::uint32_t tag) noexcept {
     Node& node = blocks[id];
     node.state = kLive;
     node.padding = static_cast<std::uint8_t>(0 - bytes);

@@ -46,7 +46,8 @@ bool has_contents(const PoolState& pool) {
   return pool.supply.device().info().backend != "simulated";
 }
 
-Status copy_unit(PoolState& pool, SideTransfers& transfers, Address address, const Unit& unit, CopyKind kind) {
+Status copy_unit(PoolState& pool, SideTransfers& transfers, Address address, const Unit& unit,
+                 CopyKind kind) {
   Device& device = pool.supply.device();
   const bool saving = kind == CopyKind::kDeviceToHost;
   void* to = saving ? unit.saved.get() : to_pointer(address);
@@ -118,7 +119,8 @@ Attempt restore(PoolState& pool, const GroupState& group) {
     for (const auto& [address, unit] : arena->units) {
       if (!unit.asleep) continue;
       pool.supply.poisoner().allow(address, unit.handle.bytes);
-      if (unit.saved) SNUGFIT_TRY(copy_unit(pool, transfers, address, unit, CopyKind::kHostToDevice));
+      if (unit.saved)
+        SNUGFIT_TRY(copy_unit(pool, transfers, address, unit, CopyKind::kHostToDevice));
     }
   }
   for (std::size_t index = 0; index < arenas.size(); ++index) {

@@ -96,13 +96,13 @@ Status Pool::with_live_block(const void* pointer, Body&& body) {
     state_.supply.poisoner().allow(*address, bytes);
     if (request.timeline != request.user) {
       ScopeExit undo([&] { (void)deallocate(block); });
-      SNUGFIT_TRY(with_live_block(block, [&](Shard& shard, NodeId id) {
-        declare_use(shard, id, {stream->user()});
-      }));
+      SNUGFIT_TRY(with_live_block(
+          block, [&](Shard& shard, NodeId id) { declare_use(shard, id, {stream->user()}); }));
       undo.dismiss();
     }
     update_peak_for(state_, owner_of(*address));
-    if (unnamed && request.timeline != nullptr && !stream->graph) streams.order_unnamed_allocation();
+    if (unnamed && request.timeline != nullptr && !stream->graph)
+      streams.order_unnamed_allocation();
     return block;
   });
 }
@@ -175,9 +175,11 @@ Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, A
   if (pointer == nullptr) return {};
   return catching([&]() -> Status {
     Waits users;
-    SNUGFIT_TRY(with_live_block(pointer, [&](Shard& shard, NodeId id) { users = users_of(shard, id); }));
+    SNUGFIT_TRY(
+        with_live_block(pointer, [&](Shard& shard, NodeId id) { users = users_of(shard, id); }));
     // Nothing is reused in a child that has lost the device.
-    const Result<Waits> waits = lost_to_fork_ ? Waits() : state_.streams.work_at_free(users, stream);
+    const Result<Waits> waits =
+        lost_to_fork_ ? Waits() : state_.streams.work_at_free(users, stream);
     if (!waits) return waits.error();
     if (stream.is_none()) state_.streams.note_unnamed_free();
     bool watched = false;

@@ -26,14 +26,16 @@ PendingWork last_work_of(const Lane& lane) {
                                                         : PendingWork{};
 }
 
-/// Merges the lanes of dead streams, dead graphs and bare handles, once finished, into the ready one.
+/// Merges the lanes of dead streams, dead graphs and bare handles, once finished, into the ready
+/// one.
 void sweep_lanes(Arena& arena) {
   Shard& shard = *arena.shard;
   Waits candidates;
   std::vector<std::unique_ptr<Lane>> removed;  // Outlives the lock, as timelines die with it.
   std::unique_lock lock(shard.lock);
   for (const Lane* lane : arena.lanes) {
-    if (PendingWork work = last_work_of(*lane); work.timeline) candidates.push_back(std::move(work));
+    if (PendingWork work = last_work_of(*lane); work.timeline)
+      candidates.push_back(std::move(work));
   }
   if (candidates.empty()) return;
   lock.unlock();

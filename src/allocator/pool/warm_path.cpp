@@ -70,7 +70,8 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
   }
   const bool unnamed = options.stream.is_none();
   const Timeline* timeline = unnamed ? streams.unnamed() : options.stream.timeline();
-  Result<void*> block = allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
+  Result<void*> block =
+      allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
   if (unnamed && timeline != nullptr) streams.order_unnamed_allocation();
   return block;
 }
@@ -133,7 +134,8 @@ Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   StreamTracker& streams = state_.streams;
   const Timeline* timeline = stream.is_none() ? streams.unnamed() : stream.timeline();
   // With no timeline at all, it is the block's own stream that may be capturing.
-  if (timeline == nullptr || !streams.is_ordinary(stream)) return deallocate_slowly(pointer, stream);
+  if (timeline == nullptr || !streams.is_ordinary(stream))
+    return deallocate_slowly(pointer, stream);
   if (stream.is_none()) streams.note_unnamed_free();
   return deallocate_in_lane(pointer, stream, timeline);
 }

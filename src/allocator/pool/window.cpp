@@ -127,7 +127,8 @@ std::optional<Window> find_window(const PoolState& pool, const Request& request,
                                   Address start) {
   const Arena& arena = *request.arena;
   const auto usable = [&](NodeId id) {
-    return (id == arena.top && id != kNoNode) || all_waits(arena, id, [&](Timeline& other, Stamp stamp) {
+    return (id == arena.top && id != kNoNode) ||
+           all_waits(arena, id, [&](Timeline& other, Stamp stamp) {
              return can_reuse(request, reuse, other, stamp);
            });
   };

@@ -21,7 +21,8 @@ void watch_for_death(const Driver& cu, CUgraph graph, const Alive& alive) {
   auto flag = std::make_unique<Alive>(alive);
   void* object = nullptr;
   const Driver::GraphCalls& calls = cu.graph_calls;
-  if (calls.create_user_object(&object, flag.get(), note_death, 1, kNoDestructorSync) != CUDA_SUCCESS)
+  if (calls.create_user_object(&object, flag.get(), note_death, 1, kNoDestructorSync) !=
+      CUDA_SUCCESS)
     return;
   Alive* const given = flag.release();
   if (calls.retain_user_object(graph, object, 1, kMoveReference) == CUDA_SUCCESS) return;

@@ -95,7 +95,8 @@ class CudaAllocator final : public caching::CUDAAllocator {
   void recordStream(const c10::DataPtr& block, c10::cuda::CUDAStream stream) override {
     // Memory from DLPack or from a graph's replay has another owner.
     if (block.get() == nullptr || block.get_deleter() != &release) return;
-    open_gpu(block.device().index()).record_use(block.get(), open_gpu(stream.device_index()), stream);
+    open_gpu(block.device().index())
+        .record_use(block.get(), open_gpu(stream.device_index()), stream);
   }
 
   void emptyCache(MempoolId_t /*pool*/) override {
