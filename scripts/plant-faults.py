@@ -37,7 +37,7 @@ FAULTS = [
     Fault(
         "reuse across streams without a wait",
         "allocator/pool/place.cpp",
-        "if (work.timeline.get() == request_.timeline) continue;",
+        "if (work.timeline.get() == waiter) continue;",
         "continue;",
     ),
     Fault(
@@ -55,8 +55,26 @@ FAULTS = [
     Fault(
         "a stream's clock that stands still",
         "device/timeline.cpp",
-        "const Stamp asked = now_++;",
+        "const Stamp asked = tick();",
         "const Stamp asked = now_;",
+    ),
+    Fault(
+        "a bare handle's later work forgotten",
+        "allocator/stream_tracker.cpp",
+        "covered ? stream.now() : user.stamp",
+        "user.stamp",
+    ),
+    Fault(
+        "a capture that goes unnoticed",
+        "allocator/stream_tracker.cpp",
+        "if (graph && *graph) call.graph =",
+        "if (false) call.graph =",
+    ),
+    Fault(
+        "a wait queued ahead of the fence",
+        "device/stream.cpp",
+        "device_->known_streams().fence_before_wait(*device_, native());",
+        "",
     ),
     Fault(
         "a lost wake-up",

@@ -135,12 +135,14 @@ bool time_allocations(const Input& input) {
   if (trace.peak_live_bytes() == 0) throw std::runtime_error("the trace allocates nothing");
   const Stream stream = must(Stream::create(input.device));
   const Race race(trace, stream);
-  for (const StreamRef on : {StreamRef(stream), StreamRef::bare(stream.native())}) {
-    const auto pool = must(BfcAllocator::create(input.device));
-    race.run({on.is_bare() ? "snugfit, bare handle" : "snugfit",
-              [&](std::size_t bytes) { return must(pool->allocate(bytes, {.stream = on})); },
+  const auto race_a_pool = [&](const char* name, const StreamRef& on, Captures captures) {
+    const auto pool = must(BfcAllocator::create(input.device, {.captures = captures}));
+    race.run({name, [&](std::size_t bytes) { return must(pool->allocate(bytes, {.stream = on})); },
               [&](void* block) { must(pool->deallocate(block, on)); }});
-  }
+  };
+  race_a_pool("snugfit", stream, Captures::kDetected);
+  race_a_pool("snugfit, captures=announced", stream, Captures::kAnnounced);
+  race_a_pool("snugfit, bare handle", StreamRef::bare(stream.native()), Captures::kDetected);
   race_the_driver(race, input.device->info().ordinal, handle_of(stream));
   return true;
 }
