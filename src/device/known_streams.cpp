@@ -51,7 +51,7 @@ std::shared_ptr<Timeline> KnownStreams::bare(const std::shared_ptr<Device>& devi
   }
   Bare& known = bare_[key_of(*device, native)];
   std::shared_ptr<Timeline> timeline = known.timeline.lock();
-  if (id && known.stream_id && id != known.stream_id) superseded = std::move(timeline);
+  if (id && known.stream_id && id != known.stream_id) superseded.swap(timeline);
   if (!timeline) {
     timeline = std::make_shared<Timeline>(device, native, Timeline::Kind::kBare);
     known = {timeline, std::nullopt};
