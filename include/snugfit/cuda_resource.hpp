@@ -30,7 +30,7 @@ class CudaResource {
   }
   void deallocate(::cuda::stream_ref stream, void* pointer, std::size_t,
                   std::size_t = kMinAlignment) const noexcept {
-    (void)allocator_->deallocate(pointer, detail::callers_stream(stream.get()));
+    give(pointer, stream.get());
   }
 
   /// The block is ready for any stream.
@@ -39,7 +39,7 @@ class CudaResource {
   }
   /// The block is not reused before the default stream's work so far has finished.
   void deallocate_sync(void* pointer, std::size_t, std::size_t = kMinAlignment) const noexcept {
-    (void)allocator_->deallocate(pointer, detail::callers_stream(nullptr));
+    give(pointer, nullptr);
   }
 
   // The same four, as CCCL 3.0 names them.
@@ -64,6 +64,12 @@ class CudaResource {
  private:
   void* take(std::size_t bytes, const AllocationOptions& options) const {
     return detail::value_or_throw(allocator_->allocate(bytes, options));
+  }
+
+  /// As with every cuda::mr resource, the caller orders the free after the block's other work.
+  void give(void* pointer, NativeStream stream) const noexcept {
+    const NativeStream native = detail::callers_stream(stream).native();
+    (void)allocator_->deallocate(pointer, StreamRef::bare_and_last(native));
   }
 
   std::shared_ptr<Allocator> allocator_;

@@ -117,6 +117,10 @@ class Device {
   /// Whether the handle is not one ordered queue, so that no Stream can vouch for it. On a device
   /// with a default stream it names each thread's own, and the null stream waits for them all.
   virtual bool is_per_thread_stream(NativeStream stream) const noexcept;
+  /// Whether work on the null stream waits for this stream's earlier work.
+  virtual bool default_stream_waits_for(NativeStream stream);
+  /// Whether a destroyed stream's handle is always refused, so that trying one does no harm.
+  virtual bool refuses_dead_streams() const noexcept;
   /// Unlike the handle, never given to a later stream. None if the device cannot tell just now.
   virtual std::optional<std::uint64_t> stream_id(NativeStream stream);
 
@@ -144,10 +148,11 @@ class Device {
   /// Announced graph captures in progress. While there is one, allocators give no memory back.
   /// Devices whose captures affect each other share one counter.
   virtual std::atomic<int>& active_captures() noexcept;
-  /// Not 0 while some stream may be capturing, so that capture_on() is worth asking.
+  /// Not 0 while some stream may be capturing, so that it is worth asking.
   const std::atomic<int>& possible_captures() const noexcept { return possible_captures_; }
-  /// The graph that the stream is capturing, or null. kCapturing if another stream's capture only
-  /// forbids its use.
+  /// kCapturing if another stream's capture only forbids its use. It changes nothing.
+  virtual Result<bool> is_capturing(NativeStream stream);
+  /// The same, but gives the graph, or null. Only the thread that is using the stream may ask.
   virtual Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream);
   /// For the library's own use.
   detail::KnownStreams& known_streams() noexcept { return *known_streams_; }

@@ -23,8 +23,17 @@ class StreamRef {
     return StreamRef(nullptr, native, true);
   }
 
+  /// A bare handle for a free, with cudaFreeAsync's promise: the block's work on the handle that it
+  /// was allocated on has finished, or comes before this one's.
+  static constexpr StreamRef bare_and_last(NativeStream native) noexcept {
+    StreamRef stream = bare(native);
+    stream.last_ = true;
+    return stream;
+  }
+
   constexpr bool is_none() const noexcept { return timeline_ == nullptr && !bare_; }
   constexpr bool is_bare() const noexcept { return bare_; }
+  constexpr bool is_last() const noexcept { return last_; }
   constexpr NativeStream native() const noexcept { return native_; }
   /// For the library's own use.
   constexpr detail::Timeline* timeline() const noexcept { return timeline_; }
@@ -40,6 +49,7 @@ class StreamRef {
   detail::Timeline* timeline_ = nullptr;
   NativeStream native_ = nullptr;
   bool bare_ = false;
+  bool last_ = false;
 };
 
 /// What must finish before a block that was freed on a stream goes to another, or is unmapped.
@@ -51,7 +61,7 @@ enum class FreesWaitFor {
 };
 
 /// A queue of device work. While the object lives it vouches that its native stream does, which
-/// lets a free on it record no event. Blocks and allocators may outlive it.
+/// lets a free on it do without an event. Blocks and allocators may outlive it.
 class Stream {
  public:
   static Result<Stream> create(std::shared_ptr<Device> device) noexcept;

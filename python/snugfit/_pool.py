@@ -1,6 +1,7 @@
 """Pools and their sleep groups."""
 
 import os
+import sys
 from pathlib import Path
 
 from snugfit import _core, _damage
@@ -9,6 +10,13 @@ from snugfit._buffer import Buffer
 from snugfit._errors import BadValueError
 from snugfit._records import Block, Holder, Region, Snapshot, Stats
 from snugfit._stream import Stream
+
+
+def _join_the_parents_job() -> None:
+    """A spawned worker would otherwise count as a later job, and replace its siblings' traces."""
+    processes = sys.modules.get("multiprocessing")
+    if processes and (parent := processes.parent_process()):
+        os.environ.setdefault("SNUGFIT_JOB", str(parent.pid))
 
 
 class Group:
@@ -54,6 +62,7 @@ class Pool:
             limit = (
                 text("limit", limit) if isinstance(limit, str) else str(unsigned("limit", limit))
             )
+        _join_the_parents_job()
         stack = _core.Stack(
             b"" if device is None else os.fsencode(instance("device", device, str)),
             text("options", options),

@@ -12,7 +12,7 @@ namespace {
 
 bool can_be_waited_for(const BlockLedger::Block& block) {
   return std::all_of(block.uses.begin(), block.uses.end(), [](const PendingWork& work) {
-    return work.finished() || work.timeline->can_be_waited_for();
+    return work.finished() || work.timeline->can_be_waited_for(work.stamp);
   });
 }
 

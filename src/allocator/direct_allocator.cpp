@@ -8,10 +8,13 @@
 #include "allocator/request.hpp"
 #include "allocator/retry.hpp"
 #include "allocator/shared_allocator.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit {
 namespace detail {
 namespace {
+
+constexpr std::size_t kQueriesPerRelease = 64;
 
 class Direct final : public LedgerAllocator<DirectAllocator> {
  public:
@@ -138,15 +141,20 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   Result<void*> take_after_pending_frees(Request& request) {
     Lock lock(mutex_);
+    release_in_passing();
+    if (void* const reused = reuse_in_capture(request, request.padded_bytes)) return reused;
     for (bool swept = false;;) {
-      (void)release_finished(Sweep::kFew);
-      if (void* const reused = reuse_idle(request)) return reused;
       const std::size_t released_before = released_bytes_;
       const bool held_freed_memory = ledger_.freed_bytes() > 0;
       lock.unlock();
       Result<void*> block = take(request);
-      if (!is_out_of_memory(block) || !held_freed_memory || capturing()) return block;
+      if (!is_out_of_memory(block) || !held_freed_memory) return block;
       lock.lock();
+      if (capturing()) {
+        (void)release_finished(Sweep::kAll);
+        void* const reused = reuse_in_capture(request, kMaxRequestBytes);
+        return reused != nullptr ? reused : block;
+      }
       if (!std::exchange(swept, true)) {
         SNUGFIT_TRY(release_finished(Sweep::kAll));
         continue;
@@ -160,6 +168,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       ++host_waits_;
       const Status waited = ledger_.wait_for_oldest(lock);
       if (!waited) return waited.error().code() == ErrorCode::kCapturing ? block : waited.error();
+      (void)release_finished(Sweep::kFew);
     }
   }
 
@@ -229,8 +238,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       ledger_.mark_freed(*block, *std::move(waits));
       if (forked()) return {};
       ledger_.try_settle(*block);
-      // What the driver will not take back stays held, and trim reports why.
-      (void)release_finished(Sweep::kFew);
+      release_in_passing();
       return {};
     });
   }
@@ -274,18 +282,28 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     return address;
   }
 
-  /// Nothing can go back during a capture, and a program may make all its calls during them.
-  void* reuse_idle(const Request& request) {
-    BlockLedger::Blocks& idle = ledger_.idle();
-    const auto rank = [&](const BlockLedger::Block& block) {
-      return block.base_bytes - request.padded_bytes;  // Too small a one wraps to the last place.
+  /// Nothing can go back during a capture, so a graph takes the smallest block, of `most_bytes` at
+  /// most, that is idle or that it has freed on this stream.
+  void* reuse_in_capture(const Request& request, std::size_t most_bytes) {
+    if (!request.user || !request.user->is_graph()) return nullptr;
+    std::optional<Entry> smallest;
+    const auto offer = [&](Entry block) {
+      if (block->base_bytes < request.padded_bytes || block->base_bytes > most_bytes) return;
+      smallest = block;
+      most_bytes = block->base_bytes - 1;
     };
-    const Entry best = std::min_element(idle.begin(), idle.end(), [&](auto& left, auto& right) {
-      return rank(left) < rank(right);
-    });
-    if (best == idle.end() || best->base_bytes < request.padded_bytes) return nullptr;
     // An announced capture may use blocks that were freed with no word of its stream.
-    if (device_->active_captures() > 0 || !capturing()) return nullptr;
+    if (device_->active_captures() == 0) {
+      for (Entry block = ledger_.idle().begin(); block != ledger_.idle().end(); ++block)
+        offer(block);
+    }
+    if (!streams_.wants_finished_memory(request.options)) {
+      for (Entry block = ledger_.pending().begin(); block != ledger_.pending().end(); ++block) {
+        if (block->uses.size() == 1 && block->uses[0].timeline == request.user) offer(block);
+      }
+    }
+    if (!smallest) return nullptr;
+    const Entry best = *smallest;
     BlockLedger::Removed removed = ledger_.remove(best);
     ScopeExit undo([&] { ledger_.restore(std::move(removed)); });
     void* const address = add_block(request, best->base, best->base_bytes);
@@ -293,10 +311,18 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     return address;
   }
 
-  Status release_finished(Sweep sweep) noexcept {
+  /// Looking for captures takes a query for each Stream, so with many, blocks go back in batches.
+  /// What the driver will not take back stays held, and trim reports why.
+  void release_in_passing() noexcept {
+    const bool asks = !forked() && streams_.may_meet_captures();
+    const std::size_t queries = asks ? device_->known_streams().lazy_count() : 0;
+    (void)release_finished(Sweep::kFew, queries / kQueriesPerRelease);
+  }
+
+  Status release_finished(Sweep sweep, std::size_t more_than = 0) noexcept {
     if (forked() || device_->active_captures() > 0) return {};
     ledger_.settle(sweep, [](Entry) {});
-    if (!ledger_.idle().empty() && capturing()) return {};
+    if (ledger_.idle().size() <= more_than || capturing()) return {};
     while (!ledger_.idle().empty()) {
       BlockLedger::Removed removed = ledger_.remove(ledger_.idle().begin());
       const BlockLedger::Block& block = removed.block.front();

@@ -49,20 +49,24 @@ StreamTracker::StreamTracker(std::shared_ptr<Device> device, Captures captures,
 
 bool StreamTracker::wants_finished_memory(const AllocationOptions& options) const noexcept {
   const DeviceInfo& info = device_->info();
-  return options.synchronous || info.memory_type == MemoryType::kPinnedHost ||
-         (options.stream.is_none() && info.host_accessible);
+  if (options.synchronous || info.memory_type == MemoryType::kPinnedHost) return true;
+  const Timeline* const timeline = options.stream.timeline();
+  if (timeline == nullptr) return options.stream.is_none() && info.host_accessible;
+  return &timeline->device() != device_.get() && timeline->device().info().backend != info.backend;
 }
 
 bool StreamTracker::is_ordinary(const StreamRef& stream) const noexcept {
-  const Timeline* timeline = stream.is_none() ? unnamed() : stream.timeline();
+  Timeline* const timeline = stream.is_none() ? unnamed() : stream.timeline();
   if (!asks_ || (timeline != nullptr && timeline->is_whole_device())) return true;
   if (may_have_found_captures() &&
       (stream.is_none() || device_->is_default_stream(stream.native())))
     return false;
   if (timeline == nullptr) return true;
-  if (timeline->is_capturing()) return false;
-  const auto graph = catching([&] { return timeline->device().capture_on(timeline->native()); });
-  return graph && *graph == nullptr;
+  const auto capturing =
+      catching([&] { return timeline->device().is_capturing(timeline->native()); });
+  if (!capturing || *capturing) return false;
+  timeline->note_named();
+  return true;
 }
 
 void StreamTracker::note_unnamed_free() noexcept {
@@ -93,7 +97,8 @@ Result<std::shared_ptr<Timeline>> StreamTracker::timeline_of(const StreamRef& st
 bool StreamTracker::asks_about(const Timeline& timeline) const {
   if (timeline.is_whole_device() || timeline.is_graph()) return false;
   if (timeline.is_capturing()) return !was_announced_ || !was_announced_(timeline);
-  return asks_ && timeline.device().possible_captures() != 0;
+  // An announced stream may also come by another name, such as its bare handle.
+  return (asks_ || device_->active_captures() > 0) && timeline.device().possible_captures() != 0;
 }
 
 /// Fails only for what stops a free.
@@ -101,12 +106,15 @@ Result<CallStream> StreamTracker::resolve(const StreamRef& stream) const {
   Result<std::shared_ptr<Timeline>> timeline = timeline_of(stream);
   if (!timeline) return timeline.error();
   CallStream call{.timeline = *std::move(timeline), .graph = nullptr};
-  if (!call.timeline || !asks_about(*call.timeline)) return call;
-  const auto graph = stream.is_bare() ? device_->capture_on(stream.native())
-                                      : call.timeline->ask_about_capture().value_or(nullptr);
-  if (!graph && stops_a_free(graph.error())) return graph.error();
-  if (graph && *graph) call.graph = graph_timeline(call.timeline, *graph);
-  call.is_blocked = !graph;
+  if (!call.timeline) return call;
+  if (asks_about(*call.timeline)) {
+    const auto graph =
+        stream.is_bare() ? device_->capture_on(stream.native()) : call.timeline->ask_for_graph();
+    if (!graph && stops_a_free(graph.error())) return graph.error();
+    if (graph && *graph) call.graph = graph_timeline(call.timeline, *graph);
+    call.is_blocked = !graph;
+  }
+  if (!call.graph) call.timeline->note_named();
   return call;
 }
 
@@ -150,13 +158,14 @@ bool StreamTracker::add_work_so_far(Waits& waits, const PendingWork& user) {
 Status StreamTracker::add_capture_of(Waits& waits,
                                      const std::shared_ptr<Timeline>& timeline) const {
   if (!asks_about(*timeline)) return {};
-  if (const auto graph = timeline->ask_about_capture()) {
-    if (!*graph) return stops_a_free(graph->error()) ? graph->error() : Status();
-    if (**graph) add_wait(waits, *graph_timeline(timeline, **graph), 1);
-    return {};
+  // Another thread's capture might end while its graph is being looked at.
+  if (timeline->was_last_named_by_this_thread()) {
+    const auto graph = timeline->ask_for_graph();
+    if (!graph && stops_a_free(graph.error())) return graph.error();
+    if (graph && *graph) add_wait(waits, *graph_timeline(timeline, *graph), 1);
   }
   for (const FoundCapture& capture : found_captures(timeline->device())) {
-    if (capture.timeline->origin() == timeline) add_wait(waits, *capture.timeline, 1);
+    if (capture.timeline->native() == timeline->native()) add_wait(waits, *capture.timeline, 1);
   }
   return {};
 }
@@ -173,6 +182,10 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
     is_the_graphs_own = false;
     const auto& timeline = user.timeline->is_graph() ? user.timeline->origin() : user.timeline;
     if (timeline == call->timeline) continue;
+    if (stream.is_last() && timeline->is_bare() && user.stamp == 0) {
+      SNUGFIT_TRY(add_capture_of(waits, timeline));
+      continue;
+    }
     if (!add_work_so_far(waits, user)) {
       return Error(ErrorCode::kInvalidArgument,
                    "the block was allocated on a bare handle, which device " +
@@ -198,10 +211,8 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
 
 bool StreamTracker::is_any_capture_on() const noexcept {
   if (device_->active_captures() > 0) return true;
-  if (device_->possible_captures() == 0) return false;
   const Result<bool> found = catching([&]() -> Result<bool> {
-    return !found_captures(*device_).empty() ||
-           (asks_ && device_->known_streams().any_is_capturing());
+    return asks_ ? is_unannounced_capture_on(*device_) : !found_captures(*device_).empty();
   });
   return !found || *found;
 }

@@ -30,9 +30,12 @@ class StreamTracker {
 
   /// That of the calls that name no stream, or null.
   Timeline* unnamed() const noexcept { return unnamed_.get(); }
-  /// Whether the host may touch the block at once, so that only finished memory will do.
+  /// Whether only finished memory will do: the host may touch the block at once, or its stream is
+  /// another backend's.
   bool wants_finished_memory(const AllocationOptions& options) const noexcept;
 
+  /// A capture may begin unannounced.
+  bool may_meet_captures() const noexcept { return asks_ && device_->possible_captures() != 0; }
   /// While this is false, is_ordinary is true and no thread needs ordering.
   bool needs_a_look() const noexcept { return look_->load(std::memory_order_relaxed) != 0; }
   /// No capture has a bearing on the call. Not for a bare handle.

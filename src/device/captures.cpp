@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "core/status.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -14,7 +15,7 @@ constinit std::atomic<bool> any_found{false};
 struct Found {
   struct Entry {
     std::weak_ptr<Timeline> timeline;
-    const Timeline* origin;
+    NativeStream native;
     const CapturedGraph* graph;
     std::uint64_t thread;
   };
@@ -77,17 +78,31 @@ WholeDeviceCall::~WholeDeviceCall() { --whole_device_calls; }
 
 Status WholeDeviceCall::allowed_on(Device& device) const {
   Found::instance();  // For its fork hook.
-  if (device.active_captures() == 0 && found_captures(device).empty()) return {};
-  return Error(ErrorCode::kCapturing, "a device cannot be waited for during a graph capture");
+  return device.active_captures() == 0 ? Status() : capture_forbids_the_wait();
+}
+
+Error capture_forbids_the_wait() {
+  return Error(ErrorCode::kCapturing, "a graph is being captured, which this wait would break");
+}
+
+bool is_unannounced_capture_on(Device& device) {
+  return device.possible_captures() != 0 &&
+         (!found_captures(device).empty() || device.known_streams().any_is_capturing());
 }
 
 std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin,
                                          const std::shared_ptr<CapturedGraph>& graph) {
+  // By handle, since a library may borrow the stream anew for each call.
+  const NativeStream native = origin->native();
+  const Device& device = origin->device();
+  const bool is_threads_own =
+      device.is_default_stream(native) || is_threads_default_stream(device, native);
   Found& found = Found::instance();
   {
     const std::lock_guard lock(found.mutex);
     for (Found::Entry& entry : found.entries) {
-      if (entry.origin != origin.get() || entry.graph != graph.get()) continue;
+      if (entry.native != native || entry.graph != graph.get()) continue;
+      if (is_threads_own && entry.thread != this_thread_number()) continue;
       entry.thread = this_thread_number();
       if (auto timeline = entry.timeline.lock()) return timeline;
     }
@@ -95,7 +110,7 @@ std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin
   captures_still_on();
   auto timeline = std::make_shared<Timeline>(origin, graph);
   const std::lock_guard lock(found.mutex);
-  found.entries.push_back({timeline, origin.get(), graph.get(), this_thread_number()});
+  found.entries.push_back({timeline, native, graph.get(), this_thread_number()});
   any_found = true;
   return timeline;
 }

@@ -21,7 +21,7 @@ class WholeDeviceCall {
   WholeDeviceCall& operator=(const WholeDeviceCall&) = delete;
   ~WholeDeviceCall();
 
-  /// kCapturing during a capture that is known of.
+  /// kCapturing during an announced capture.
   Status allowed_on(Device& device) const;
 };
 
@@ -38,5 +38,9 @@ struct FoundCapture {
 bool may_have_found_captures() noexcept;
 /// Those that were not announced, are still on, and affect `device`.
 std::vector<FoundCapture> found_captures(Device& device);
+/// Whether one was found, or shows on a stream that is vouched for. Hold no timeline's lock.
+bool is_unannounced_capture_on(Device& device);
+
+Error capture_forbids_the_wait();
 
 }  // namespace snugfit::detail

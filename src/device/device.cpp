@@ -144,6 +144,7 @@ Status Device::synchronize() noexcept {
   return catching([&]() -> Status {
     const detail::WholeDeviceCall call;
     SNUGFIT_TRY(call.allowed_on(*this));
+    if (detail::is_unannounced_capture_on(*this)) return detail::capture_forbids_the_wait();
     const std::uint64_t number = known_streams_->begin_synchronization();
     SNUGFIT_TRY(do_synchronize());
     known_streams_->end_synchronization(number);
@@ -179,6 +180,9 @@ Result<bool> Device::stream_idle(NativeStream) { return unsupported("streams"); 
 Status Device::synchronize_stream(NativeStream) { return unsupported("streams"); }
 bool Device::is_default_stream(NativeStream) const noexcept { return false; }
 bool Device::is_per_thread_stream(NativeStream) const noexcept { return false; }
+bool Device::default_stream_waits_for(NativeStream) { return false; }
+bool Device::refuses_dead_streams() const noexcept { return false; }
+Result<bool> Device::is_capturing(NativeStream) { return false; }
 std::optional<std::uint64_t> Device::stream_id(NativeStream) { return std::nullopt; }
 bool Device::can_synchronize() const noexcept { return false; }
 Status Device::do_synchronize() { return unsupported("waiting for all its streams"); }

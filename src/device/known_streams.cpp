@@ -44,7 +44,7 @@ std::shared_ptr<Timeline> KnownStreams::bare(const std::shared_ptr<Device>& devi
                                              NativeStream native) {
   const std::optional<std::uint64_t> id = lasting_id(*device, native);
   std::shared_ptr<Timeline> superseded;  // Outlives the lock.
-  const std::lock_guard lock(mutex_);
+  std::unique_lock lock(mutex_);
   if (bare_.size() > sweep_at_) {
     std::erase_if(bare_, [](const auto& entry) { return entry.second.timeline.expired(); });
     sweep_at_ = 2 * bare_.size() + 16;
@@ -56,7 +56,11 @@ std::shared_ptr<Timeline> KnownStreams::bare(const std::shared_ptr<Device>& devi
     timeline = std::make_shared<Timeline>(device, native, Timeline::Kind::kBare);
     known = {timeline, std::nullopt};
   }
-  if (id) known.stream_id = id;
+  const bool newly_identified = id && !std::exchange(known.stream_id, id);
+  lock.unlock();
+  if (newly_identified && device->default_stream_waits_for(native)) {
+    timeline->note_default_stream_covers_it();
+  }
   timeline->set_identity_known(id.has_value());
   return timeline;
 }
@@ -92,10 +96,13 @@ bool KnownStreams::any_is_capturing() {
     timelines.push_back(unnamed_.lock());
     for (const auto& entry : lazy_) timelines.push_back(entry.second.lock());
   }
-  return std::any_of(timelines.begin(), timelines.end(), [](const auto& timeline) {
-    const auto graph = timeline ? timeline->ask_about_capture() : std::nullopt;
-    return graph && (*graph ? **graph != nullptr : graph->error().code() == ErrorCode::kCapturing);
-  });
+  return std::any_of(timelines.begin(), timelines.end(),
+                     [](const auto& timeline) { return timeline && timeline->shows_a_capture(); });
+}
+
+std::size_t KnownStreams::lazy_count() {
+  const std::lock_guard lock(mutex_);
+  return lazy_.size();
 }
 
 }  // namespace snugfit::detail

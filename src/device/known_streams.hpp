@@ -23,6 +23,7 @@ class KnownStreams {
   void fence_before_wait(Device& device, NativeStream native);
   /// Asks the driver about each stream that is vouched for.
   bool any_is_capturing();
+  std::size_t lazy_count();
 
   // Whole-device synchronizations are numbered from 1, so that one of them settles every stamp that
   // was left open before it.

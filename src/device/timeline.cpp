@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/status.hpp"
+#include "device/captures.hpp"
 #include "device/known_streams.hpp"
 
 namespace snugfit::detail {
@@ -41,10 +42,6 @@ class Slots {
   std::uint32_t count_ = 0;
 };
 
-Error capturing_error() {
-  return Error(ErrorCode::kCapturing, "a stream cannot be waited for while it captures a graph");
-}
-
 }  // namespace
 
 Timeline::Timeline(std::shared_ptr<Device> device, NativeStream native, Kind kind)
@@ -52,6 +49,7 @@ Timeline::Timeline(std::shared_ptr<Device> device, NativeStream native, Kind kin
       native_(native),
       kind_(kind),
       thread_(is_bare() && is_threads_default_stream(*device_, native) ? this_thread_number() : 0),
+      default_stream_covers_it_(thread_ != 0),
       fences_(*device_) {
   slot_ = Slots::instance().take();
 }
@@ -70,16 +68,18 @@ bool Timeline::may_touch_stream() const noexcept {
 }
 
 bool Timeline::covers_unnamed_work() const noexcept {
-  return !is_bare() || thread_ != 0 || may_touch_stream() || device_->can_synchronize();
+  return !is_bare() || default_stream_covers_it_ || may_touch_stream() ||
+         device_->can_synchronize();
 }
 
-bool Timeline::can_be_waited_for() const noexcept {
-  if (is_whole_device()) return device_->active_captures() == 0;
-  return !is_graph() && !is_capturing() && !seen_capturing_;
+bool Timeline::can_be_waited_for(Stamp stamp) const noexcept {
+  if (is_graph() || is_capturing()) return false;
+  if (stamp <= fenced_through_) return true;
+  return !seen_capturing_ && !(is_whole_device() && device_->active_captures() > 0);
 }
 
 bool Timeline::can_be_ordered_before(Stamp stamp) const noexcept {
-  return !is_whole_device() && can_be_waited_for() &&
+  return !is_whole_device() && can_be_waited_for(stamp) &&
          (stamp <= fenced_through_ || may_touch_stream());
 }
 
@@ -124,7 +124,8 @@ Status Timeline::record_on_stream() {
 
 /// For a stream that is out of reach: an event that covers it among others.
 Status Timeline::record_around_stream() {
-  if (thread_ != 0) return record([&] { return device_->record_event(nullptr); });
+  if (default_stream_covers_it_) return record([&] { return device_->record_event(nullptr); });
+  if (is_bare() && device_->refuses_dead_streams() && record_on_stream()) return {};
   if (is_whole_device() || (device_->can_synchronize() && device_->possible_captures() == 0)) {
     return record([&] { return device_->record_device_event(); });
   }
@@ -134,21 +135,38 @@ Status Timeline::record_around_stream() {
 Result<Fences::Event> Timeline::event_for(Stamp stamp) {
   if (finished(stamp)) return nullptr;
   if (const Fences::Fence* fence = fences_.covering(stamp)) return fence->event;
-  if (capturing_ || is_graph()) return capturing_error();
+  if (capturing_ || is_graph()) return capture_forbids_the_wait();
   const Status recorded = may_touch_stream() ? record_on_stream() : record_around_stream();
   if (recorded) return fences_.newest()->event;
   if (recorded.error().code() == ErrorCode::kCapturing) seen_capturing_ = true;
   return recorded.error();
 }
 
-bool Timeline::poll(Stamp stamp) noexcept {
+/// The caller has announced its own captures, but another library's may show. Needs no lock held.
+Status Timeline::check_device_event_is_safe(Stamp stamp) {
+  if (!is_whole_device() || stamp <= fenced_through_ || device_->active_captures() > 0) return {};
+  seen_capturing_ = is_unannounced_capture_on(*device_);
+  return seen_capturing_ ? capture_forbids_the_wait() : Status();
+}
+
+bool Timeline::poll(Stamp stamp) noexcept { return poll(stamp, true); }
+
+bool Timeline::poll_in_passing(Stamp stamp) noexcept {
+  const bool records_on_default = default_stream_covers_it_ || device_->is_default_stream(native_);
+  return poll(stamp,
+              is_whole_device() || !records_on_default || !device_->info().has_default_stream);
+}
+
+bool Timeline::poll(Stamp stamp, bool may_record) noexcept {
   if (finished(stamp)) return true;
   (void)catching([&]() -> Status {
+    const bool is_safe = check_device_event_is_safe(stamp).ok();
     const std::lock_guard lock(mutex_);
     if (is_graph() && !graph_->is_alive()) advance(kForever);
     if (capturing_ || is_graph()) return {};
-    seen_capturing_ = false;
-    if (kind_ == Kind::kLazy && !retired_) {
+    seen_capturing_ = !is_safe;
+    // A stamp that is fenced needs no call on the stream, whose thread may be beginning a capture.
+    if (kind_ == Kind::kLazy && !retired_ && stamp > fenced_through_) {
       const Stamp asked = tick();
       const Result<bool> idle = device_->stream_idle(native_);
       seen_capturing_ = !idle && idle.error().code() == ErrorCode::kCapturing;
@@ -160,7 +178,7 @@ bool Timeline::poll(Stamp stamp) noexcept {
       advance(open_stamp_);
     }
     // A stream that is never idle would otherwise never be seen to pass the stamp.
-    if (!seen_capturing_) (void)event_for(stamp);
+    if (may_record && !seen_capturing_) (void)event_for(stamp);
     advance(fences_.poll());
     return {};
   });
@@ -169,6 +187,7 @@ bool Timeline::poll(Stamp stamp) noexcept {
 
 Status Timeline::fence(Stamp stamp) noexcept {
   return catching([&]() -> Status {
+    SNUGFIT_TRY(check_device_event_is_safe(stamp));
     const std::lock_guard lock(mutex_);
     SNUGFIT_TRY(event_for(stamp));
     return {};
@@ -187,12 +206,14 @@ void Timeline::fence_before_wait() noexcept {
 
 Status Timeline::wait(Stamp stamp) noexcept {
   return catching([&]() -> Status {
-    if (is_graph()) return poll(stamp) ? Status() : capturing_error();
+    if (is_graph()) return poll(stamp) ? Status() : capture_forbids_the_wait();
+    SNUGFIT_TRY(check_device_event_is_safe(stamp));
     std::unique_lock lock(mutex_);
     if (finished(stamp)) return {};
-    if (capturing_) return capturing_error();
+    if (capturing_) return capture_forbids_the_wait();
     const Result<Fences::Event> event = event_for(stamp);
-    if (!event && (may_touch_stream() || !device_->can_synchronize())) return event.error();
+    const bool has_a_nearer_way = may_touch_stream() || default_stream_covers_it_;
+    if (!event && (has_a_nearer_way || !device_->can_synchronize())) return event.error();
     const Stamp covered = event ? fences_.covering(stamp)->covers : tick();
     lock.unlock();
     SNUGFIT_TRY(event ? device_->synchronize_event(**event) : device_->synchronize());
@@ -229,10 +250,16 @@ std::uint64_t Timeline::age(Stamp stamp) noexcept {
   return fence != nullptr ? fence->age : std::numeric_limits<std::uint64_t>::max();
 }
 
-std::optional<Result<std::shared_ptr<CapturedGraph>>> Timeline::ask_about_capture() {
+bool Timeline::shows_a_capture() {
   const std::lock_guard lock(mutex_);
-  if (!may_touch_stream()) return std::nullopt;
-  return device_->capture_on(native_);
+  if (!may_touch_stream()) return false;
+  const Result<bool> capturing = device_->is_capturing(native_);
+  return capturing ? *capturing : capturing.error().code() == ErrorCode::kCapturing;
+}
+
+Result<std::shared_ptr<CapturedGraph>> Timeline::ask_for_graph() {
+  const std::lock_guard lock(mutex_);
+  return may_touch_stream() ? device_->capture_on(native_) : nullptr;
 }
 
 Status Timeline::join_old_stream() {
@@ -295,7 +322,11 @@ void Timeline::retire() noexcept {
   seen_capturing_ = false;
   if (is_whole_device()) return;
   leave_open(kForever);
-  if (capturing_ || catching([&] { return record_on_stream(); })) return;
+  if (capturing_) return;
+  const Status fenced = catching([&] { return record_on_stream(); });
+  if (fenced) return;
+  // Borrowed and dropped within one capture, it has queued nothing but the graph's work.
+  if (fenced.error().code() == ErrorCode::kCapturing && named_by_ == 0) return advance(kForever);
   lock.unlock();
   if (!catching([&] { return device_->synchronize_stream(native_); })) return;
   lock.lock();

@@ -52,11 +52,16 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   /// A capture on it was announced.
   bool is_capturing() const noexcept { return capturing_ > 0; }
-  /// False for a graph and during a capture, also one that only the last poll ran into.
-  bool can_be_waited_for() const noexcept;
+  /// False for a graph, and if a capture stops the stamp from being fenced, also one that only the
+  /// last poll ran into.
+  bool can_be_waited_for(Stamp stamp) const noexcept;
   /// Whether order_before can do what wait does. The whole device's memory is never handed on like
   /// that, as its next owner need not declare its readers either.
   bool can_be_ordered_before(Stamp stamp) const noexcept;
+  /// Only a later call that names the handle, or a wait for other streams too, can finish it.
+  bool is_open(Stamp stamp) const noexcept {
+    return is_bare() && !is_capturing() && stamp > fenced_through_;
+  }
   /// Whether work can be waited for that was queued since a call last named the stream.
   bool covers_unnamed_work() const noexcept;
 
@@ -68,6 +73,9 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   /// Asks the driver, without blocking. A failure or a capture reads as not finished.
   bool poll(Stamp stamp) noexcept;
+  /// The same, but records nothing on the default stream, where an event would make all the
+  /// blocking streams wait for each other.
+  bool poll_in_passing(Stamp stamp) noexcept;
   /// Records the event for `stamp` now, so that it covers no later work.
   Status fence(Stamp stamp) noexcept;
   /// The stream is about to be made to wait: fences its frees, so that they never depend on that.
@@ -80,12 +88,21 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   Status order_before(Stamp stamp, Device& device, NativeStream waiter) noexcept;
   /// When the event for `stamp` was recorded, in a process-wide order; the maximum if it was not.
   std::uint64_t age(Stamp stamp) noexcept;
-  /// Device::capture_on, if the stream may be touched outside a call that names it.
-  std::optional<Result<std::shared_ptr<CapturedGraph>>> ask_about_capture();
+  // These two give false and null if the stream may not be touched outside a call that names it.
+  bool shows_a_capture();
+  Result<std::shared_ptr<CapturedGraph>> ask_for_graph();
+
+  /// A call has named the stream outside a capture.
+  void note_named() noexcept {
+    const std::uint64_t thread = this_thread_number();
+    if (named_by_.load(std::memory_order_relaxed) != thread) named_by_ = thread;
+  }
+  bool was_last_named_by_this_thread() const noexcept { return named_by_ == this_thread_number(); }
 
   // Bare only, and only during a call that names the handle.
   /// Whether the handle is known to name the stream that it did, so that nothing needs to join.
   void set_identity_known(bool known) noexcept { may_be_recycled_ = !known; }
+  void note_default_stream_covers_it() noexcept { default_stream_covers_it_ = true; }
   /// Closes open stamps. If the handle may name a new stream, orders that after the old one.
   Status join() noexcept;
   /// Joins, records an event, and returns the stamp that it covers.
@@ -100,6 +117,8 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
  private:
   bool may_touch_stream() const noexcept;
+  bool poll(Stamp stamp, bool may_record) noexcept;
+  Status check_device_event_is_safe(Stamp stamp);
 
   // These need mutex_.
   Result<Fences::Event> event_for(Stamp stamp);
@@ -123,6 +142,8 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   const std::uint64_t thread_;
   std::shared_ptr<Timeline> origin_;
   std::shared_ptr<CapturedGraph> graph_;
+  std::atomic<std::uint64_t> named_by_{0};
+  std::atomic<bool> default_stream_covers_it_;
   std::atomic<bool> may_be_recycled_{true};
   std::atomic<bool> retired_{false};
   std::atomic<bool> seen_capturing_{false};

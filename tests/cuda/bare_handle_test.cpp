@@ -65,5 +65,41 @@ TEST_P(BareHandle, OfAThreadThatHasEndedIsWaitedForThroughTheLegacyStream) {
   EXPECT_TRUE(keeps_new_bytes(next, kBlock, native(side)));
 }
 
+TEST_P(BareHandle, OfABlockingStreamIsWaitedForThroughTheLegacyStream) {
+  const auto allocator = make(kBlock);
+  const Stream side = stream();
+  CUstream handle = stand_in::make_stream(CU_STREAM_DEFAULT);
+  void* const block = must(allocator->allocate(kBlock, {.stream = bare(handle)}));
+  slow_fill(block, 1, kBlock, handle);
+  ok(cuStreamDestroy(handle));
+  must(allocator->deallocate(block, side));
+  void* const next = must(allocator->allocate(kBlock, {.stream = side}));
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 0U);
+  EXPECT_TRUE(keeps_new_bytes(next, kBlock, native(side)));
+}
+
+TEST_P(BareHandle, ThatIsGoneHoldsBackNoMoreThanItsOwnBlocks) {
+  const auto allocator = make(8 * kBlock);
+  for (int index = 0; index < 100; ++index) {
+    CUstream handle = stand_in::make_stream();
+    void* const block = must(allocator->allocate(4 * kKiB, {.stream = bare(handle)}));
+    ok(cuStreamDestroy(handle));
+    must(allocator->deallocate(block));
+  }
+  EXPECT_LE(allocator->stats().held_bytes, 2 * kMiB);
+}
+
+TEST_P(BareHandle, IsNotWaitedForIfTheFreeIsPromisedToComeLast) {
+  const auto allocator = make(kBlock);
+  for (int index = 0; index < 3; ++index) {
+    CUstream handle = stand_in::make_stream();
+    void* const block = must(allocator->allocate(kBlock, {.stream = bare(handle)}));
+    ok(cuStreamDestroy(handle));
+    must(allocator->deallocate(block, StreamRef::bare_and_last(nullptr)));
+  }
+  must(allocator->trim());
+  EXPECT_EQ(allocator->stats().held_bytes + stand_in::calls("cuCtxSynchronize"), 0U);
+}
+
 }  // namespace
 }  // namespace snugfit::test

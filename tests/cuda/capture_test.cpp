@@ -193,21 +193,84 @@ TEST_P(Unannounced, AGraphThatCannotBeWatchedKeepsItsMemoryForGood) {
   }
 }
 
+TEST_P(Unannounced, ALookAtAnotherThreadsCaptureAttachesNothingToIt) {
+  void* const older = must(allocator->allocate(kBlock, {.stream = captured}));
+  begin_capture(native(captured));
+  std::thread([&] {
+    must(allocator->deallocate(older));
+    EXPECT_EQ(must(allocator->trim({.wait = true})), 0U);
+  }).join();
+  ok(cuGraphExecDestroy(stand_in::end_capture(native(captured))));
+  EXPECT_EQ(stand_in::calls("cuUserObjectCreate"), 0U);
+}
+
+using UnannouncedOnAFullDevice = CudaStackTest;
+INSTANTIATE_TEST_SUITE_P(, UnannouncedOnAFullDevice,
+                         testing::Values("mode=pages", "mode=regions", "allocator=direct"));
+
+TEST_P(UnannouncedOnAFullDevice, GetsTheMemoryOfItsWarmUpAndReusesItsOwn) {
+  CUstream handle = stand_in::make_stream();
+  for (const bool borrows_each_time : {false, true}) {
+    const auto full = make(kBlock);
+    const Stream lasting = must(Stream::borrow(device(), handle));
+    const auto layer = [&] {
+      const Stream passing = must(Stream::borrow(device(), handle));
+      const Stream& named = borrows_each_time ? passing : lasting;
+      must(full->deallocate(must(full->allocate(kBlock, {.stream = named})), named));
+    };
+    layer();
+    ok(cuStreamSynchronize(handle));
+    begin_capture(handle);
+    for (int round = 0; round < 3; ++round) layer();
+    ok(cuGraphExecDestroy(stand_in::end_capture(handle)));
+    must(full->trim());
+    EXPECT_EQ(full->stats().held_bytes, 0U);
+  }
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 0U);
+  ok(cuStreamDestroy(handle));
+}
+
 using UnannouncedInAPool = CudaTest;
 
-TEST_F(UnannouncedInAPool, ReusesItsOwnFreesAndWhatASynchronizeHasFinished) {
-  const auto full = pool(kBlock);
+TEST_F(UnannouncedInAPool, AnAnnouncedStreamMayComeByItsBareHandle) {
+  const auto trusting = must(
+      BfcAllocator::create(device(), {.limit = {4 * kBlock}, .captures = Captures::kAnnounced}));
+  const Stream captured = stream();
+  const StreamRef alias = bare(native(captured));
+  const InContext in(*device());
+  const Group group = must(trusting->create_group());
+  must(trusting->begin_capture(group, captured));
+  begin_capture(native(captured));
+  void* const scratch = must(trusting->allocate(kBlock, {.stream = alias}));
+  must(trusting->deallocate(scratch, alias));
+  CUgraphExec graph = stand_in::end_capture(native(captured));
+  must(trusting->end_capture(group));
+  EXPECT_FALSE(overlap(must(trusting->allocate(kBlock, {.stream = alias})), scratch, kBlock));
+  ok(cuGraphExecDestroy(graph));
+}
+
+TEST_F(UnannouncedInAPool, OfHostMemoryIsFoundOnTheGpusStream) {
+  const auto host = must(open_allocator("device=host,limit=64MiB")).top;
   const Stream captured = stream();
   const InContext in(*device());
-  const auto cycle = [&] {
-    must(full->deallocate(must(full->allocate(kBlock, {.stream = captured})), captured));
-  };
-  cycle();
-  must(captured.synchronize());
+  void* const block = must(host->allocate(kBlock, {.stream = captured}));
   begin_capture(native(captured));
-  for (int round = 0; round < 3; ++round) cycle();
-  ok(cuGraphExecDestroy(stand_in::end_capture(native(captured))));
-  EXPECT_EQ(full->stats().failure_count, 0U);
+  must(host->deallocate(block, captured));
+  CUgraphExec graph = stand_in::end_capture(native(captured));
+  EXPECT_FALSE(overlap(must(host->allocate(kBlock, {.stream = captured})), block, kBlock));
+  ok(cuGraphExecDestroy(graph));
+}
+
+TEST_F(UnannouncedInAPool, OfAnotherLibraryIsNotBrokenByAWholeDeviceStream) {
+  const auto shared = pool(4 * kBlock);
+  const Stream first = must(Stream::borrow(device(), nullptr, FreesWaitFor::kTheWholeDevice));
+  const Stream theirs = stream();
+  const InContext in(*device());
+  must(shared->deallocate(must(shared->allocate(kBlock, {.stream = first})), first));
+  begin_capture(native(theirs));
+  must(shared->allocate(2 * kBlock, {.synchronous = true}));
+  EXPECT_EQ(must(shared->trim({.wait = true})), 0U);
+  ok(cuGraphExecDestroy(stand_in::end_capture(native(theirs))));
 }
 
 TEST_F(UnannouncedInAPool, KeepsItsAddressesThroughSleep) {

@@ -90,7 +90,7 @@ TEST_P(NoStream, TheHostMayFillPinnedMemoryFromABoundAdapterAtOnce) {
 using DefaultStream = CudaTest;
 
 TEST_F(DefaultStream, ReusesItsOwnFreesAtOnceWithOneQueryACall) {
-  const auto shared = pool(kBlock);
+  const auto shared = pool(4 * kBlock);
   const InContext in(*device());
   void* const block = must(shared->allocate(kBlock));
   slow_fill(block, 1, kBlock, nullptr);
@@ -116,6 +116,22 @@ TEST_F(DefaultStream, OrdersACopyThatNamesNone) {
   void* const block = must(shared->allocate(kBlock));
   slow_fill(block, 7, kBlock, nullptr);
   EXPECT_TRUE(holds(block, 7, kBlock));
+}
+
+TEST_F(DefaultStream, PutsNoBarrierBetweenBlockingStreamsWhileThePoolCanGrow) {
+  const auto shared = pool(8 * kBlock);
+  const InContext in(*device());
+  CUstream busy = stand_in::make_stream(CU_STREAM_DEFAULT);
+  CUstream other = stand_in::make_stream(CU_STREAM_DEFAULT);
+  void* const kept = must(shared->allocate(kBlock));
+  must(shared->deallocate(must(shared->allocate(kBlock))));
+  slow_fill(kept, 1, kBlock, busy);
+
+  must(device()->fill(must(shared->allocate(kBlock, {.stream = bare(other)})), 2, kBlock, other));
+  ok(cuStreamSynchronize(other));
+  EXPECT_EQ(stand_in::queued_work(), 1U);
+  ok(cuStreamDestroy(busy));
+  ok(cuStreamDestroy(other));
 }
 
 }  // namespace

@@ -89,7 +89,15 @@ Point observed(CUstream handle) {
   const std::shared_ptr<Stream> stream = find_stream(handle);
   require_not_capturing(*stream);
   require_relaxed_mode();
-  return join_implicitly(stream);
+  if (!stream->legacy) return join_implicitly(stream);
+  // Asking queues nothing, so the blocking streams do not come to wait for each other.
+  const std::shared_ptr<Stream> all = new_stream();
+  all->blocking = false;
+  for (const auto& busy : busy_streams_of(stream->context)) {
+    if (busy->blocking) push(all, {.awaited = end_of(busy)});
+  }
+  all->queries = stream->queries++;
+  return end_of(all);
 }
 
 Point observed(CUevent handle) {
@@ -174,6 +182,13 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
   return enter(__func__, Needs::kContext, [&] {
     require_not_capturing(*find_stream(handle));
     *id = find_stream(handle)->serial;
+  });
+}
+
+CUresult cuStreamGetFlags(CUstream handle, unsigned* flags) {
+  return enter(__func__, Needs::kContext, [&] {
+    require_not_capturing(*find_stream(handle));
+    *flags = find_stream(handle)->blocking ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING;
   });
 }
 

@@ -3,6 +3,7 @@
 #include "allocator/pool/release_pace.hpp"
 #include "pool/pool_fixture.hpp"
 #include "snugfit/config.hpp"
+#include "support/child_process.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -65,6 +66,19 @@ TEST_F(KernelThatAllocates, IsRefusedMemoryThatWasFreedBehindItself) {
   EXPECT_TRUE(fails_with(outcome, ErrorCode::kFailedPrecondition, "one that waits for it"));
 }
 
+TEST_F(KernelThatAllocates, ANewOwnerWaitsForNoKernelThatWasQueuedAfterTheFree) {
+  free_everything_on(freeing);
+  const Stall receive(*host, freeing.native());
+  void* const block = must(pool->allocate(8 * kMiB, {.stream = asking}));
+  must(asking.synchronize());
+  must(pool->deallocate(block, asking));
+
+  // Nor for one on a stream that has nothing to do with the block.
+  const StreamRef bare = StreamRef::bare(asking.native());
+  must(pool->deallocate(must(pool->allocate(8 * kMiB, {.stream = bare}))));
+  EXPECT_TRUE(pool->allocate(8 * kMiB));
+}
+
 TEST(IdleHostMemory, GoesBackUnaskedUnlessItIsToBeKept) {
   std::vector<std::shared_ptr<Allocator>> pools;
   for (const std::string options : {"idle_time=off", "preallocate=on", "device=simulated", ""}) {
@@ -78,18 +92,36 @@ TEST(IdleHostMemory, GoesBackUnaskedUnlessItIsToBeKept) {
 
 TEST(IdleHostMemory, StaysLongerInAJobThatComesBackForIt) {
   detail::ReleasePace pace(/*longest_period=*/8);
-  const auto ticks_of_a_period = [&](std::size_t held) {
-    int ticks = 1;
-    while (!pace.ends_period(held)) ++ticks;
+  const auto ticks_that_spare = [&](std::size_t bytes, std::size_t held) {
+    int ticks = 0;
+    for (std::size_t spared = 0; (spared = pace.tick(held)) != 0; ++ticks) EXPECT_EQ(spared, bytes);
     return ticks;
   };
-  EXPECT_EQ(ticks_of_a_period(100), 1);
-  pace.released(10);
-  EXPECT_EQ(ticks_of_a_period(10), 1);
-  for (const int expected : {2, 4, 8, 8}) {
-    pace.released(10);
-    EXPECT_EQ(ticks_of_a_period(100), expected);
+  EXPECT_EQ(ticks_that_spare(0, 100), 0);
+  for (const int expected : {1, 3, 7, 7}) {
+    pace.released(90);
+    EXPECT_EQ(ticks_that_spare(10, 100), expected);
   }
+  // What it took only once is not spared, and what it stops coming back for is forgotten.
+  EXPECT_EQ(ticks_that_spare(10, 5000), 7);
+  pace.released(90);
+  for (int tick = 0; tick < 200; ++tick) EXPECT_EQ(pace.tick(90), 0U);
+  EXPECT_EQ(pace.tick(5000), 0U);
+}
+
+TEST(IdleHostMemory, GoesBackInAForkedChildThatOnlyReusesIt) {
+#ifndef __SANITIZE_THREAD__  // Under which a child can start no thread.
+  constexpr std::size_t kLeft = 0;
+#else
+  constexpr std::size_t kLeft = 32 * kMiB;
+#endif
+  const auto pool = make_pool(must(HostDevice::create()), 64 * kMiB);
+  const auto cycle = [&] { must(pool->deallocate(must(pool->allocate(32 * kMiB)))); };
+  cycle();
+  EXPECT_TRUE(holds_in_child([&] {
+    cycle();
+    return eventually([&] { return pool->stats().held_bytes == kLeft; });
+  }));
 }
 
 }  // namespace

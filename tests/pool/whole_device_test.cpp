@@ -90,5 +90,22 @@ TEST_P(WholeDevice, ADriverWithoutItsEventIsSynchronizedAsALastResort) {
   EXPECT_TRUE(device->finished(read));
 }
 
+TEST_P(WholeDevice, GraphsThatShareAGroupShareNoBlockAcrossStreams) {
+  open(kGiB);
+  const Group shared = must(pool->create_group());
+  const auto capture_scratch = [&](const Stream& on, std::size_t bytes) {
+    must(pool->begin_capture(shared, on));
+    void* const block = take(bytes, {.stream = on});
+    give(block, on);
+    must(pool->end_capture(shared));
+    return block;
+  };
+  for (const std::size_t bytes : {kKiB, 64 * kMiB}) {
+    void* const scratch = capture_scratch(first, bytes);
+    EXPECT_NE(capture_scratch(second, bytes), scratch);
+    EXPECT_EQ(capture_scratch(first, bytes), scratch);
+  }
+}
+
 }  // namespace
 }  // namespace snugfit::test

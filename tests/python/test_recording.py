@@ -63,3 +63,19 @@ def test_the_processes_of_one_run_keep_each_others_traces(tmp_path):
     assert tags(tmp_path) == ["first", "second"]
     subprocess.run([*command[:4], *recorder("next run")], check=True)
     assert tags(tmp_path) == ["next run", "second"]
+
+
+def test_spawned_workers_keep_each_others_traces(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import multiprocessing, snugfit\n"
+        "def work():\n"
+        "    snugfit.Pool(trace='worker.csv').allocate(1).free()\n"
+        "if __name__ == '__main__':\n"
+        "    for _ in range(2):\n"
+        "        worker = multiprocessing.get_context('spawn').Process(target=work)\n"
+        "        worker.start()\n"
+        "        worker.join()\n"
+    )
+    subprocess.run([sys.executable, script], cwd=tmp_path, check=True)
+    assert len(list(tmp_path.glob("worker*.csv"))) == 2

@@ -93,6 +93,21 @@ TEST_F(DirectTest, GivesNothingBackDuringACapture) {
   must(direct->allocate(60 * kMiB));
 }
 
+TEST_F(DirectTest, ACaptureTakesAnOversizedBlockOnlyIfItMust) {
+  const auto capture = [&](std::initializer_list<std::size_t> sizes) {
+    must(device->set_capturing(stream.native(), true));
+    std::vector<void*> blocks;
+    for (const std::size_t bytes : sizes) {
+      blocks.push_back(must(direct->allocate(bytes, {.stream = stream})));
+    }
+    for (void* const block : blocks) must(direct->deallocate(block, stream));
+    must(device->set_capturing(stream.native(), false));
+    return blocks.back();
+  };
+  void* const large = capture({60 * kMiB});
+  EXPECT_EQ(capture({256, 50 * kMiB}), large);
+}
+
 TEST_F(DirectTest, BlamesANeighbourWhenTheDriverRefuses) {
   must(device->set_neighbour_bytes(device->info().total_bytes - kMiB));
   const Result<void*> refused = direct->allocate(2 * kMiB);

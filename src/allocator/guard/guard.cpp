@@ -246,9 +246,9 @@ Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream, Waits
   for (const PendingWork& work : waits) {
     if (work.poll() == (work.timeline == *own)) return {};
   }
-  // Undeclared readers may still be at work on other streams, and a capture would replay the fill.
+  // Undeclared readers may still be at work on other streams.
   Timeline& timeline = **own;
-  if (timeline.is_whole_device() || !timeline.can_be_waited_for()) return {};
+  if (timeline.is_whole_device()) return {};
   if (&timeline.device() != device_.get() || timeline.is_retired()) return {};
   SNUGFIT_TRY(inspector_.queue_poison(*block, stream.native()));
   const Result<PendingWork> filled = streams_.work_on(stream);

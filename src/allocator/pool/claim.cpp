@@ -113,6 +113,7 @@ void Claim::end_as_block(Units& units, Lane& lane, Range block, std::size_t byte
 void Claim::take_stretch(NodeId next, Lane& lane) noexcept {
   const Node& node = shard_.blocks[next];
   if (!node.is_free() || node.set() == lane.set.id || is_unbacked(arena_, node)) return;
+  if (stays_with_its_stream(arena_, next, lane.timeline.get())) return;
   if (!all_waits(arena_, next, [](Timeline&, Stamp) { return false; })) return;
   shard_.give(lane, shard_.carve(next, {node.offset, node.offset + kSmallStretch}), 0);
 }

@@ -74,7 +74,9 @@ Error explain_failure(const Allocator& allocator, const PoolState& pool, std::si
     const bool kept = !is_idle_node(arena, id);
     if (arena.pinned || kept || capturing) report.graph_bytes += node.size;
     if (block.state == BlockState::kPending && !kept) report.pending_bytes += node.size;
-    const auto waitable = [](Timeline& timeline, Stamp) { return timeline.can_be_waited_for(); };
+    const auto waitable = [](Timeline& timeline, Stamp stamp) {
+      return timeline.can_be_waited_for(stamp);
+    };
     if (!kept && !all_waits(arena, id, waitable)) stuck_bytes += node.size;
   });
   report.holders = holders.largest_first();

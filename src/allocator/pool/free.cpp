@@ -54,7 +54,7 @@ bool free_block(const PoolState& pool, Shard& shard, NodeId& link, const Waits& 
     std::map<NodeId, Waits> slot{{id, {}}};
     shard.kept.emplace(id, KeptBlock{std::move(graphs), waits, slot.extract(id)});
     node.state = kKept;
-  } else if (waits.size() > 1) {
+  } else if (waits.size() > 1 || (!waits.empty() && waits[0].timeline->is_open(waits[0].stamp))) {
     arena.deferred.emplace(id, waits);
     node.state = kDeferred;
   } else {

@@ -25,7 +25,7 @@ class Placement {
   Address address() const { return address_; }
 
   Attempt run() {
-    poll_streams(arena_, request_.timeline);
+    poll_other_streams(arena_, request_.timeline);
     note_taker();
     if (arena_.is_paged()) update_allowance(pool_, request_.size);
     for (;;) {
@@ -43,7 +43,7 @@ class Placement {
   }
 
   Attempt run_at(Address address) {
-    poll_streams(arena_, request_.timeline);
+    poll_other_streams(arena_, request_.timeline);
     std::unique_lock lock(shard_.lock);
     lane_ = &shard_.lane_for(arena_, request_.timeline);
     const std::optional<Window> window = window_at(request_, address);
@@ -89,6 +89,8 @@ class Placement {
         arena_.first_takers_end = shard_.blocks[arena_.top].offset;
       }
       shard_.set_growing_end(arena_, arena_.top, true);
+      const Timeline* first = arena_.first_taker->timeline.get();
+      if (arena_.pinned && first != nullptr && first->is_whole_device()) return;
       return shard_.move_finished(*arena_.first_taker, *arena_.ready);
     }
     shard_.reserve_nodes(2);

@@ -8,6 +8,7 @@
 #include "allocator/pool/releaser.hpp"
 #include "allocator/pool/signal.hpp"
 #include "allocator/pool/window.hpp"
+#include "allocator/request.hpp"
 
 namespace snugfit::detail {
 
@@ -66,8 +67,14 @@ class Pool final : public BfcAllocator {
   Result<void*> allocate_contended(Shard& shard, std::uint32_t slot, std::size_t bytes,
                                    const AllocationOptions& options) noexcept;
   void rehome(std::uint32_t slot) noexcept;
-  Status deallocate_in_lane(void* pointer, const StreamRef& stream,
-                            const Timeline* timeline) noexcept;
+  Status deallocate_in_lane(void* pointer, const StreamRef& stream, const Timeline* timeline,
+                            bool small_only) noexcept;
+  /// Once half the limit is held, growth can no longer stand in for memory that is not known to be
+  /// finished, and a stream that has begun a capture can no longer be asked.
+  bool fences_large_frees() const noexcept {
+    return state_.streams.may_meet_captures() &&
+           budget_->used_bytes() > reach_on(*device_, budget_->limit_bytes()) / 2;
+  }
   Status deallocate_after_a_look(void* pointer, const StreamRef& stream) noexcept;
 
   Result<void*> allocate_slowly(std::size_t bytes, const AllocationOptions& options) noexcept;

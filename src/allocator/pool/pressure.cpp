@@ -144,6 +144,8 @@ Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
     SNUGFIT_TRY(usable());
     Result<std::size_t> released = give_back(Shard::kNever, options.wait);
     forget_demand(state_);
+    const std::lock_guard lock(state_.mutex);
+    forget_dead_streams(state_);
     return released;
   });
 }

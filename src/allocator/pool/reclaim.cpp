@@ -72,7 +72,8 @@ void settle_deferred(Arena& arena, Waits& dropped) {
     Stamp own = 0;
     const bool settled = all_waits(arena, entry->first, [&](Timeline& timeline, Stamp stamp) {
       own = std::max(own, stamp);
-      return &timeline == lane.timeline.get();
+      // An open stamp may last, and would hold back all that the block merged with.
+      return &timeline == lane.timeline.get() && !timeline.is_open(stamp);
     });
     if (!settled) {
       ++entry;
@@ -84,9 +85,7 @@ void settle_deferred(Arena& arena, Waits& dropped) {
   }
 }
 
-}  // namespace
-
-void poll_streams(Arena& arena, const Timeline* except) {
+void poll_with(bool (Timeline::*poll)(Stamp) noexcept, Arena& arena, const Timeline* except) {
   Waits waits;  // Declared first: a timeline that dies here calls the driver, so not under a lock.
   std::unique_lock lock(arena.shard->lock);
   const auto note = [&](Timeline* timeline, Stamp stamp) {
@@ -103,10 +102,18 @@ void poll_streams(Arena& arena, const Timeline* except) {
   if (!waits.empty()) {
     lock.unlock();
     merge_waits(waits);
-    for (const PendingWork& work : waits) work.poll();
+    for (const PendingWork& work : waits) (*work.timeline.*poll)(work.stamp);
     lock.lock();
   }
   settle_deferred(arena, waits);
+}
+
+}  // namespace
+
+void poll_streams(Arena& arena) { poll_with(&Timeline::poll, arena, nullptr); }
+
+void poll_other_streams(Arena& arena, const Timeline* own) {
+  poll_with(&Timeline::poll_in_passing, arena, own);
 }
 
 void poll_all_streams(PoolState& pool) {
@@ -198,7 +205,7 @@ PendingWork oldest_wait(const Waits& waits) {
   PendingWork oldest;
   std::uint64_t oldest_age = 0;
   for (const PendingWork& work : waits) {
-    if (!work.timeline->can_be_waited_for()) continue;
+    if (!work.timeline->can_be_waited_for(work.stamp)) continue;
     const std::uint64_t age = work.timeline->age(work.stamp);
     if (oldest.timeline && age >= oldest_age) continue;
     oldest = work;

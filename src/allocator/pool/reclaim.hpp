@@ -19,7 +19,9 @@ struct IdleUnit {
 };
 
 /// Asks the driver how far the streams that the arena's freed blocks wait for have come.
-void poll_streams(Arena& arena, const Timeline* except = nullptr);
+void poll_streams(Arena& arena);
+/// The same for a request that may yet do without: it skips `own`, and holds no stream up.
+void poll_other_streams(Arena& arena, const Timeline* own);
 void poll_all_streams(PoolState& pool);
 
 /// Appends the arena's idle units that overlap `within`. Takes the shard's lock.

@@ -9,6 +9,14 @@
 #include "allocator/pool/tidy.hpp"
 #include "core/status.hpp"
 
+#if defined(__SANITIZE_THREAD__)
+#define SNUGFIT_TSAN 1
+#elif defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define SNUGFIT_TSAN 1
+#endif
+#endif
+
 namespace snugfit::detail {
 namespace {
 
@@ -50,6 +58,7 @@ Releaser::Releaser(PoolState& pool, const PoolOptions& options)
       pace_(policy_.idle_time ? 1 : kLongestAdaptivePeriod / tick_) {}
 
 Status Releaser::start() {
+  lost_to_fork_ = false;
   const bool wanted = automatic_ || policy_.idle_threshold_bytes || policy_.idle_time;
   if (thread_.joinable() || !wanted) return {};
   try {
@@ -69,7 +78,11 @@ void Releaser::stop() noexcept {
 }
 
 void Releaser::forget_thread_in_child() noexcept {
+  lost_to_fork_ = lost_to_fork_ || thread_.joinable();
   new (&thread_) std::thread;
+#ifdef SNUGFIT_TSAN
+  automatic_ = false;  // ThreadSanitizer kills a child of many threads that starts one.
+#endif
   stop_.reset_in_child();
 }
 
@@ -87,15 +100,16 @@ Status Releaser::tick() {
   const std::uint64_t allocations = count_allocations(pool_);
   // A job that has stopped allocating is not in the middle of a step, however long its steps are.
   const bool paused = std::exchange(allocations_, allocations) == allocations && automatic_;
-  if (!pace_.ends_period(held) && !paused) return {};
-  SNUGFIT_TRY(park_and_release());
+  const std::size_t spared = pace_.tick(held);
+  SNUGFIT_TRY(park_and_release(paused ? 0 : spared));
   if (pool_.supply.held_bytes < held && !paused) pace_.released(pool_.supply.held_bytes);
   return {};
 }
 
-Status Releaser::park_and_release() {
+Status Releaser::park_and_release(std::size_t spared_bytes) {
   Supply& supply = pool_.supply;
-  const std::size_t threshold = policy_.idle_threshold_bytes.value_or(0);
+  const std::size_t threshold =
+      std::min(policy_.idle_threshold_bytes.value_or(0), kMaxRequestBytes) + spared_bytes;
   if (supply.held_bytes <= threshold) return {};
 
   SNUGFIT_TRY(collect_released(pool_));

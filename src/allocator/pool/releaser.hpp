@@ -25,16 +25,18 @@ class Releaser {
   /// Starts the thread if there is a policy and no thread. Needs the pool's mutex.
   Status start();
   void stop() noexcept;
+  bool was_lost_to_fork() const noexcept { return lost_to_fork_; }
   void forget_thread_in_child() noexcept;
 
  private:
   void run() noexcept;
   Status tick();
-  Status park_and_release();
+  Status park_and_release(std::size_t spared_bytes);
 
   PoolState& pool_;
   const ReleasePolicy policy_;
-  const bool automatic_;
+  bool automatic_;
+  std::atomic<bool> lost_to_fork_{false};
   const std::chrono::milliseconds tick_;
   ReleasePace pace_;
   std::uint64_t allocations_ = 0;

@@ -38,6 +38,13 @@ inline bool is_idle_node(const Arena& arena, NodeId id) {
          all_waits(arena, id, [](Timeline& timeline, Stamp) { return !timeline.is_graph(); });
 }
 
+/// PyTorch's graphs may share a group on different streams, and count on sharing no block then.
+inline bool stays_with_its_stream(const Arena& arena, NodeId id, const Timeline* asking) noexcept {
+  if (!arena.pinned || !is_freed(arena, id)) return false;
+  const Timeline* own = arena.shard->lane_of(arena.shard->blocks[id]).timeline.get();
+  return own != nullptr && own != asking && own->is_whole_device();
+}
+
 /// The free or deferred node that holds `address`, or kNoNode. Reads them all.
 inline NodeId freed_node_at(const Arena& arena, Address address) {
   const BlockMap& blocks = arena.shard->blocks;

@@ -35,11 +35,8 @@ void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
   const Arena& arena = *request.arena;
   if (arena.group != Group{} || arena.kind == ArenaKind::kWholeRegions || request.is_capturing())
     return;
-  // The warm path looks only for the captures of the pool's own device.
-  if (request.user != nullptr && request.user->device().possible_captures() != 0 &&
-      pool.supply.device().possible_captures() == 0) {
-    return;
-  }
+  // The warm path may not be looking for captures, and the stream may be about to join this one.
+  if (!pool.captures.empty() && !pool.streams.may_meet_captures()) return;
   Shard& shard = *arena.shard;
   const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
   if (slot >= shard.route_count) {
@@ -135,7 +132,9 @@ Result<Address> Pool::find_memory(Request& request, const AllocationOptions& opt
     if (!arenas) return arenas.error();
     request.arena = arena_for(state_, *arenas, request, options);
     Shard& shard = *request.arena->shard;
-    if (options.address == nullptr && !(shard.start_afresh && request.arena->group == Group{})) {
+    const bool needs_housekeeping =
+        (shard.start_afresh && request.arena->group == Group{}) || releaser_.was_lost_to_fork();
+    if (options.address == nullptr && !needs_housekeeping) {
       Lane& lane = shard.lane_for(*request.arena, request.timeline);
       remember_route(state_, request, lane);
       address = place_in_lane(state_, request, lane);
@@ -183,15 +182,17 @@ Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, A
     if (!waits) return waits.error();
     if (stream.is_none()) state_.streams.note_unnamed_free();
     bool watched = false;
-    bool in_a_lane = false;
+    bool fences_all = false;
     SNUGFIT_TRY(with_live_block(pointer, [&](Shard& shard, NodeId& link) {
-      in_a_lane = free_block(state_, shard, link, *waits);
+      const bool is_large = shard.blocks[link].size > state_.largest_small_block;
+      const bool in_a_lane = free_block(state_, shard, link, *waits);
+      fences_all = !in_a_lane || (is_large && fences_large_frees());
       watched = shard.watchers > 0;
     }));
     // A fence that cannot be recorded now is recorded when it is first asked about.
     for (const PendingWork& work : *waits) {
       const Timeline& timeline = *work.timeline;
-      if (timeline.is_bare() || (!in_a_lane && !timeline.is_whole_device())) {
+      if (timeline.is_bare() || (fences_all && !timeline.is_whole_device())) {
         (void)work.timeline->fence(work.stamp);
       }
     }

@@ -112,12 +112,16 @@ Status collect_released(PoolState& pool) {
   return {};
 }
 
+void forget_dead_streams(PoolState& pool) {
+  pool.for_each_shard([](Shard& shard) {
+    for (const auto& arena : shard.arenas) sweep_lanes(*arena);
+  });
+  pool.lanes_at_last_sweep = count_lanes(pool);
+}
+
 Status tidy(PoolState& pool) {
   if (count_lanes(pool) >= 2 * pool.lanes_at_last_sweep + kLanesBeforeFirstSweep) {
-    pool.for_each_shard([](Shard& shard) {
-      for (const auto& arena : shard.arenas) sweep_lanes(*arena);
-    });
-    pool.lanes_at_last_sweep = count_lanes(pool);
+    forget_dead_streams(pool);
   }
   pool.for_each_shard(start_afresh);
   SNUGFIT_TRY(collect_released(pool));

@@ -8,6 +8,8 @@ namespace snugfit::detail {
 /// limit, and resets an emptied shard. Needs the pool's mutex.
 Status tidy(PoolState& pool);
 
+void forget_dead_streams(PoolState& pool);
+
 /// Turns released groups' idle memory into spares, and removes those arenas that are then empty.
 Status collect_released(PoolState& pool);
 

@@ -98,14 +98,16 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
 /// `timeline` is the stream's, or null for none on a device that has no default stream.
 [[gnu::always_inline]] inline Status Pool::deallocate_in_lane(void* pointer,
                                                               const StreamRef& stream,
-                                                              const Timeline* timeline) noexcept {
+                                                              const Timeline* timeline,
+                                                              bool small_only) noexcept {
   const Address address = to_address(pointer);
   Shard& shard = owner_of(address);
   shard.lock.lock();
   NodeId& link = shard.live.link_to(shard.blocks, address);
   // No such block gives node 0, which is not live.
   const Node& node = shard.blocks[link];
-  if (node.state == kLive && shard.watchers == 0) [[likely]] {
+  const bool too_large = small_only && node.size > state_.largest_small_block;
+  if (node.state == kLive && shard.watchers == 0 && !too_large) [[likely]] {
     Lane& lane = shard.lane_of(node);
     if (timeline == lane.timeline.get() || (timeline == nullptr && !lane.needs_its_stream_named))
         [[likely]] {
@@ -126,7 +128,7 @@ Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   if (stream.is_bare()) [[unlikely]]
     return deallocate_slowly(pointer, stream);
   if (state_.streams.needs_a_look()) return deallocate_after_a_look(pointer, stream);
-  return deallocate_in_lane(pointer, stream, stream.timeline());
+  return deallocate_in_lane(pointer, stream, stream.timeline(), false);
 }
 
 [[gnu::noinline]] Status Pool::deallocate_after_a_look(void* pointer,
@@ -137,7 +139,8 @@ Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   if (timeline == nullptr || !streams.is_ordinary(stream))
     return deallocate_slowly(pointer, stream);
   if (stream.is_none()) streams.note_unnamed_free();
-  return deallocate_in_lane(pointer, stream, timeline);
+  return deallocate_in_lane(pointer, stream, timeline,
+                            !timeline->is_whole_device() && fences_large_frees());
 }
 
 }  // namespace snugfit::detail

@@ -9,7 +9,7 @@ namespace {
 
 bool can_reuse(const Request& request, Reuse reuse, Timeline& other, Stamp stamp) {
   if (&other == request.timeline) return true;
-  if (reuse == Reuse::kFinished || !other.can_be_waited_for()) return false;
+  if (reuse == Reuse::kFinished || !other.can_be_waited_for(stamp)) return false;
   if (reuse == Reuse::kAfterHostWait) return true;
   return request.may_queue_a_wait && other.can_be_ordered_before(stamp) &&
          other.device().info().backend == request.timeline->device().info().backend;
@@ -127,6 +127,7 @@ std::optional<Window> find_window(const PoolState& pool, const Request& request,
                                   Address start) {
   const Arena& arena = *request.arena;
   const auto usable = [&](NodeId id) {
+    if (stays_with_its_stream(arena, id, request.timeline)) return false;
     return (id == arena.top && id != kNoNode) ||
            all_waits(arena, id, [&](Timeline& other, Stamp stamp) {
              return can_reuse(request, reuse, other, stamp);

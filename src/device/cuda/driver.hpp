@@ -39,6 +39,7 @@
   X(cuMemsetD8Async)                   \
   X(cuStreamCreate)                    \
   X(cuStreamDestroy)                   \
+  X(cuStreamGetFlags)                  \
   X(cuStreamIsCapturing)               \
   X(cuStreamQuery)                     \
   X(cuStreamSynchronize)               \

@@ -10,7 +10,7 @@ CUstream to_stream(NativeStream stream) { return static_cast<CUstream>(stream); 
 CUevent to_event(NativeEvent event) { return static_cast<CUevent>(event); }
 
 /// This is the one question that is harmless on any stream during any capture.
-Result<bool> is_capturing(const Driver& cu, CUstream stream) {
+Result<bool> query_capture(const Driver& cu, CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   const CUresult result = cu.cuStreamIsCapturing(stream, &status);
   if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
@@ -51,15 +51,16 @@ StreamDevice::~StreamDevice() {
 
 std::atomic<int>& StreamDevice::active_captures() noexcept { return captures_in_process; }
 
+Result<bool> StreamDevice::is_capturing(NativeStream stream) {
+  return context_.enter([&](const Driver& cu) { return query_capture(cu, to_stream(stream)); });
+}
+
 Result<std::shared_ptr<CapturedGraph>> StreamDevice::capture_on(NativeStream stream) {
-  const auto ask = [&](NativeStream about) {
-    return context_.enter([&](const Driver& cu) { return is_capturing(cu, to_stream(about)); });
-  };
-  const Result<bool> capturing = ask(stream);
+  const Result<bool> capturing = is_capturing(stream);
   if (capturing) return *capturing ? graphs_.graph_on(to_stream(stream)) : nullptr;
   if (capturing.error().code() == ErrorCode::kCapturing) {
     // A program may be compiled to mean this one by its default stream.
-    const Result<bool> own = ask(CU_STREAM_PER_THREAD);
+    const Result<bool> own = is_capturing(CU_STREAM_PER_THREAD);
     if (own && *own) return graphs_.graph_on(CU_STREAM_PER_THREAD);
   }
   return capturing.error();
@@ -68,7 +69,7 @@ Result<std::shared_ptr<CapturedGraph>> StreamDevice::capture_on(NativeStream str
 template <typename Body>
 auto StreamDevice::outside_capture(NativeStream stream, Body body) {
   return context_.run([&](const Driver& cu) -> decltype(body(cu)) {
-    const Result<bool> capturing = is_capturing(cu, to_stream(stream));
+    const Result<bool> capturing = query_capture(cu, to_stream(stream));
     if (!capturing) return capturing.error();
     if (*capturing) {
       return Error(ErrorCode::kCapturing,
@@ -112,7 +113,7 @@ Status StreamDevice::do_synchronize() {
 std::optional<std::uint64_t> StreamDevice::stream_id(NativeStream stream) {
   const auto id = context_.enter([&](const Driver& cu) -> Result<std::optional<std::uint64_t>> {
     if (cu.get_stream_id == nullptr) return std::nullopt;
-    const Result<bool> capturing = is_capturing(cu, to_stream(stream));
+    const Result<bool> capturing = query_capture(cu, to_stream(stream));
     unsigned long long found = 0;
     if (!capturing || *capturing || cu.get_stream_id(to_stream(stream), &found) != CUDA_SUCCESS) {
       return std::nullopt;
@@ -120,6 +121,15 @@ std::optional<std::uint64_t> StreamDevice::stream_id(NativeStream stream) {
     return found;
   });
   return id ? *id : std::nullopt;
+}
+
+bool StreamDevice::default_stream_waits_for(NativeStream stream) {
+  if (is_default_stream(stream) || is_per_thread_stream(stream)) return true;
+  unsigned flags = 0;
+  const Status asked = context_.enter([&](const Driver& cu) {
+    return SNUGFIT_CU(cu, cuStreamGetFlags, to_stream(stream), &flags);
+  });
+  return asked && (flags & CU_STREAM_NON_BLOCKING) == 0;
 }
 
 bool StreamDevice::is_default_stream(NativeStream stream) const noexcept {
@@ -210,11 +220,11 @@ Status StreamDevice::transfer(std::size_t bytes, std::optional<NativeStream> str
   return context_.run([&](const Driver& cu) -> Status {
     if (bytes == 0) return {};
     if (stream) {
-      SNUGFIT_TRY(is_capturing(cu, to_stream(*stream)));
+      SNUGFIT_TRY(query_capture(cu, to_stream(*stream)));
       return enqueue(cu, to_stream(*stream));
     }
     // Using the legacy stream would break the capture of a blocking one.
-    const Result<CUstream> own = is_capturing(cu, nullptr) ? CU_STREAM_LEGACY : private_stream(cu);
+    const Result<CUstream> own = query_capture(cu, nullptr) ? CU_STREAM_LEGACY : private_stream(cu);
     if (!own) return own.error();
     SNUGFIT_TRY(enqueue(cu, *own));
     return SNUGFIT_CU(cu, cuStreamSynchronize, *own);

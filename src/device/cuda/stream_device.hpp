@@ -23,6 +23,7 @@ class StreamDevice : public CudaDevice {
   bool is_default_stream(NativeStream stream) const noexcept override;
   bool is_per_thread_stream(NativeStream stream) const noexcept override;
   std::optional<std::uint64_t> stream_id(NativeStream stream) override;
+  bool default_stream_waits_for(NativeStream stream) override;
   bool can_synchronize() const noexcept override { return true; }
 
   Result<NativeEvent> record_event(NativeStream stream) override;
@@ -37,6 +38,7 @@ class StreamDevice : public CudaDevice {
               std::optional<NativeStream> stream) override;
 
   std::atomic<int>& active_captures() noexcept override;
+  Result<bool> is_capturing(NativeStream stream) override;
   Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream) override;
 
  protected:

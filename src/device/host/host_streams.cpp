@@ -7,6 +7,7 @@
 #include "core/address.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
+#include "device/known_streams.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -44,9 +45,15 @@ Result<std::shared_ptr<Worker>> HostStreams::worker_of(NativeStream stream) {
 Status HostStreams::enqueue(NativeStream stream, std::function<void()> work) noexcept {
   return catching([&]() -> Status {
     if (!work) return null_argument("the function to queue");
-    const auto worker = worker_of(stream);
-    return worker ? (*worker)->push(std::move(work)) : worker.error();
+    // The function may wait for anything, so earlier frees must not come to depend on it.
+    known_streams().fence_before_wait(*this, stream);
+    return push(stream, std::move(work));
   });
+}
+
+Status HostStreams::push(NativeStream stream, std::function<void()> work) {
+  const auto worker = worker_of(stream);
+  return worker ? (*worker)->push(std::move(work)) : worker.error();
 }
 
 Result<NativeStream> HostStreams::create_stream() {
@@ -161,7 +168,7 @@ Status HostStreams::copy(void* to, const void* from, std::size_t bytes, CopyKind
   if (bytes == 0) return {};
   if (to == nullptr || from == nullptr) return null_argument("an address of the copy");
   const auto work = [=] { std::memmove(to, from, bytes); };
-  if (stream) return enqueue(*stream, work);
+  if (stream) return catching([&] { return push(*stream, work); });
   work();
   return {};
 }
@@ -171,7 +178,7 @@ Status HostStreams::fill(void* to, std::uint8_t value, std::size_t bytes,
   if (bytes == 0) return {};
   if (to == nullptr) return null_argument("the address to fill");
   const auto work = [=] { std::memset(to, value, bytes); };
-  if (stream) return enqueue(*stream, work);
+  if (stream) return catching([&] { return push(*stream, work); });
   work();
   return {};
 }

@@ -21,6 +21,7 @@ class HostStreams : public HostDevice {
   Status synchronize_stream(NativeStream stream) override;
   bool is_default_stream(NativeStream stream) const noexcept override { return stream == nullptr; }
   std::optional<std::uint64_t> stream_id(NativeStream stream) override;
+  bool refuses_dead_streams() const noexcept override { return true; }
   bool can_synchronize() const noexcept override { return true; }
 
   Result<NativeEvent> record_event(NativeStream stream) override;
@@ -46,6 +47,7 @@ class HostStreams : public HostDevice {
 
  private:
   Result<std::shared_ptr<Worker>> worker_of(NativeStream stream);
+  Status push(NativeStream stream, std::function<void()> work);
 
   std::unordered_map<NativeStream, std::shared_ptr<Worker>> workers_;  // Null until first used.
   std::vector<std::weak_ptr<Worker>> draining_;

@@ -314,6 +314,12 @@ void SimulatedStreams::end_capture(StreamState& state) noexcept {
   --possible_captures_;
 }
 
+Result<bool> SimulatedStreams::is_capturing(NativeStream stream) {
+  const auto capturing = capture_on(stream);
+  if (!capturing) return capturing.error();
+  return *capturing != nullptr;
+}
+
 Result<std::shared_ptr<CapturedGraph>> SimulatedStreams::capture_on(NativeStream stream) {
   const auto locked = lock();
   SNUGFIT_TRY(check_alive(stream));

@@ -25,6 +25,7 @@ class SimulatedStreams : public SimulatedDevice {
   bool is_default_stream(NativeStream stream) const noexcept override { return stream == nullptr; }
   std::optional<std::uint64_t> stream_id(NativeStream stream) override;
   bool can_synchronize() const noexcept override { return true; }
+  Result<bool> is_capturing(NativeStream stream) override;
   Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream) override;
 
   Result<NativeEvent> record_event(NativeStream stream) override;

@@ -79,7 +79,8 @@ class CudaAllocator final : public caching::CUDAAllocator {
 
   void* raw_alloc(std::size_t bytes) override {
     if (bytes == 0) return nullptr;
-    return raw_alloc_with_stream(bytes, c10::cuda::getCurrentCUDAStream().stream());
+    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
+    return take(stream.device_index(), bytes, open_gpu(stream.device_index()).stream_of(stream));
   }
 
   void* raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream) override {
@@ -217,7 +218,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
                            PrivatePools::Filter filter) override {
     Gpu& gpu = open_gpu(index);
     gpu.release_unused_pools();
-    const StreamRef current = gpu.stream_of(c10::cuda::getCurrentCUDAStream(index).stream());
+    const StreamRef current = gpu.stream_of(c10::cuda::getCurrentCUDAStream(index));
     gpu.with_pools([&](PrivatePools& pools) { pools.begin_route(id, std::move(filter), current); });
   }
 

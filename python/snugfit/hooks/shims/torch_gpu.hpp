@@ -47,9 +47,10 @@ class Gpu {
   Device& device() const { return *allocator_.device(); }
   Statistics& statistics() { return statistics_; }
 
-  StreamRef stream_of(cudaStream_t handle) {
+  template <typename StreamOrHandle>
+  StreamRef stream_of(StreamOrHandle stream) {
     const std::lock_guard lock(mutex_);
-    return streams_.owner(handle);
+    return streams_.owner(stream);
   }
 
   Result<void*> allocate(std::size_t bytes, const StreamRef& stream) {

@@ -23,6 +23,14 @@ class TorchStreams {
     return find_or_borrow(owners_, handle, FreesWaitFor::kTheWholeDevice);
   }
 
+  /// The same. The pool also gets to watch one of PyTorch's own for another library's capture.
+  StreamRef owner(c10::cuda::CUDAStream stream) {
+    if (const auto found = owners_.find(stream.stream()); found != owners_.end())
+      return found->second;
+    if (!is_external(stream)) reader(stream.stream());
+    return owner(stream.stream());
+  }
+
   /// For record_stream, on a stream that is never destroyed.
   StreamRef reader(cudaStream_t handle) {
     return find_or_borrow(readers_, handle, FreesWaitFor::kTheStream);
