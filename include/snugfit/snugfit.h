@@ -181,6 +181,10 @@ snugfit_status snugfit_free_native(snugfit_allocator* allocator, void* pointer,
                                    void* native_stream);
 snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* pointer,
                                          void* native_stream);
+/* With cudaFreeAsync's promise: the block's work on the handle that it was allocated on has
+ * finished, or comes before this one's. */
+snugfit_status snugfit_free_native_last(snugfit_allocator* allocator, void* pointer,
+                                        void* native_stream);
 
 enum { SNUGFIT_TRIM_WAIT = 1 }; /* Block for queued work that still uses freed memory. */
 

@@ -88,6 +88,13 @@ snugfit_status snugfit_free_native(snugfit_allocator* allocator, void* pointer,
   });
 }
 
+snugfit_status snugfit_free_native_last(snugfit_allocator* allocator, void* pointer,
+                                        void* native_stream) {
+  return with_allocator(allocator, [&](Allocator& top) {
+    return top.deallocate(pointer, StreamRef::bare_and_last(native_stream));
+  });
+}
+
 snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* pointer,
                                          void* native_stream) {
   return with_allocator(allocator, [&](Allocator& top) {

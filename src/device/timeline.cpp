@@ -149,15 +149,20 @@ Status Timeline::check_device_event_is_safe(Stamp stamp) {
   return seen_capturing_ ? capture_forbids_the_wait() : Status();
 }
 
-bool Timeline::poll(Stamp stamp) noexcept { return poll(stamp, true); }
+bool Timeline::poll(Stamp stamp) noexcept { return poll(stamp, Reach::kRecord); }
 
 bool Timeline::poll_in_passing(Stamp stamp) noexcept {
+  if (is_whole_device()) return poll(stamp);
+  if (may_touch_stream() && device_->possible_captures() != 0 && !was_last_named_by_this_thread() &&
+      !device_->is_default_stream(native_)) {
+    return poll(stamp, Reach::kEventsOnly);
+  }
   const bool records_on_default = default_stream_covers_it_ || device_->is_default_stream(native_);
-  return poll(stamp,
-              is_whole_device() || !records_on_default || !device_->info().has_default_stream);
+  const bool is_a_barrier = records_on_default && device_->info().has_default_stream;
+  return poll(stamp, is_a_barrier ? Reach::kQuery : Reach::kRecord);
 }
 
-bool Timeline::poll(Stamp stamp, bool may_record) noexcept {
+bool Timeline::poll(Stamp stamp, Reach reach) noexcept {
   if (finished(stamp)) return true;
   (void)catching([&]() -> Status {
     const bool is_safe = check_device_event_is_safe(stamp).ok();
@@ -166,7 +171,7 @@ bool Timeline::poll(Stamp stamp, bool may_record) noexcept {
     if (capturing_ || is_graph()) return {};
     seen_capturing_ = !is_safe;
     // A stamp that is fenced needs no call on the stream, whose thread may be beginning a capture.
-    if (kind_ == Kind::kLazy && !retired_ && stamp > fenced_through_) {
+    if (kind_ == Kind::kLazy && !retired_ && stamp > fenced_through_ && reach >= Reach::kQuery) {
       const Stamp asked = tick();
       const Result<bool> idle = device_->stream_idle(native_);
       seen_capturing_ = !idle && idle.error().code() == ErrorCode::kCapturing;
@@ -178,7 +183,7 @@ bool Timeline::poll(Stamp stamp, bool may_record) noexcept {
       advance(open_stamp_);
     }
     // A stream that is never idle would otherwise never be seen to pass the stamp.
-    if (may_record && !seen_capturing_) (void)event_for(stamp);
+    if (reach == Reach::kRecord && !seen_capturing_) (void)event_for(stamp);
     advance(fences_.poll());
     return {};
   });

@@ -73,8 +73,9 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
 
   /// Asks the driver, without blocking. A failure or a capture reads as not finished.
   bool poll(Stamp stamp) noexcept;
-  /// The same, but records nothing on the default stream, where an event would make all the
-  /// blocking streams wait for each other.
+  /// The same for a caller that can do without. It leaves alone another thread's stream, which may
+  /// be beginning a capture, and records nothing on the default stream, where an event would make
+  /// all the blocking streams wait for each other.
   bool poll_in_passing(Stamp stamp) noexcept;
   /// Records the event for `stamp` now, so that it covers no later work.
   Status fence(Stamp stamp) noexcept;
@@ -116,8 +117,11 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   void retire() noexcept;
 
  private:
+  /// How far a poll may go with the stream.
+  enum class Reach { kEventsOnly, kQuery, kRecord };
+
   bool may_touch_stream() const noexcept;
-  bool poll(Stamp stamp, bool may_record) noexcept;
+  bool poll(Stamp stamp, Reach reach) noexcept;
   Status check_device_event_is_safe(Stamp stamp);
 
   // These need mutex_.

@@ -325,6 +325,7 @@ TEST_F(CApi, RefusesEveryNull) {
   REFUSES(allocator_create), REFUSES(allocator_get_device, allocator_), REFUSES(tag_create, "a");
   REFUSES(allocate, allocator_), REFUSES(free), REFUSES(free_native), REFUSES(trim);
   REFUSES(record_use, allocator_), REFUSES(record_use_native), REFUSES(check);
+  REFUSES(free_native_last);
   REFUSES(get_stats, allocator_), REFUSES(reset_peaks), REFUSES(get_block_info, allocator_);
   REFUSES(group_create, allocator_), REFUSES(group_release), REFUSES(group_sleep);
   REFUSES(group_wake), REFUSES(capture_begin, allocator_), REFUSES(capture_end);

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "cuda/fixture.hpp"
+#include "snugfit/snugfit.h"
 
 namespace snugfit::test {
 namespace {
@@ -99,6 +100,24 @@ TEST_P(BareHandle, IsNotWaitedForIfTheFreeIsPromisedToComeLast) {
   }
   must(allocator->trim());
   EXPECT_EQ(allocator->stats().held_bytes + stand_in::calls("cuCtxSynchronize"), 0U);
+}
+
+TEST_F(CudaTest, AFreeFromCCanPromiseToComeLast) {
+  const InContext in(*device());
+  snugfit_allocator* allocator = nullptr;
+  ASSERT_EQ(snugfit_allocator_create("device=cuda:0", nullptr, &allocator), SNUGFIT_OK);
+  auto options = SNUGFIT_INIT(snugfit_allocation_options);
+  CUstream handle = stand_in::make_stream();
+  options.native_stream = handle;
+  void* block = nullptr;
+  EXPECT_EQ(snugfit_allocate(allocator, kBlock, &options, &block), SNUGFIT_OK);
+  ok(cuStreamDestroy(handle));
+  EXPECT_EQ(snugfit_free_native_last(allocator, block, nullptr), SNUGFIT_OK);
+  std::size_t released = 0;
+  EXPECT_EQ(snugfit_trim(allocator, SNUGFIT_TRIM_WAIT, &released), SNUGFIT_OK);
+  EXPECT_EQ(released, kBlock);
+  EXPECT_EQ(stand_in::calls("cuCtxSynchronize"), 0U);
+  snugfit_allocator_destroy(allocator);
 }
 
 }  // namespace

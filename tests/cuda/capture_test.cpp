@@ -273,6 +273,18 @@ TEST_F(UnannouncedInAPool, OfAnotherLibraryIsNotBrokenByAWholeDeviceStream) {
   ok(cuGraphExecDestroy(stand_in::end_capture(native(theirs))));
 }
 
+TEST_F(UnannouncedInAPool, AStreamThatAnotherThreadUsesIsLeftAloneWhileThePoolCanGrow) {
+  const auto shared = pool(8 * kBlock);
+  const Stream theirs = stream();
+  const Stream ours = stream();
+  std::thread([&] {
+    must(shared->deallocate(must(shared->allocate(kBlock, {.stream = theirs})), theirs));
+  }).join();
+  must(shared->allocate(kBlock, {.stream = ours}));
+  EXPECT_EQ(stand_in::calls("cuStreamQuery") + stand_in::calls("cuEventRecord"), 0U);
+  must(shared->allocate(7 * kBlock, {.stream = ours}));
+}
+
 TEST_F(UnannouncedInAPool, KeepsItsAddressesThroughSleep) {
   const auto shared = pool(4 * kBlock);
   const Stream captured = stream();
