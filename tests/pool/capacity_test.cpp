@@ -37,6 +37,17 @@ TEST_F(Pages, ScatteredHolesServeOneLargeRequest) {
   EXPECT_EQ(device->usage().peak_physical_bytes, 256 * kMiB);
 }
 
+TEST_F(Pages, TheLastPageServesAnAlignmentThatDoesNotDivideIt) {
+  constexpr std::size_t kOddPage = 768 * kKiB;
+  for (std::size_t pages = 3; pages <= 8; ++pages) {
+    use_device({.page_bytes = kOddPage});
+    open((pages + 3) * kOddPage);
+    take(pages * kOddPage);
+    must(pool->allocate(3 * kOddPage, {.alignment = 512 * kKiB}));
+    close();
+  }
+}
+
 TEST_F(Pages, GrowingFitsAsMuchAsPreallocating) {
   for (const bool preallocate : {false, true}) {
     open({.limit = {kGiB}, .preallocate = preallocate});

@@ -1,5 +1,6 @@
 #include "allocator/pool/window.hpp"
 
+#include <numeric>
 #include <tuple>
 
 #include "allocator/pool/runs.hpp"
@@ -38,6 +39,9 @@ class WindowSearch {
           return fits ? round_down(node.end() - request_.size, request_.alignment) : 0;
         });
       }
+      if (pool_.page_bytes > 0 && pool_.page_bytes % request_.alignment != 0) {
+        slide(run, [&](const Node& node) { return first_aligned_page(node); });
+      }
     }
     return ++runs_seen_ >= runs_worth_seeing_ && best_ && best_->unbacked_bytes == 0;
   }
@@ -74,6 +78,17 @@ class WindowSearch {
       }
       offer(run, {first, block, pages});
     }
+  }
+
+  /// The first aligned address may lie within a page, and cost the block one more. Gives 0 if no
+  /// page of the node is aligned.
+  Address first_aligned_page(const Node& node) const {
+    std::size_t offsets_left = pool_.page_bytes / std::gcd(pool_.page_bytes, request_.alignment);
+    for (Address at = align_up(node.offset, request_.alignment);
+         at < node.end() && offsets_left > 0; at += request_.alignment, --offsets_left) {
+      if (pool_.addresses.page_floor(at) == at) return at;
+    }
+    return 0;
   }
 
   void consider_whole_region(const Run& run) {
