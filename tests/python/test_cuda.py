@@ -12,6 +12,7 @@ PRELUDE = """
 import ctypes, pytest, snugfit
 driver = ctypes.CDLL("libcuda.so.1")
 pool = snugfit.Pool("cuda:1", "64MiB")
+stall = driver._ZN13cuda_stand_in5stallEP11CUstream_stb
 
 def fill(buffer, value, stream):
     context = ctypes.c_void_p()
@@ -19,6 +20,7 @@ def fill(buffer, value, stream):
     assert driver.cuCtxSetCurrent(context) == 0
     address, size = ctypes.c_uint64(buffer.address), ctypes.c_size_t(buffer.size)
     assert driver.cuMemsetD8Async(address, value, size, ctypes.c_void_p(stream.handle)) == 0
+    stall(ctypes.c_void_p(stream.handle), True)  # Or a few queries would make the work run.
 
 def read(buffer, stream):
     handle, bytes = ctypes.c_void_p(stream.handle), ctypes.create_string_buffer(buffer.size)
