@@ -59,7 +59,7 @@ bool StreamTracker::is_ordinary(const StreamRef& stream) const noexcept {
   Timeline* const timeline = stream.is_none() ? unnamed() : stream.timeline();
   if (!asks_ || (timeline != nullptr && timeline->is_whole_device())) return true;
   if (may_have_found_captures() &&
-      (stream.is_none() || device_->is_default_stream(stream.native())))
+      (stream.is_none() || is_either_default_stream(*device_, stream.native())))
     return false;
   if (timeline == nullptr) return true;
   const auto capturing =
@@ -200,7 +200,7 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
     add_wait(waits, *call->timeline, *stamp);
   }
   // A destructor that runs during a capture knows nothing of the capturing stream.
-  const bool is_default = stream.is_none() || device_->is_default_stream(stream.native());
+  const bool is_default = stream.is_none() || is_either_default_stream(*device_, stream.native());
   if (asks_ && is_default && !(call->timeline && call->timeline->is_whole_device())) {
     for (const FoundCapture& capture : found_captures(*device_)) {
       if (capture.thread == this_thread_number()) add_wait(waits, *capture.timeline, 1);

@@ -94,9 +94,7 @@ std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin
                                          const std::shared_ptr<CapturedGraph>& graph) {
   // By handle, since a library may borrow the stream anew for each call.
   const NativeStream native = origin->native();
-  const Device& device = origin->device();
-  const bool is_threads_own =
-      device.is_default_stream(native) || is_threads_default_stream(device, native);
+  const bool is_threads_own = is_either_default_stream(origin->device(), native);
   Found& found = Found::instance();
   {
     const std::lock_guard lock(found.mutex);

@@ -7,8 +7,7 @@ namespace snugfit::detail {
 namespace {
 
 std::optional<std::uint64_t> lasting_id(Device& device, NativeStream native) {
-  const bool lasts = device.is_default_stream(native) || is_threads_default_stream(device, native);
-  return lasts ? 0 : device.stream_id(native);
+  return is_either_default_stream(device, native) ? 0 : device.stream_id(native);
 }
 
 }  // namespace

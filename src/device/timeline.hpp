@@ -17,6 +17,10 @@ inline bool is_threads_default_stream(const Device& device, NativeStream native)
   return device.info().has_default_stream && device.is_per_thread_stream(native);
 }
 
+inline bool is_either_default_stream(const Device& device, NativeStream native) noexcept {
+  return device.is_default_stream(native) || is_threads_default_stream(device, native);
+}
+
 /// Tracks how far some work has come. All events and waits of the allocators live here.
 ///
 /// Taking a stamp costs one load. The clock moves on before each event is recorded, so the event

@@ -85,12 +85,14 @@ TEST_P(Unannounced, AnOlderBlockThatItDeclaresIsTheGraphs) {
 }
 
 TEST_P(Unannounced, ADestructorThatKnowsNoStreamFreesForTheGraphOfItsThread) {
-  void* const older = must(allocator->allocate(kBlock));
-  begin_capture(native(captured));
-  must(allocator->deallocate(must(allocator->allocate(1, {.stream = captured})), captured));
-  scribble(older, native(captured));
-  must(allocator->deallocate(older));
-  expect_kept_until_the_graph_dies(stand_in::end_capture(native(captured)));
+  for (const StreamRef& fallback : {StreamRef(), bare(nullptr), bare(CU_STREAM_PER_THREAD)}) {
+    void* const older = must(allocator->allocate(kBlock));
+    begin_capture(native(captured));
+    must(allocator->deallocate(must(allocator->allocate(1, {.stream = captured})), captured));
+    scribble(older, native(captured));
+    must(allocator->deallocate(older, fallback));
+    expect_kept_until_the_graph_dies(stand_in::end_capture(native(captured)));
+  }
 }
 
 TEST_P(Unannounced, AStreamThatLivesOnlyAsLongAsItsCaptureIsNotTouchedAgain) {

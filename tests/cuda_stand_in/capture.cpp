@@ -220,3 +220,12 @@ CUresult cuGraphDestroy(CUgraph graph) {
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
   return enter(__func__, Needs::kContext, [&] { remove_graph(executable); });
 }
+
+// What cuda.h calls in a program that is compiled for per-thread default streams.
+extern "C" CUresult cuStreamBeginCapture_v2_ptsz(CUstream handle, CUstreamCaptureMode mode) {
+  return cuStreamBeginCapture(handle != nullptr ? handle : CU_STREAM_PER_THREAD, mode);
+}
+
+extern "C" CUresult cuStreamEndCapture_ptsz(CUstream handle, CUgraph* graph) {
+  return cuStreamEndCapture(handle != nullptr ? handle : CU_STREAM_PER_THREAD, graph);
+}
