@@ -97,8 +97,8 @@ FAULTS = [
     Fault(
         "contents lost in sleep",
         "allocator/pool/sleep.cpp",
-        "if (unit.saved) SNUGFIT_TRY",
-        "if (false) SNUGFIT_TRY",
+        "if (unit.saved)\n",
+        "if (false)\n",
     ),
     Fault(
         "a driver called after fork",
