@@ -26,6 +26,11 @@ bool is_of(const PendingWork& user, const CapturedGraph* graph) {
   return graph != nullptr && user.timeline->graph() == graph;
 }
 
+/// What a destructor names, which knows nothing of a stream that is capturing.
+bool is_none_or_default(const Device& device, const StreamRef& stream) noexcept {
+  return stream.is_none() || is_either_default_stream(device, stream.native());
+}
+
 /// What the stream of a call has queued so far, its graph aside.
 Result<Stamp> stamp_of(const CallStream& call, const StreamRef& stream) {
   if (!stream.is_bare() || call.graph) return call.timeline->now();
@@ -58,9 +63,7 @@ bool StreamTracker::wants_finished_memory(const AllocationOptions& options) cons
 bool StreamTracker::is_ordinary(const StreamRef& stream) const noexcept {
   Timeline* const timeline = stream.is_none() ? unnamed() : stream.timeline();
   if (!asks_ || (timeline != nullptr && timeline->is_whole_device())) return true;
-  if (may_have_found_captures() &&
-      (stream.is_none() || is_either_default_stream(*device_, stream.native())))
-    return false;
+  if (may_have_found_captures() && is_none_or_default(*device_, stream)) return false;
   if (timeline == nullptr) return true;
   const auto capturing =
       catching([&] { return timeline->device().is_capturing(timeline->native()); });
@@ -199,9 +202,8 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
     if (!stamp) return stamp.error();
     add_wait(waits, *call->timeline, *stamp);
   }
-  // A destructor that runs during a capture knows nothing of the capturing stream.
-  const bool is_default = stream.is_none() || is_either_default_stream(*device_, stream.native());
-  if (asks_ && is_default && !(call->timeline && call->timeline->is_whole_device())) {
+  if (asks_ && is_none_or_default(*device_, stream) &&
+      !(call->timeline && call->timeline->is_whole_device())) {
     for (const FoundCapture& capture : found_captures(*device_)) {
       if (capture.thread == this_thread_number()) add_wait(waits, *capture.timeline, 1);
     }
