@@ -39,7 +39,7 @@ class WindowSearch {
           return fits ? round_down(node.end() - request_.size, request_.alignment) : 0;
         });
       }
-      if (pool_.page_bytes > 0 && pool_.page_bytes % request_.alignment != 0) {
+      if (alignment_cuts_across_pages()) {
         slide(run, [&](const Node& node) { return first_aligned_page(node); });
       }
     }
@@ -78,6 +78,11 @@ class WindowSearch {
       }
       offer(run, {first, block, pages});
     }
+  }
+
+  bool alignment_cuts_across_pages() const {
+    return pool_.is_paged() && pool_.page_bytes % request_.alignment != 0 &&
+           request_.alignment % pool_.page_bytes != 0;
   }
 
   /// The first aligned address may lie within a page, and cost the block one more. Gives 0 if no
