@@ -1,4 +1,4 @@
-.PHONY: bench bench-docs bench-warm-path bench-near-limit soak bench-build bench-tools test-bench
+.PHONY: bench bench-docs bench-warm-path soak bench-build bench-tools test-bench
 
 # PARTS and CONTENDERS narrow a run; docs/benchmarks.md lists their values.
 TRACES ?= traces/*.csv
@@ -18,10 +18,6 @@ bench-docs: bench-tools
 bench-warm-path: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_warm_path
 	$(BENCH_BUILD)/bin/bench_warm_path $(TRACES)
-
-bench-near-limit: bench-build
-	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_near_limit
-	$(BENCH_BUILD)/bin/bench_near_limit $(TRACES)
 
 soak: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_soak

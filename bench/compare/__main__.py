@@ -18,7 +18,7 @@ from .contenders import CONTENDERS, PROGRAMS
 from .measure import PARTS, Run
 from .page import provenance, rewrite_page
 from .results import Results
-from .tables import detail_tables, target_table
+from .tables import detail_tables, sweep_tables, target_table
 from .targets import judge
 from .workers import CORES, Workers
 
@@ -94,8 +94,7 @@ def measure(arguments: argparse.Namespace) -> None:
     traces = name_traces(arguments.traces)
     programs = arguments.contenders
     workers = Workers(arguments.build)
-    lag = ["lag"] if "lag" in arguments.parts else []
-    workers.compile([*programs, *lag], peers.install(programs, arguments.cache))
+    workers.compile(programs, peers.install(programs, arguments.cache))
 
     chosen = [each for each in CONTENDERS if each.program in programs]
     run = Run(workers, traces, chosen, arguments.rounds)
@@ -125,7 +124,8 @@ def report(results: Results, build: Path) -> None:
     written[0].write_text(json.dumps(results.data | {"targets": targets}, indent=1) + "\n")
     if not draw_chart(results, written[1]):
         written.pop().unlink(missing_ok=True)
-    print(*detail_tables(results), "### Targets", target_table(results), sep="\n\n")
+    tables = [*detail_tables(results), *sweep_tables(results)]
+    print(*tables, "### Targets", target_table(results), sep="\n\n")
     print(f"\n{provenance(results)}\nWrote", *written)
 
 

@@ -5,15 +5,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .contenders import BARE, BFC_GROW, SNUGFIT, VMA, Contender
-from .workers import Command, Workers
+from .contenders import BARE, BFC_GROW, EXPANDABLE, SNUGFIT, TORCH, VMA, Contender
+from .workers import Command, Figures, Key, Workers
 
 Part = dict[str, dict[str, Any]]
 
 ROOMY_PERCENT = 150
 TIGHT_PERCENT = 103
 LAG = 256
-SWEEPS = 5
+LAST_PASS = 5
+VISITS = 5
+SWEEP_PERCENTS = (101, TIGHT_PERCENT, 110, 120, 140, 200)
+SWEEP_CONTENDERS = (SNUGFIT, TORCH, EXPANDABLE)
+SWEEP_ROUNDS = 10
 CHURN_LARGEST_BYTES = {20_000: 4 << 20, 1_000_000: 64 << 10}
 THREAD_CASES = ("alone", "own", "shared")
 THREAD_TRACE = "llama-generate"
@@ -49,16 +53,22 @@ class Run:
         }
         return _nest(self.workers.count(commands))
 
-    def time(self) -> dict[str, Part]:
+    def _time_each_trace(
+        self, commands_for: Callable[[Path], Mapping[Key, Command]], rounds: int
+    ) -> dict[str, dict[Key, Figures]]:
         # A slow spell on a shared machine can outlast all of one trace's rounds if they run on end.
-        timings: Part = {trace: {} for trace in self.traces}
-        for sweep in range(min(SWEEPS, self.rounds)):
-            rounds = len(range(sweep, self.rounds, SWEEPS))
+        timings: dict[str, dict[Key, Figures]] = {trace: {} for trace in self.traces}
+        for visit in range(min(VISITS, rounds)):
+            share = len(range(visit, rounds, VISITS))
             for trace, path in self.traces.items():
-                for name, more in self.workers.time(self._commands("time", path), rounds).items():
-                    total = timings[trace].setdefault(name, more | {"ns": [], "driver_calls": 0})
+                for key, more in self.workers.time(commands_for(path), share).items():
+                    total = timings[trace].setdefault(key, more | {"ns": [], "driver_calls": 0})
                     total["ns"] += more["ns"]
                     total["driver_calls"] += more["driver_calls"]
+        return timings
+
+    def time(self) -> dict[str, Part]:
+        timings = self._time_each_trace(lambda path: self._commands("time", path), self.rounds)
         return {"time": timings}
 
     def blocks(self) -> dict[str, Part]:
@@ -88,26 +98,48 @@ class Run:
             )
         }
 
-    def calls(self) -> dict[str, Part]:
-        def passes(percent: int) -> Part:
-            return self._count_each_trace(
-                lambda path: self._commands("passes", path, percent, without=[VMA])
-            )
+    def _count_passes(self, percent: int, lag: int, without: Sequence[Contender]) -> Part:
+        command, *rest = ("lag", percent, lag) if lag else ("passes", percent)
+        return self._count_each_trace(
+            lambda path: self._commands(command, path, *rest, without=without)
+        )
 
-        return {"roomy": passes(ROOMY_PERCENT), "tight": passes(TIGHT_PERCENT)}
+    def calls(self) -> dict[str, Part]:
+        return {
+            "roomy": self._count_passes(ROOMY_PERCENT, 0, without=[VMA]),
+            "tight": self._count_passes(TIGHT_PERCENT, 0, without=[VMA]),
+        }
 
     def lag(self) -> dict[str, Part]:
-        ours = [each for each in (SNUGFIT, BARE) if each in self.contenders]
+        peers = [each for each in self.contenders if each not in (SNUGFIT, BARE)]
+        return {
+            "lag_roomy": self._count_passes(ROOMY_PERCENT, LAG, without=peers),
+            "lag_tight": self._count_passes(TIGHT_PERCENT, LAG, without=peers),
+        }
 
-        def lagging(percent: int) -> Part:
-            return self._count_each_trace(
-                lambda path: {each.name: ("lag", each.mode, path, percent, LAG) for each in ours}
-            )
+    def sweep(self) -> dict[str, Part]:
+        others = [each for each in self.contenders if each not in SWEEP_CONTENDERS]
 
-        return {"lag_roomy": lagging(ROOMY_PERCENT), "lag_tight": lagging(TIGHT_PERCENT)}
+        # The limits take turns too, since their times are held against each other.
+        def at_every_limit(path: Path) -> dict[tuple[int, str], Command]:
+            return {
+                (percent, name): command
+                for percent in SWEEP_PERCENTS
+                for name, command in self._commands("steady", path, percent, without=others).items()
+            }
+
+        parts: dict[str, Part] = {}
+        timings = self._time_each_trace(at_every_limit, min(self.rounds, SWEEP_ROUNDS))
+        for trace, by_key in timings.items():
+            for (percent, name), figures in by_key.items():
+                parts.setdefault(f"steady_{percent}", {}).setdefault(trace, {})[name] = figures
+        for percent in SWEEP_PERCENTS:
+            parts[f"passes_{percent}"] = self._count_passes(percent, 0, without=others)
+            parts[f"lag_{percent}"] = self._count_passes(percent, LAG, without=others)
+        return parts
 
 
 PARTS: dict[str, Callable[[Run], dict[str, Part]]] = {
     part.__name__: part
-    for part in (Run.time, Run.blocks, Run.threads, Run.capacity, Run.calls, Run.lag)
+    for part in (Run.time, Run.blocks, Run.threads, Run.capacity, Run.calls, Run.lag, Run.sweep)
 }

@@ -8,7 +8,7 @@ from .chart import draw_chart
 from .contenders import PROGRAMS
 from .measure import PARTS
 from .results import Results
-from .tables import detail_tables, plain, target_table
+from .tables import detail_tables, plain, sweep_tables, target_table
 
 
 def provenance(results: Results) -> str:
@@ -32,6 +32,7 @@ def rewrite_page(results: Results, page: Path) -> None:
     image = f"![Time, memory and driver calls of snugfit and its peers]({chart.name})"
     sections = {
         "targets": [provenance(results), target_table(results), image],
+        "sweep": list(sweep_tables(results)),
         "details": list(detail_tables(results)),
     }
     text = page.read_text()

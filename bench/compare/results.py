@@ -32,7 +32,7 @@ class Results:
     def nanoseconds(self, part: str) -> Grid:
         # Interference only slows one thread, but it can speed two up by keeping them apart.
         reduce = median if part == "threads" else min
-        return self._grid(part, lambda _, raw: reduce(raw["ns"]))
+        return self._grid(part, lambda _, raw: reduce(raw["ns"]) if raw["ns"] else None)
 
     def book_bytes(self) -> Grid:
         return self._grid(

@@ -6,8 +6,10 @@ from statistics import median
 
 from tabulate import tabulate
 
-from .measure import LAG, thread_trace
+from .contenders import SNUGFIT
+from .measure import LAG, SWEEP_PERCENTS, thread_trace
 from .results import Grid, Results
+from .sweep import last_pass_calls, limit_name, steady_nanoseconds, sweep_rows
 from .targets import judge
 
 Summary = tuple[str, Callable[[list[float]], float]]
@@ -77,6 +79,41 @@ def _stream_table(results: Results) -> Iterator[str]:
     if rows:
         header = ["", "Traces completed", "Operations", "Driver calls", "Event calls", "Host waits"]
         yield "### Event calls and host waits, first pass\n\n" + _table(header, rows, "right")
+
+
+def _cell(value: float | None, style: str) -> str:
+    return "-" if value is None else style.format(value)
+
+
+def _snugfit_by_limit(results: Results, figures: Callable[[Results, int], Grid]) -> Grid:
+    grids = {limit_name(percent): figures(results, percent) for percent in SWEEP_PERCENTS}
+    return {limit: grid[SNUGFIT.name] for limit, grid in grids.items() if SNUGFIT.name in grid}
+
+
+def sweep_tables(results: Results) -> Iterator[str]:
+    count = "{:,.0f}"
+    rows = [
+        [
+            f"{limit_name(row.percent)} live: {row.name}",
+            f"{row.completed} of {len(results.traces)}",
+            _cell(row.nanoseconds, "{:.1f}"),
+            _cell(row.slowdown, "{:.2f}x"),
+            _cell(row.first_pass_calls, count),
+            _cell(row.last_pass_calls, count),
+            str(row.settled),
+            _cell(row.host_waits, count),
+        ]
+        for row in sweep_rows(results)
+    ]
+    if rows:
+        header = ["", "Completed", "ns", "Over 2x", "Calls, pass 1", "Calls, pass 6", "Settled"]
+        yield "### Six passes at each limit\n\n" + _table([*header, "Host waits"], rows, "right")
+    times = _snugfit_by_limit(results, steady_nanoseconds)
+    yield from _grid_table("snugfit's nanoseconds an operation, by limit", times, "{:.1f}", MEDIAN)
+    calls = _snugfit_by_limit(results, last_pass_calls)
+    yield from _grid_table(
+        "snugfit's driver calls in the sixth pass, by limit", calls, count, TOTAL
+    )
 
 
 def detail_tables(results: Results) -> Iterator[str]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from statistics import median
 
 from .contenders import BFC_GROW, BFC_PREALLOCATE, EXPANDABLE, SNUGFIT, TORCH, VMA, Contender
-from .measure import CHURN_LARGEST_BYTES
+from .measure import CHURN_LARGEST_BYTES, TIGHT_PERCENT
 from .results import Grid, Results
+from .sweep import ROOMIEST_PERCENT, last_pass_calls, limit_name, slowdown
 
 Reduce = Callable[[list[float]], float]
 
@@ -38,7 +39,7 @@ class Target:
         return "met" if COMPARISONS[self.comparison](self.figure, self.bound) else "missed"
 
     def row(self) -> list[str]:
-        target = f"{self.comparison} {self.bound:g}{'x' if self.style.endswith('x') else ''}"
+        target = f"{self.comparison} {self.bound:,g}{'x' if self.style.endswith('x') else ''}"
         figure = _show(self.figure, self.style)
         return [self.measure, self.ours, self.peer, figure, target, self.verdict]
 
@@ -154,5 +155,29 @@ def _memory_targets(results: Results) -> Iterator[Target]:
         yield _own(measure, results.book_bytes(), [str(count)], max, 128, "{:,.0f}", "under")
 
 
+def _completed(grid: Grid, traces: list[str]) -> Target:
+    def count(who: Contender) -> float:
+        return _over(grid, who, traces, lambda calls: sum(map(math.isfinite, calls)))
+
+    style = f"{{:.0f}} of {len(traces)}"
+    peers = [(count(who), who.name) for who in RIVALS["PyTorch"] if who.name in grid]
+    peer = f"{max(peers)[1]} {style.format(max(peers)[0])}" if peers else "-"
+    measure = "Traces that complete six passes at 1.03x live"
+    ours = count(SNUGFIT)
+    return Target(measure, _show(ours, style), peer, ours, "at least", len(traces), "{:.0f}")
+
+
+def _limit_targets(results: Results) -> Iterator[Target]:
+    traces = results.traces
+    calls = last_pass_calls(results, TIGHT_PERCENT)
+    yield _completed(calls, traces)
+    yield _own("Capacity over six passes, worst", results.capacity(), traces, max, 1.018)
+    for percent in (120, 140):
+        measure = f"Time at {limit_name(percent)} over time at {limit_name(ROOMIEST_PERCENT)}"
+        yield _own(f"{measure}, median", slowdown(results, percent), traces, median, 1.2, "{:.2f}x")
+    measure = "Driver calls in the sixth pass at 1.03x"
+    yield _own(measure, calls, traces, sum, 25_000, "{:,.0f}")
+
+
 def judge(results: Results) -> list[Target]:
-    return [*_time_targets(results), *_memory_targets(results)]
+    return [*_time_targets(results), *_memory_targets(results), *_limit_targets(results)]

@@ -54,6 +54,7 @@ class Workers:
         """Warms every command, then gives them one round each in turn, so that all see any drift.
 
         Returns each one's opening line, with its rounds' `ns` and their total of `driver_calls`.
+        A round that ran out of memory has no time.
         """
         with ExitStack() as stack:
             workers: dict[Key, subprocess.Popen[str]] = {}
@@ -76,8 +77,9 @@ class Workers:
             for _ in range(rounds):
                 for key in order:
                     figures = read(key, ask=True)
-                    results[key]["ns"].append(round(figures["ns"], 2))
-                    results[key]["driver_calls"] += figures["driver_calls"]
+                    if "ns" in figures:
+                        results[key]["ns"].append(round(figures["ns"], 2))
+                    results[key]["driver_calls"] += figures.get("driver_calls", 0)
                 order = order[1:] + order[:1]
             return results
 

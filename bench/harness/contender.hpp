@@ -8,6 +8,7 @@
 #include <span>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "harness/workload.hpp"
 
@@ -17,6 +18,8 @@ struct Setup {
   std::string mode;  ///< Which of the contender's configurations to run.
   std::size_t limit_bytes = 0;
   std::uint32_t streams = 1;
+  /// Queued work completes this many operations late. The peers' mock queues none.
+  std::size_t lag = 0;
 };
 
 /// For timed runs: room enough that every contender stays warm, on a tiny workload too.
@@ -53,11 +56,12 @@ class Contender {
 };
 
 /// The one replay loop. It is a template so that no contender pays for a call that its users
-/// would not make.
+/// would not make. An adapter that queues work has a finish_work, which ends each replay.
 template <typename Adapter>
 class Replayed final : public Contender {
  public:
-  explicit Replayed(const Setup& setup) : adapter_(setup) {}
+  template <typename... Parts>
+  explicit Replayed(Parts&&... parts) : adapter_(std::forward<Parts>(parts)...) {}
 
   bool replay(std::span<const Operation> operations, std::span<void*> slots) override {
     for (const Operation& operation : operations) {
@@ -69,6 +73,7 @@ class Replayed final : public Contender {
         if (block == nullptr) return false;
       }
     }
+    if constexpr (requires { adapter_.finish_work(); }) adapter_.finish_work();
     return true;
   }
 

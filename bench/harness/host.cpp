@@ -8,11 +8,12 @@
 #include <atomic>
 #include <charconv>
 #include <cstdio>
-#include <ctime>
 #include <fstream>
 #include <stdexcept>
 #include <utility>
 #include <vector>
+
+#include "harness/clock.hpp"
 
 namespace snugfit::bench {
 namespace {
@@ -42,16 +43,6 @@ void spin_until(const std::atomic<bool>& flag) {
   while (!flag) std::this_thread::yield();
 }
 
-double nanoseconds_by(clockid_t clock, const std::function<void()>& work) {
-  timespec start{};
-  timespec end{};
-  clock_gettime(clock, &start);
-  work();
-  clock_gettime(clock, &end);
-  return static_cast<double>((end.tv_sec - start.tv_sec) * 1'000'000'000 + end.tv_nsec -
-                             start.tv_nsec);
-}
-
 }  // namespace
 
 HostMemory host_memory() {
@@ -65,10 +56,6 @@ HostMemory host_memory() {
   }
   return {static_cast<double>(heap.uordblks + heap.hblkhd),
           (resident_pages - file_pages) * static_cast<double>(sysconf(_SC_PAGESIZE))};
-}
-
-double nanoseconds_of(const std::function<void()>& work) {
-  return nanoseconds_by(CLOCK_THREAD_CPUTIME_ID, work);
 }
 
 double mutex_pair_nanoseconds(std::size_t pairs) {
@@ -126,7 +113,7 @@ double SecondThread::race(const std::function<void()>& here, const std::function
     ended = true;
   });
   spin_until(awake);
-  return nanoseconds_by(CLOCK_MONOTONIC, [&] {
+  return wall_nanoseconds_of([&] {
     started = true;
     here();
     spin_until(ended);

@@ -22,9 +22,6 @@ struct HostMemory {
 
 HostMemory host_memory();
 
-/// The calling thread's CPU time, which leaves out the time given to other programs.
-double nanoseconds_of(const std::function<void()>& work);
-
 /// What one uncontended std::mutex lock and unlock costs just now.
 double mutex_pair_nanoseconds(std::size_t pairs);
 

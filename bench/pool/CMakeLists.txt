@@ -3,9 +3,3 @@ target_link_libraries(bench_snugfit_contender PUBLIC bench_harness)
 
 add_executable(bench_snugfit)
 target_link_libraries(bench_snugfit PRIVATE bench_snugfit_contender bench_worker)
-
-add_executable(bench_lag lag.cpp)
-target_link_libraries(bench_lag PRIVATE bench_harness)
-
-add_executable(bench_near_limit near_limit.cpp)
-target_link_libraries(bench_near_limit PRIVATE bench_harness)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 
 #include "harness/check.hpp"
 #include "harness/contender.hpp"
@@ -8,6 +9,10 @@
 #include "snugfit/simulated_device.hpp"
 
 namespace snugfit::bench {
+
+inline StreamRef name_in_mode(const std::string& mode, const Stream& stream) {
+  return mode == "bare" ? StreamRef::bare(stream.native()) : stream;
+}
 
 /// A pool with default options, but for its limit, on a simulated device of that size.
 struct SimulatedPool {
@@ -25,7 +30,7 @@ struct SimulatedPool {
   }
 
   std::shared_ptr<SimulatedDevice> device;
-  std::shared_ptr<Allocator> allocator;
+  std::shared_ptr<BfcAllocator> allocator;
 };
 
 }  // namespace snugfit::bench

@@ -6,6 +6,7 @@
 #include <future>
 #include <vector>
 
+#include "harness/clock.hpp"
 #include "harness/host.hpp"
 #include "soak/mixed_load.hpp"
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/clock.hpp"
 #include "harness/contender.hpp"
 #include "harness/host.hpp"
 

@@ -22,9 +22,9 @@ def figures(rounds):
     return {trace: by_name[SNUGFIT.name] for trace, by_name in run.time()["time"].items()}
 
 
-class Sweeps(unittest.TestCase):
+class Visits(unittest.TestCase):
     def test_traces_take_turns_and_get_every_round(self):
         self.assertEqual(figures(7)["a"], {"ns": [1, 1, 3, 3, 5, 7, 9], "driver_calls": 5})
 
-    def test_few_rounds_make_few_sweeps(self):
+    def test_few_rounds_make_few_visits(self):
         self.assertEqual(figures(2)["b"], {"ns": [2, 4], "driver_calls": 2})

@@ -45,14 +45,14 @@ class Verdicts(unittest.TestCase):
             "ours": {"snugfit": calls(1), "PyTorch expandable": calls(100)},
             "other": {"snugfit": calls(None), "PyTorch expandable": calls(100)},
         }
-        self.assertEqual(verdict("1.03x live", tight=tight), ("out of memory", "missed"))
+        self.assertEqual(verdict("calls at 1.03x live", tight=tight), ("out of memory", "missed"))
 
     def test_calls_are_totalled_where_both_complete(self):
         tight = {
             "ours": {"snugfit": calls(150), "PyTorch expandable": calls(100)},
             "other": {"snugfit": calls(900), "PyTorch expandable": calls(None)},
         }
-        self.assertEqual(verdict("1.03x live", tight=tight), ("1.50x", "met"))
+        self.assertEqual(verdict("calls at 1.03x live", tight=tight), ("1.50x", "met"))
 
     def test_one_call_on_a_second_pass_misses_the_target(self):
         by_trace = {"ours": [9, 0], "other": [9, 1]}
