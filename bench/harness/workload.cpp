@@ -1,5 +1,6 @@
 #include "harness/workload.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <map>
@@ -22,7 +23,7 @@ std::size_t draw_size(std::mt19937_64& random, std::size_t smallest, std::size_t
   return static_cast<std::size_t>(static_cast<double>(smallest) * std::pow(range, fraction));
 }
 
-Workload Workload::from_trace(const std::string& path) {
+Workload Workload::from_trace(const std::string& path, std::size_t most_events) {
   const Trace trace = check(read_trace(path));
   if (trace.peak_live_bytes() == 0) throw std::runtime_error(path + " allocates nothing");
   if (trace.devices().size() > 1) throw std::runtime_error(path + " has several devices");
@@ -32,7 +33,8 @@ Workload Workload::from_trace(const std::string& path) {
   workload.streams_ = static_cast<std::uint32_t>(trace.stream_count());
   std::map<std::uint32_t, Operation> frees_owed;  // By block.
   std::vector<std::uint32_t> vacant_slots;        // Reused, so that the slots stay in cache.
-  for (const TraceEvent& event : trace.events()) {
+  for (const TraceEvent& event :
+       trace.events().first(std::min(most_events, trace.events().size()))) {
     const std::size_t bytes = trace.blocks()[event.block].bytes;
     if (bytes == 0) continue;
     if (event.op == TraceOp::kAlloc) {
@@ -48,6 +50,17 @@ Workload Workload::from_trace(const std::string& path) {
     }
   }
   for (const auto& owed : frees_owed) workload.pass_.push_back(owed.second);
+  workload.closing_length_ = frees_owed.size();
+  return workload;
+}
+
+Workload Workload::batch(std::uint32_t blocks, std::size_t bytes) {
+  Workload workload;
+  for (std::uint32_t slot = 0; slot < blocks; ++slot) workload.pass_.push_back({bytes, slot});
+  for (std::uint32_t slot = 0; slot < blocks; ++slot) workload.pass_.push_back({0, slot});
+  workload.slots_ = blocks;
+  workload.closing_length_ = blocks;
+  workload.peak_live_bytes_ = blocks * bytes;
   return workload;
 }
 
@@ -80,6 +93,16 @@ std::span<const Operation> Workload::next_pass() {
 void Workload::move_to_stream(std::uint32_t stream) {
   for (Operation& operation : pass_) operation.stream = stream;
   streams_ = stream + 1;
+}
+
+void Workload::scale_to_peak(std::size_t peak_live_bytes) {
+  if (peak_live_bytes == 0) throw std::invalid_argument("there is nothing to allocate");
+  const double scale = static_cast<double>(peak_live_bytes) / static_cast<double>(peak_live_bytes_);
+  for (Operation& operation : pass_) {
+    operation.bytes =
+        static_cast<std::size_t>(std::ceil(static_cast<double>(operation.bytes) * scale));
+  }
+  peak_live_bytes_ = peak_live_bytes;
 }
 
 }  // namespace snugfit::bench

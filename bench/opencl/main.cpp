@@ -3,69 +3,47 @@
 #include <CL/cl.h>
 
 #include <algorithm>
-#include <chrono>
-#include <cmath>
+#include <cinttypes>
 #include <cstdio>
-#include <cstdlib>
+#include <exception>
 #include <vector>
 
+#include "harness/allocator_adapter.hpp"
+#include "harness/clock.hpp"
+#include "harness/host.hpp"
+#include "harness/player.hpp"
 #include "snugfit/bfc_allocator.hpp"
 #include "snugfit/opencl_device.hpp"
-#include "snugfit/trace_file.hpp"
 
+namespace snugfit::bench {
 namespace {
 
-using namespace snugfit;
+constexpr int kWarmPasses = 7;
 
-constexpr int kPasses = 7;
+/// No kernel runs, which spares the driver the wait that a real clSVMFree needs first.
+class SvmAdapter {
+ public:
+  explicit SvmAdapter(cl_context context) : context_(context) {}
 
-[[noreturn]] void die(const char* message) {
-  std::fprintf(stderr, "snugfit_bench_opencl: %s\n", message);
-  std::exit(1);
-}
+  void* allocate(std::size_t bytes, std::uint32_t /*stream*/) {
+    ++use_.memory_calls;
+    return clSVMAlloc(context_, CL_MEM_READ_WRITE, bytes, 0);
+  }
+  void deallocate(void* block, std::uint32_t /*stream*/) {
+    ++use_.memory_calls;
+    clSVMFree(context_, block);
+  }
+  DriverUse driver_use() const { return use_; }
 
-template <typename T>
-T or_die(Result<T> result) {
-  if (!result) die(result.error().message());
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
-}
-
-struct Step {
-  std::uint32_t block;
-  std::size_t bytes;  // 0 for a free.
+ private:
+  cl_context context_;
+  DriverUse use_;
 };
 
-/// The allocations and frees, scaled, and then frees for whatever the trace leaves live.
-std::vector<Step> steps_of(const Trace& trace, double scale) {
-  std::vector<Step> steps;
-  std::vector<bool> live(trace.blocks().size());
-  for (const TraceEvent& event : trace.events()) {
-    const auto bytes = static_cast<double>(trace.blocks()[event.block].bytes);
-    if (bytes == 0 || (event.op != TraceOp::kAlloc && event.op != TraceOp::kFree)) continue;
-    live[event.block] = event.op == TraceOp::kAlloc;
-    steps.push_back(
-        {event.block, live[event.block] ? static_cast<std::size_t>(std::ceil(bytes * scale)) : 0});
-  }
-  for (std::uint32_t block = 0; block < live.size(); ++block) {
-    if (live[block]) steps.push_back({block, 0});
-  }
-  return steps;
-}
-
-/// Nanoseconds a step.
-template <typename Allocate, typename Free>
-double time_pass(const std::vector<Step>& steps, std::vector<void*>& blocks, Allocate allocate,
-                 Free free) {
-  const auto start = std::chrono::steady_clock::now();
-  for (const Step& step : steps) {
-    if (step.bytes != 0) {
-      blocks[step.block] = allocate(step.bytes);
-    } else {
-      free(blocks[step.block]);
-    }
-  }
-  const std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
-  return time.count() / static_cast<double>(steps.size());
+/// Nanoseconds an operation.
+double time_pass(Player& player, Contender& contender) {
+  return wall_nanoseconds_of([&] { player.play_passes(contender, 1); }) /
+         static_cast<double>(player.workload.pass_length());
 }
 
 double median_of_warm(std::vector<double> passes) {
@@ -73,52 +51,49 @@ double median_of_warm(std::vector<double> passes) {
   return passes[1 + (passes.size() - 1) / 2];
 }
 
-}  // namespace
+void print_row(const char* name, const Contender& contender, const std::vector<double>& passes) {
+  std::printf("%-12s %16.0f %16.0f %14" PRIu64 "\n", name, passes[0], median_of_warm(passes),
+              contender.driver_use().memory_calls);
+}
 
-int main(int argc, char** argv) {
-  const std::string path = argc > 1 ? argv[1] : TRACES "gpt2-train.csv";
-  const std::size_t peak = or_die(parse_bytes(argc > 2 ? argv[2] : "2GiB"));
-  const Trace trace = or_die(read_trace(path));
-  if (trace.peak_live_bytes() == 0 || peak == 0) die("there is nothing to allocate");
-  const std::vector<Step> steps =
-      steps_of(trace, static_cast<double>(peak) / static_cast<double>(trace.peak_live_bytes()));
+void compare(const std::string& path, std::size_t peak_bytes) {
+  Player player(Workload::from_trace(path));
+  player.workload.scale_to_peak(peak_bytes);
+  player.workload.move_to_stream(0);
 
-  const auto device = or_die(OpenClDevice::open());
-  const auto context = static_cast<cl_context>(device->context());
-  const auto pool = or_die(BfcAllocator::create(device));
-  const Stream stream = or_die(Stream::create(device));
-  const AllocationOptions on_stream{.stream = stream};
+  const auto device = check(OpenClDevice::open());
+  const auto allocator = check(BfcAllocator::create(device));
+  const Stream stream = check(Stream::create(device));
+  Replayed<SvmAdapter> driver(static_cast<cl_context>(device->context()));
+  Replayed<AllocatorAdapter> pool(allocator, std::vector<StreamRef>{stream});
 
-  // The two take turns, so that both meet the same noise. No kernel runs, which spares the driver
-  // the wait that a real clSVMFree needs first.
-  std::vector<void*> blocks(trace.blocks().size());
+  // The two take turns, so that both meet the same noise.
   std::vector<double> driver_times;
   std::vector<double> pool_times;
-  for (int pass = 0; pass <= kPasses; ++pass) {
-    driver_times.push_back(time_pass(
-        steps, blocks,
-        [&](std::size_t bytes) {
-          void* block = clSVMAlloc(context, CL_MEM_READ_WRITE, bytes, 0);
-          if (block == nullptr) die("clSVMAlloc failed; give a smaller peak");
-          return block;
-        },
-        [&](void* block) { clSVMFree(context, block); }));
-    pool_times.push_back(time_pass(
-        steps, blocks, [&](std::size_t bytes) { return or_die(pool->allocate(bytes, on_stream)); },
-        [&](void* block) { or_die(pool->deallocate(block, stream)); }));
+  for (int pass = 0; pass <= kWarmPasses; ++pass) {
+    driver_times.push_back(time_pass(player, driver));
+    pool_times.push_back(time_pass(player, pool));
   }
 
-  const Stats stats = pool->stats();
-  const double driver = median_of_warm(driver_times);
-  const double pooled = median_of_warm(pool_times);
+  const Stats stats = allocator->stats();
   std::printf("%s\n%s: %zu operations a pass, scaled to a peak of %s\n\n",
-              device->info().description.c_str(), path.c_str(), steps.size(),
+              device->info().description.c_str(), path.c_str(), player.workload.pass_length(),
               format_bytes(stats.peak_live_bytes).c_str());
   std::printf("%-12s %16s %16s %14s\n", "", "first pass ns/op", "warm ns/op", "driver calls");
-  std::printf("%-12s %16.0f %16.0f %14zu\n", "clSVMAlloc", driver_times[0], driver,
-              steps.size() * driver_times.size());
-  std::printf("%-12s %16.0f %16.0f %14zu\n", "pool", pool_times[0], pooled,
-              static_cast<std::size_t>(stats.driver_calls));
+  print_row("clSVMAlloc", driver, driver_times);
+  print_row("pool", pool, pool_times);
   std::printf("\nWarm (median of %d passes), the pool is %.1fx as fast. It held at most %s.\n",
-              kPasses, driver / pooled, format_bytes(stats.peak_held_bytes).c_str());
+              kWarmPasses, median_of_warm(driver_times) / median_of_warm(pool_times),
+              format_bytes(stats.peak_held_bytes).c_str());
+}
+
+}  // namespace
+}  // namespace snugfit::bench
+
+int main(int argc, char** argv) try {
+  using namespace snugfit::bench;
+  compare(argc > 1 ? argv[1] : TRACES "gpt2-train.csv",
+          check(snugfit::parse_bytes(argc > 2 ? argv[2] : "2GiB")));
+} catch (const std::exception& error) {
+  return snugfit::bench::report_failure(error);
 }
