@@ -14,11 +14,11 @@ from typing import Any
 
 from . import peers
 from .chart import draw_chart
-from .contenders import CONTENDERS, PROGRAMS
+from .contenders import CONTENDERS, MALLOC, PROGRAMS
 from .measure import PARTS, Run
 from .page import provenance, rewrite_page
 from .results import Results
-from .tables import detail_tables, sweep_tables, target_table
+from .tables import detail_tables, scaling_tables, sweep_tables, target_table
 from .targets import judge
 from .workers import CORES, Workers
 
@@ -94,7 +94,8 @@ def measure(arguments: argparse.Namespace) -> None:
     traces = name_traces(arguments.traces)
     programs = arguments.contenders
     workers = Workers(arguments.build)
-    workers.compile(programs, peers.install(programs, arguments.cache))
+    yardstick = [MALLOC.program] if "fairness" in arguments.parts else []
+    workers.compile([*programs, *yardstick], peers.install(programs, arguments.cache))
 
     chosen = [each for each in CONTENDERS if each.program in programs]
     run = Run(workers, traces, chosen, arguments.rounds)
@@ -124,7 +125,7 @@ def report(results: Results, build: Path) -> None:
     written[0].write_text(json.dumps(results.data | {"targets": targets}, indent=1) + "\n")
     if not draw_chart(results, written[1]):
         written.pop().unlink(missing_ok=True)
-    tables = [*detail_tables(results), *sweep_tables(results)]
+    tables = [*detail_tables(results), *sweep_tables(results), *scaling_tables(results)]
     print(*tables, "### Targets", target_table(results), sep="\n\n")
     print(f"\n{provenance(results)}\nWrote", *written)
 

@@ -17,6 +17,8 @@ BFC_GROW = Contender("BFC growing", "bfc", "grow")
 BFC_PREALLOCATE = Contender("BFC preallocated", "bfc", "preallocate")
 TORCH = Contender("PyTorch", "torch", "default")
 EXPANDABLE = Contender("PyTorch expandable", "torch", "expandable")
+MALLOC = Contender("malloc under a mutex", "malloc", "mutex")
+"""Only the yardstick of fairness."""
 
 CONTENDERS = (SNUGFIT, BARE, VMA, BFC_GROW, BFC_PREALLOCATE, TORCH, EXPANDABLE)
 PROGRAMS = tuple(dict.fromkeys(contender.program for contender in CONTENDERS))

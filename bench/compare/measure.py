@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
-from .contenders import BARE, BFC_GROW, EXPANDABLE, SNUGFIT, TORCH, VMA, Contender
+from .contenders import BARE, BFC_GROW, EXPANDABLE, MALLOC, SNUGFIT, TORCH, VMA, Contender
 from .workers import Command, Figures, Key, Workers
 
 Part = dict[str, dict[str, Any]]
@@ -18,6 +19,19 @@ VISITS = 5
 SWEEP_PERCENTS = (101, TIGHT_PERCENT, 110, 120, 140, 200)
 SWEEP_CONTENDERS = (SNUGFIT, TORCH, EXPANDABLE)
 SWEEP_ROUNDS = 10
+SCALING_COUNTS = {
+    "small-holes": 5000,
+    "big-holes": 500,
+    "gaps": 2000,
+    "pending-frees": 300,
+    "streams": 400,
+    "groups": 300,
+    "tags": 2000,
+}
+SCALING_PLACES = ("room", "limit")
+SCALING_ROUNDS = 5
+FAIRNESS_THREADS = 64
+FAIRNESS_ROUNDS = 9
 CHURN_LARGEST_BYTES = {20_000: 4 << 20, 1_000_000: 64 << 10}
 THREAD_CASES = ("alone", "own", "shared")
 THREAD_TRACE = "llama-generate"
@@ -138,8 +152,42 @@ class Run:
             parts[f"lag_{percent}"] = self._count_passes(percent, LAG, without=others)
         return parts
 
+    def scaling(self) -> dict[str, Part]:
+        if SNUGFIT not in self.contenders:
+            return {}
+        part: Part = {
+            case: {place: {"count": count, "few": [], "many": []} for place in SCALING_PLACES}
+            for case, count in SCALING_COUNTS.items()
+        }
+        for _ in range(min(self.rounds, SCALING_ROUNDS)):
+            for (case, count), place in product(SCALING_COUNTS.items(), SCALING_PLACES):
+                for size, things in (("few", count), ("many", 10 * count)):
+                    command = (SNUGFIT.program, SNUGFIT.mode, "scale", case, things, place)
+                    part[case][place][size] += self.workers.run(command)
+        return {"scaling": part}
+
+    def fairness(self) -> dict[str, Part]:
+        if SNUGFIT not in self.contenders:
+            return {}
+        commands = {
+            each.name: (each.program, each.mode, "fairness", FAIRNESS_THREADS)
+            for each in (SNUGFIT, MALLOC)
+        }
+        waits = self.workers.time(commands, min(self.rounds, FAIRNESS_ROUNDS))
+        return {"fairness": {str(FAIRNESS_THREADS): waits}}
+
 
 PARTS: dict[str, Callable[[Run], dict[str, Part]]] = {
     part.__name__: part
-    for part in (Run.time, Run.blocks, Run.threads, Run.capacity, Run.calls, Run.lag, Run.sweep)
+    for part in (
+        Run.time,
+        Run.blocks,
+        Run.threads,
+        Run.capacity,
+        Run.calls,
+        Run.lag,
+        Run.sweep,
+        Run.scaling,
+        Run.fairness,
+    )
 }

@@ -8,7 +8,7 @@ from .chart import draw_chart
 from .contenders import PROGRAMS
 from .measure import PARTS
 from .results import Results
-from .tables import detail_tables, plain, sweep_tables, target_table
+from .tables import detail_tables, plain, scaling_tables, sweep_tables, target_table
 
 
 def provenance(results: Results) -> str:
@@ -33,6 +33,7 @@ def rewrite_page(results: Results, page: Path) -> None:
     sections = {
         "targets": [provenance(results), target_table(results), image],
         "sweep": list(sweep_tables(results)),
+        "scaling": list(scaling_tables(results)),
         "details": list(detail_tables(results)),
     }
     text = page.read_text()

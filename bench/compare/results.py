@@ -31,7 +31,7 @@ class Results:
 
     def nanoseconds(self, part: str) -> Grid:
         # Interference only slows one thread, but it can speed two up by keeping them apart.
-        reduce = median if part == "threads" else min
+        reduce = median if part in ("threads", "fairness") else min
         return self._grid(part, lambda _, raw: reduce(raw["ns"]) if raw["ns"] else None)
 
     def book_bytes(self) -> Grid:

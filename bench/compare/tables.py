@@ -7,8 +7,9 @@ from statistics import median
 from tabulate import tabulate
 
 from .contenders import SNUGFIT
-from .measure import LAG, SWEEP_PERCENTS, thread_trace
+from .measure import FAIRNESS_THREADS, LAG, SWEEP_PERCENTS, thread_trace
 from .results import Grid, Results
+from .scaling import growths, longest_waits_ms
 from .sweep import last_pass_calls, limit_name, steady_nanoseconds, sweep_rows
 from .targets import judge
 
@@ -16,6 +17,7 @@ Summary = tuple[str, Callable[[list[float]], float]]
 
 MEDIAN: Summary = ("Median", median)
 TOTAL: Summary = ("Total", sum)
+PLACE_LABELS = {"room": "with room", "limit": "at the limit"}
 THREAD_LABELS = {"alone": "One thread", "own": "Two, own streams", "shared": "Two, one stream"}
 
 
@@ -114,6 +116,27 @@ def sweep_tables(results: Results) -> Iterator[str]:
     yield from _grid_table(
         "snugfit's driver calls in the sixth pass, by limit", calls, count, TOTAL
     )
+
+
+def scaling_tables(results: Results) -> Iterator[str]:
+    rows = [
+        [
+            f"{each.case}, {PLACE_LABELS[each.place]}",
+            f"{each.count:,}",
+            f"{each.few_ms:,.1f}",
+            f"{each.many_ms:,.1f}",
+            "OOM" if each.ratio is None else f"{each.ratio:.1f}x",
+        ]
+        for each in growths(results)
+    ]
+    if rows:
+        header = ["", "N", "ms at N", "ms at 10N", "Ratio"]
+        yield "### Time for ten times as many\n\n" + _table(header, rows, "right")
+    waits: Grid = {
+        name: {f"{FAIRNESS_THREADS} threads": wait}
+        for name, wait in longest_waits_ms(results).items()
+    }
+    yield from _grid_table("Longest wait, ms", waits, "{:,.0f}")
 
 
 def detail_tables(results: Results) -> Iterator[str]:

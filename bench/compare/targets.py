@@ -6,9 +6,25 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from .contenders import BFC_GROW, BFC_PREALLOCATE, EXPANDABLE, SNUGFIT, TORCH, VMA, Contender
-from .measure import CHURN_LARGEST_BYTES, TIGHT_PERCENT
+from .contenders import (
+    BFC_GROW,
+    BFC_PREALLOCATE,
+    EXPANDABLE,
+    MALLOC,
+    SNUGFIT,
+    TORCH,
+    VMA,
+    Contender,
+)
+from .measure import (
+    CHURN_LARGEST_BYTES,
+    FAIRNESS_THREADS,
+    SCALING_COUNTS,
+    SCALING_PLACES,
+    TIGHT_PERCENT,
+)
 from .results import Grid, Results
+from .scaling import growths, longest_waits_ms
 from .sweep import ROOMIEST_PERCENT, last_pass_calls, limit_name, slowdown
 
 Reduce = Callable[[list[float]], float]
@@ -105,7 +121,7 @@ def _calls(measure: str, grid: Grid, traces: list[str], bound: float) -> Target:
     return Target(measure, _show(ours, "{:,.0f}"), peer, ours / theirs, "at most", bound, "{:.2f}x")
 
 
-def _scaling(grid: Grid) -> Target:
+def _two_thread_gain(grid: Grid) -> Target:
     def gain(who: Contender) -> float:
         return _over(grid, who, ["alone"]) / _over(grid, who, ["own"])
 
@@ -127,7 +143,7 @@ def _time_targets(results: Results) -> Iterator[Target]:
     yield _speed(measure, time, recorded, "PyTorch", "at least", 8)
     for count in CHURN_LARGEST_BYTES:
         yield _speed(f"{count:,} live blocks", blocks, [str(count)], "VMA", "at most", 1.5)
-    yield _scaling(threads)
+    yield _two_thread_gain(threads)
     yield _speed("Two threads, one stream", threads, ["shared"], "BFC", "at least", 3)
 
 
@@ -179,5 +195,18 @@ def _limit_targets(results: Results) -> Iterator[Target]:
     yield _own(measure, calls, traces, sum, 25_000, "{:,.0f}")
 
 
+def _scaling_targets(results: Results) -> Iterator[Target]:
+    for case in SCALING_COUNTS:
+        ratios = {each.place: each.ratio for each in growths(results) if each.case == case}
+        measure = f"Time for ten times the {case.replace('-', ' ')}"
+        yield _own(measure, {SNUGFIT.name: ratios}, list(SCALING_PLACES), max, 15, "{:.1f}x")
+    waits = longest_waits_ms(results)
+    ours, theirs = (waits.get(who.name, math.nan) for who in (SNUGFIT, MALLOC))
+    measure = f"Longest wait among {FAIRNESS_THREADS} threads, over a mutex's"
+    shown, peer = _show(ours, "{:,.0f} ms"), f"{MALLOC.name} {_show(theirs, '{:,.0f} ms')}"
+    yield Target(measure, shown, peer, ours / theirs, "at most", 1, "{:.2f}x")
+
+
 def judge(results: Results) -> list[Target]:
-    return [*_time_targets(results), *_memory_targets(results), *_limit_targets(results)]
+    kinds = (_time_targets, _memory_targets, _limit_targets, _scaling_targets)
+    return [target for kind in kinds for target in kind(results)]

@@ -36,19 +36,19 @@ class Workers:
         build = ["cmake", "--build", str(self._build), "--parallel", str(CORES)]
         subprocess.run([*build, "--target", *targets], check=True, stdout=sys.stderr)
 
+    def run(self, command: Command) -> list[Figures]:
+        """Runs one command to its end, and returns its lines."""
+        with self._start(command) as worker:
+            output = worker.communicate()[0]
+        if worker.returncode != 0:
+            raise _failure(command)
+        return [json.loads(line) for line in output.splitlines()]
+
     def count(self, commands: Mapping[Key, Command]) -> dict[Key, list[Figures]]:
         """Runs untimed commands side by side, and returns each one's lines."""
-
-        def lines_of(command: Command) -> list[Figures]:
-            with self._start(command) as worker:
-                output = worker.communicate()[0]
-            if worker.returncode != 0:
-                raise _failure(command)
-            return [json.loads(line) for line in output.splitlines()]
-
         # BFC's books take gigabytes, which bounds how many may run at once.
         with ThreadPoolExecutor(min(CORES, 4)) as pool:
-            return dict(zip(commands, pool.map(lines_of, commands.values()), strict=True))
+            return dict(zip(commands, pool.map(self.run, commands.values()), strict=True))
 
     def time(self, commands: Mapping[Key, Command], rounds: int) -> dict[Key, Figures]:
         """Warms every command, then gives them one round each in turn, so that all see any drift.

@@ -9,5 +9,5 @@ add_library(bench_harness STATIC host.cpp)
 target_link_libraries(bench_harness PUBLIC bench_replay Threads::Threads)
 
 # With one contender's source, this makes a worker program.
-add_library(bench_worker STATIC limits.cpp rounds.cpp speed.cpp worker.cpp)
+add_library(bench_worker STATIC fairness.cpp limits.cpp rounds.cpp speed.cpp worker.cpp)
 target_link_libraries(bench_worker PUBLIC bench_harness)

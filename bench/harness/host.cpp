@@ -78,7 +78,7 @@ std::size_t parse_count(const std::string& text) {
   return count;
 }
 
-void print_figures(std::initializer_list<std::pair<const char*, double>> figures) {
+void print_figures(const Figures& figures) {
   const char* separator = "{";
   for (const auto& figure : figures) {
     std::printf("%s\"%s\": %.15g", std::exchange(separator, ", "), figure.first, figure.second);

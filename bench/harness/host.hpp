@@ -4,12 +4,12 @@
 #include <cstddef>
 #include <exception>
 #include <functional>
-#include <initializer_list>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace snugfit::bench {
 
@@ -28,8 +28,10 @@ double mutex_pair_nanoseconds(std::size_t pairs);
 /// Reads a positive decimal number from the command line, or throws.
 std::size_t parse_count(const std::string& text);
 
+using Figures = std::vector<std::pair<const char*, double>>;
+
 /// Writes one line of JSON to standard output.
-void print_figures(std::initializer_list<std::pair<const char*, double>> figures);
+void print_figures(const Figures& figures);
 
 /// Prints the error, and returns the program's exit status.
 int report_failure(const std::exception& error);

@@ -12,7 +12,8 @@ namespace {
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto& some : {limit_commands(), speed_commands()}) {
+  for (const auto& some :
+       {limit_commands(), speed_commands(), fairness_commands(), own_commands()}) {
     commands.insert(commands.end(), some.begin(), some.end());
   }
   return commands;

@@ -20,5 +20,8 @@ struct Command {
 std::vector<Command> limit_commands();
 /// How fast a warm allocator is with room.
 std::vector<Command> speed_commands();
+std::vector<Command> fairness_commands();
+/// Each worker program defines this, for what only its allocator can do.
+std::vector<Command> own_commands();
 
 }  // namespace snugfit::bench

@@ -1,3 +1,6 @@
+add_executable(bench_malloc malloc.cpp)
+target_link_libraries(bench_malloc PRIVATE bench_worker)
+
 # A worker for each peer that `make bench` has put in SNUGFIT_PEERS. Other builds have none.
 set(SNUGFIT_PEERS "" CACHE STRING "The folders of the installed peers")
 

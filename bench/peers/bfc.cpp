@@ -2,6 +2,7 @@
 #include <xla/tsl/framework/bfc_allocator.h>
 
 #include "harness/contender.hpp"
+#include "harness/worker.hpp"
 #include "peers/mock_memory.hpp"
 #include "snugfit/bytes.hpp"
 
@@ -56,5 +57,7 @@ std::unique_ptr<Contender> make_contender(const Setup& setup) {
 }
 
 bool contender_is_global() { return false; }
+
+std::vector<Command> own_commands() { return {}; }
 
 }  // namespace snugfit::bench

@@ -3,6 +3,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include "harness/contender.hpp"
+#include "harness/worker.hpp"
 #include "peers/mock_memory.hpp"
 
 namespace snugfit::bench {
@@ -44,5 +45,7 @@ std::unique_ptr<Contender> make_contender(const Setup& setup) {
 }
 
 bool contender_is_global() { return true; }
+
+std::vector<Command> own_commands() { return {}; }
 
 }  // namespace snugfit::bench

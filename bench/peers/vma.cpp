@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "harness/contender.hpp"
+#include "harness/worker.hpp"
 #include "snugfit/bytes.hpp"
 
 namespace snugfit::bench {
@@ -53,5 +54,7 @@ std::unique_ptr<Contender> make_contender(const Setup& setup) {
 }
 
 bool contender_is_global() { return false; }
+
+std::vector<Command> own_commands() { return {}; }
 
 }  // namespace snugfit::bench
