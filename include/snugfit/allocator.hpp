@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "snugfit/budget.hpp"
 #include "snugfit/bytes.hpp"
 #include "snugfit/device.hpp"
 #include "snugfit/result.hpp"
@@ -80,6 +81,11 @@ class Allocator {
   virtual const std::string& name() const noexcept = 0;
   virtual const std::shared_ptr<Device>& device() const noexcept = 0;
   MemoryType memory_type() const noexcept { return device()->info().memory_type; }
+  /// What its memory is charged to. Null for an allocator that has none.
+  virtual const std::shared_ptr<Budget>& budget() const noexcept {
+    static const std::shared_ptr<Budget> none;
+    return none;
+  }
 
   /// Describes the live block that starts at `pointer`.
   virtual Result<BlockInfo> block_info(const void* pointer) const noexcept = 0;

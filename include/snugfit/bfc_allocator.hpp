@@ -58,7 +58,6 @@ class BfcAllocator : public Allocator {
   virtual PoolMode mode() const noexcept = 0;
   /// Why kAuto chose regions; empty otherwise.
   virtual const std::string& fallback_reason() const noexcept = 0;
-  virtual const std::shared_ptr<Budget>& budget() const noexcept = 0;
 
   /// Makes a set of blocks that shares no physical memory with any other.
   virtual Result<Group> create_group() noexcept = 0;

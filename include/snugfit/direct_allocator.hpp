@@ -27,8 +27,6 @@ class DirectAllocator : public Allocator {
   static Result<std::shared_ptr<DirectAllocator>> create(
       std::shared_ptr<Device> device, const DirectOptions& options = {}) noexcept;
 
-  virtual const std::shared_ptr<Budget>& budget() const noexcept = 0;
-
  protected:
   DirectAllocator() = default;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
 #include "core/current_tag.hpp"
 #include "core/status.hpp"
@@ -119,19 +120,17 @@ bool BlockLedger::try_settle(Entry block) noexcept {
   return true;
 }
 
+PendingWork BlockLedger::next_wait() noexcept {
+  turn_ = std::find_if(pending_.begin(), pending_.end(), can_be_waited_for);
+  return turn_ != pending_.end() && !turn_->uses.empty() ? turn_->uses.front() : PendingWork{};
+}
+
 Status BlockLedger::wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept {
-  const auto oldest = [&] {
-    return std::find_if(pending_.begin(), pending_.end(), can_be_waited_for);
-  };
-  const Entry block = oldest();
-  Status waited;
-  if (block != pending_.end() && !block->uses.empty()) {
-    const PendingWork work = block->uses.front();
-    lock.unlock();
-    waited = work.wait();
-    lock.lock();
-  }
-  turn_ = oldest();
+  const PendingWork work = next_wait();
+  lock.unlock();
+  Status waited = work.wait();
+  lock.lock();
+  next_wait();  // Other threads' sweeps have moved on meanwhile.
   return waited;
 }
 

@@ -65,8 +65,9 @@ class BlockLedger {
       }
     }
   }
-  /// Blocks, unlocked, for the oldest pending block that can be waited for. The next sweep starts
-  /// there.
+  /// Work on the oldest pending block that can be waited for. The next sweep starts there.
+  PendingWork next_wait() noexcept;
+  /// Blocks for that work, with the owner's lock released.
   Status wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept;
 
   Removed remove(Entry block) noexcept;

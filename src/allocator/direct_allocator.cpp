@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "allocator/asker.hpp"
 #include "allocator/ledger_allocator.hpp"
+#include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
-#include "allocator/retry.hpp"
 #include "allocator/shared_allocator.hpp"
 #include "device/known_streams.hpp"
 
@@ -19,10 +18,12 @@ constexpr std::size_t kQueriesPerRelease = 64;
 class Direct final : public LedgerAllocator<DirectAllocator> {
  public:
   Direct(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget, DirectOptions options)
-      : LedgerAllocator(std::move(device), LockRank::kAllocator),
+      : LedgerAllocator(std::move(device), LockRank::kAllocator, options.retry_time),
         budget_(std::move(budget)),
         options_(std::move(options)),
-        pressure_(device_->on_pressure([this](std::size_t bytes) { answer_pressure(bytes); })) {}
+        pressure_(escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
+          (void)give_back(bytes, asker.may_block);
+        })) {}
 
   ~Direct() override {
     pressure_.cancel();
@@ -92,7 +93,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     std::size_t padded_bytes;
     const AllocationOptions& options;
     std::shared_ptr<Timeline> user;
-    bool driver_refused = false;
+    Sweep next_sweep = Sweep::kAll;
   };
 
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
@@ -109,77 +110,53 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       const Result<CallStream> stream = streams_.for_allocation(options.stream);
       if (!stream) return stream.error();
       Request request{bytes, alignment, bytes + (alignment - given), options, stream->user()};
-      if (request.padded_bytes > std::min(budget_->limit_bytes(), kMaxRequestBytes)) {
-        return explain_failure(request);
-      }
-      const auto attempt = [&] { return take_under_pressure(request); };
-      const auto progress = [&] { return budget_->used_bytes(); };
-      const bool retries = options.retry_on_failure &&
-                           request.padded_bytes <= reach_on(*device_, budget_->limit_bytes());
-      Result<void*> block = retries ? retry_for(options_.retry_time, attempt, progress) : attempt();
-      if (is_out_of_memory(block)) return explain_failure(request);
-      return block;
+      const bool could_fit = request.padded_bytes <= reach_on(*device_, budget_->limit_bytes());
+      const Outcome outcome =
+          escalation_.run({.bytes_from_others = could_fit ? request.padded_bytes : 0,
+                           .may_block = options.allow_host_wait,
+                           .retries = could_fit && options.retry_on_failure},
+                          [&] { return take_after_pending_frees(request); });
+      if (const auto* served = std::get_if<Served>(&outcome)) return to_pointer(served->address);
+      if (const auto* error = std::get_if<Error>(&outcome)) return *error;
+      return explain_failure(request, std::get<Refused>(outcome));
     });
   }
 
-  Result<void*> take_under_pressure(Request& request) {
-    Result<void*> block = take_after_pending_frees(request);
-    if (!is_out_of_memory(block)) return block;
-    const auto ask = [&] {
-      const Asker asker{this, request.options.allow_host_wait,
-                        request.driver_refused ? nullptr : budget_.get()};
-      relieve_pressure(asker, request.padded_bytes, [&] {
-        block = take_after_pending_frees(request);
-        return !is_out_of_memory(block);
-      });
-    };
-    const bool budget_was_short = !request.driver_refused;
-    ask();
-    if (budget_was_short && request.driver_refused && is_out_of_memory(block)) ask();
-    return block;
-  }
-
-  Result<void*> take_after_pending_frees(Request& request) {
+  Outcome take_after_pending_frees(Request& request) {
+    if (request.padded_bytes > std::min(budget_->limit_bytes(), kMaxRequestBytes)) return Refused{};
     Lock lock(mutex_);
     release_in_passing();
-    if (void* const reused = reuse_in_capture(request, request.padded_bytes)) return reused;
-    for (bool swept = false;;) {
+    if (const Address reused = reuse_in_capture(request, request.padded_bytes))
+      return Served{reused};
+    // After a wait only the block that was waited for is worth a look.
+    for (Sweep sweep = std::exchange(request.next_sweep, Sweep::kAll);; sweep = Sweep::kFew) {
       const std::size_t released_before = released_bytes_;
       const bool held_freed_memory = ledger_.freed_bytes() > 0;
       lock.unlock();
-      Result<void*> block = take(request);
-      if (!is_out_of_memory(block) || !held_freed_memory) return block;
+      Outcome outcome = take(request);
+      const Refused* const refused = std::get_if<Refused>(&outcome);
+      if (refused == nullptr || !held_freed_memory) return outcome;
       lock.lock();
       if (capturing()) {
         (void)release_finished(Sweep::kAll);
-        void* const reused = reuse_in_capture(request, kMaxRequestBytes);
-        return reused != nullptr ? reused : block;
+        const Address reused = reuse_in_capture(request, kMaxRequestBytes);
+        return reused != 0 ? Served{reused} : outcome;
       }
-      if (!std::exchange(swept, true)) {
-        SNUGFIT_TRY(release_finished(Sweep::kAll));
-        continue;
-      }
-      SNUGFIT_TRY(release_finished(Sweep::kFew));
+      SNUGFIT_TRY(release_finished(sweep));
       if (ledger_.pending().empty() || released_bytes_ != released_before) continue;
-      if (!request.options.allow_host_wait || !ledger_.can_wait() ||
-          !fits_without_freed(request, ledger_.graph_bytes())) {
-        return block;
-      }
-      ++host_waits_;
-      const Status waited = ledger_.wait_for_oldest(lock);
-      if (!waited) return waited.error().code() == ErrorCode::kCapturing ? block : waited.error();
-      (void)release_finished(Sweep::kFew);
+      if (!ledger_.can_wait() || !fits_without_freed(request)) return outcome;
+      if (request.options.allow_host_wait) request.next_sweep = Sweep::kFew;
+      return Blocked{{ledger_.next_wait()}, refused->by_driver};
     }
   }
 
   /// Holds no lock over the driver call, which a device with a pool of its own may do in parallel.
-  Result<void*> take(Request& request) {
-    request.driver_refused = false;
-    if (!budget_->try_take(request.padded_bytes)) return Error(ErrorCode::kOutOfMemory, "");
+  Outcome take(const Request& request) {
+    if (!budget_->try_take(request.padded_bytes)) return Refused{};
     ScopeExit refund([&] { budget_->give_back(request.padded_bytes); });
     ++driver_calls_;
     const Result<void*> base = device_->allocate(request.padded_bytes);
-    request.driver_refused = !base;
+    if (!base && base.error().code() == ErrorCode::kOutOfMemory) return Refused{.by_driver = true};
     if (!base) return base.error();
     ScopeExit undo([&] {
       ++driver_calls_;
@@ -194,35 +171,28 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     add_block(request, *base, request.padded_bytes);
     undo.dismiss();
     refund.dismiss();
-    return to_pointer(start);
+    return Served{start};
   }
 
-  bool fits_without_freed(const Request& request, std::size_t kept_bytes) const noexcept {
+  /// Whether it would fit once every freed block that no graph holds has gone back.
+  bool fits_without_freed(const Request& request) const noexcept {
     const std::size_t used = budget_->used_bytes();
-    return used - std::min(used, ledger_.freed_bytes() - kept_bytes) + request.padded_bytes <=
-           budget_->limit_bytes();
+    const std::size_t returning = ledger_.freed_bytes() - ledger_.graph_bytes();
+    return used - std::min(used, returning) + request.padded_bytes <= budget_->limit_bytes();
   }
 
-  Error explain_failure(const Request& request) {
-    ++failures_;
+  Error explain_failure(const Request& request, Refused refused) {
     const std::lock_guard lock(mutex_);
-    OutOfMemoryReport report = start_report(*this, stats_locked(), *budget_, request.bytes);
-    report.driver_refused = request.driver_refused;
+    OutOfMemoryReport report = start_report(*this, stats_locked(), request.bytes, refused);
     report.holders = ledger_.holders();
     report.graph_bytes = capturing() ? ledger_.freed_bytes() : ledger_.graph_bytes();
     report.pending_bytes = ledger_.freed_bytes() - report.graph_bytes;
-    const std::size_t live_with_padding = ledger_.held_bytes() - ledger_.freed_bytes();
-    if (report.live_bytes + request.bytes > reach_on(*device_, report.limit_bytes)) {
-      report.cause = OutOfMemoryCause::kTooMuchLiveData;
-    } else if (live_with_padding + request.padded_bytes > report.limit_bytes) {
-      report.cause = OutOfMemoryCause::kAddressSpace;
-    } else if (report.pending_bytes > 0 && fits_without_freed(request, report.graph_bytes)) {
-      report.cause = OutOfMemoryCause::kPendingFrees;
-    } else if (report.graph_bytes > 0 && fits_without_freed(request, 0)) {
-      report.cause = OutOfMemoryCause::kGraphMemory;
-    } else {
-      report.cause = OutOfMemoryCause::kOutsideMemory;
-    }
+    // Only alignment pads a block.
+    const std::size_t padded = ledger_.held_bytes() - ledger_.freed_bytes() + request.padded_bytes;
+    refused.for_addresses = padded > report.limit_bytes;
+    report.cause = find_cause(report, {.refused = refused,
+                                       .demand_bytes = report.live_bytes + request.bytes,
+                                       .stuck_bytes = report.pending_bytes});
     return Error(report);
   }
 
@@ -239,18 +209,13 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       if (forked()) return {};
       ledger_.try_settle(*block);
       release_in_passing();
+      escalation_.note_free();
       return {};
     });
   }
 
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {
     return give_back(std::numeric_limits<std::size_t>::max(), options.wait);
-  }
-
-  void answer_pressure(std::size_t bytes) noexcept {
-    const Asker& asker = Asker::current();
-    if (asker.allocator == this || !asker.can_be_helped_by(*budget_)) return;
-    (void)give_back(bytes, asker.may_block);
   }
 
   Result<std::size_t> give_back(std::size_t enough_bytes, bool wait) noexcept {
@@ -270,7 +235,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   // The rest need mutex_.
 
-  void* add_block(const Request& request, void* base, std::size_t base_bytes) {
+  Address add_block(const Request& request, void* base, std::size_t base_bytes) {
     void* const address = to_pointer(align_up(to_address(base), request.alignment));
     BlockLedger::Block block{.info = {.address = address,
                                       .granted_bytes = request.bytes,
@@ -279,13 +244,13 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
                              .base_bytes = base_bytes};
     if (request.user) block.uses.push_back({request.user});
     ledger_.add(std::move(block), request.options);
-    return address;
+    return to_address(address);
   }
 
   /// Nothing can go back during a capture, so a graph takes the smallest block, of `most_bytes` at
   /// most, that is idle or that it has freed on this stream.
-  void* reuse_in_capture(const Request& request, std::size_t most_bytes) {
-    if (!request.user || !request.user->is_graph()) return nullptr;
+  Address reuse_in_capture(const Request& request, std::size_t most_bytes) {
+    if (!request.user || !request.user->is_graph()) return 0;
     std::optional<Entry> smallest;
     const auto offer = [&](Entry block) {
       if (block->base_bytes < request.padded_bytes || block->base_bytes > most_bytes) return;
@@ -302,11 +267,11 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
         if (block->uses.size() == 1 && block->uses[0].timeline == request.user) offer(block);
       }
     }
-    if (!smallest) return nullptr;
+    if (!smallest) return 0;
     const Entry best = *smallest;
     BlockLedger::Removed removed = ledger_.remove(best);
     ScopeExit undo([&] { ledger_.restore(std::move(removed)); });
-    void* const address = add_block(request, best->base, best->base_bytes);
+    const Address address = add_block(request, best->base, best->base_bytes);
     undo.dismiss();
     return address;
   }
@@ -341,8 +306,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     Stats stats = ledger_.stats();
     stats.limit_bytes = budget_->limit_bytes();
     stats.driver_calls = driver_calls_;
-    stats.host_waits = host_waits_;
-    stats.failure_count = failures_;
+    stats.host_waits = escalation_.host_waits();
+    stats.failure_count = escalation_.failures();
     return stats;
   }
 

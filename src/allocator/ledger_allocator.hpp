@@ -1,10 +1,10 @@
 #pragma once
 
-#include <algorithm>
-#include <atomic>
+#include <chrono>
 #include <memory>
 
 #include "allocator/block_ledger.hpp"
+#include "allocator/escalation.hpp"
 #include "core/fork.hpp"
 #include "core/status.hpp"
 
@@ -30,8 +30,12 @@ class LedgerAllocator : public Interface {
   using Entry = BlockLedger::Entry;
   using Sweep = BlockLedger::Sweep;
 
-  LedgerAllocator(std::shared_ptr<Device> device, LockRank rank)
-      : device_(std::move(device)), streams_(device_, Captures::kDetected), mutex_(rank) {}
+  LedgerAllocator(std::shared_ptr<Device> device, LockRank rank,
+                  std::chrono::milliseconds retry_time)
+      : device_(std::move(device)),
+        streams_(device_, Captures::kDetected),
+        mutex_(rank),
+        escalation_(*this, retry_time) {}
 
   /// This is a forked child that must not call the driver.
   bool forked() const noexcept {
@@ -42,8 +46,7 @@ class LedgerAllocator : public Interface {
   StreamTracker streams_;
   mutable ForkSafeMutex mutex_;
   BlockLedger ledger_{*this};
-  std::atomic<std::uint64_t> host_waits_{0};
-  std::atomic<std::uint64_t> failures_{0};
+  Escalation escalation_;
 
  private:
   const std::uint64_t generation_ = fork_generation();

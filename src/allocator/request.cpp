@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <string>
+#include <vector>
 
 #include "core/address.hpp"
 #include "core/fork.hpp"
@@ -113,42 +115,6 @@ Error interior_pointer_error(const Allocator& allocator, const void* pointer,
 Error forked_error(const Device& device) {
   return Error(ErrorCode::kForked, "device " + device.info().name +
                                        " cannot be used after fork; start the child with spawn");
-}
-
-void HolderTally::add(const Tag& tag, std::size_t bytes) {
-  Holder& holder = by_tag_[tag.id()];
-  holder.tag = tag;
-  holder.bytes += bytes;
-  ++holder.blocks;
-}
-
-std::vector<Holder> HolderTally::largest_first() const {
-  std::vector<Holder> holders;
-  holders.reserve(by_tag_.size());
-  for (const auto& entry : by_tag_) holders.push_back(entry.second);
-  std::sort(holders.begin(), holders.end(), [](const Holder& left, const Holder& right) {
-    return left.bytes != right.bytes ? left.bytes > right.bytes : left.tag.id() < right.tag.id();
-  });
-  return holders;
-}
-
-OutOfMemoryReport start_report(const Allocator& allocator, const Stats& stats, const Budget& budget,
-                               std::size_t requested_bytes) {
-  Device& device = *allocator.device();
-  OutOfMemoryReport report;
-  report.allocator = allocator.name();
-  report.device = device.info().name;
-  report.requested_bytes = requested_bytes;
-  report.live_bytes = stats.live_bytes;
-  report.held_bytes = stats.held_bytes;
-  report.limit_bytes = stats.limit_bytes;
-  report.largest_free_block = stats.largest_free_block;
-  report.shared_bytes = std::max(budget.used_bytes(), stats.held_bytes) - stats.held_bytes;
-  report.device_total_bytes = device.info().total_bytes;
-  if (const auto free = catching([&] { return device.free_bytes(); })) {
-    report.device_free_bytes = *free;
-  }
-  return report;
 }
 
 }  // namespace snugfit::detail

@@ -2,14 +2,11 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
-#include <unordered_map>
-#include <vector>
 
 #include "snugfit/allocator.hpp"
 #include "snugfit/budget.hpp"
 
-// The checks, errors and figures that every allocator shares.
+// The checks, limits and errors that every allocator shares.
 namespace snugfit::detail {
 
 /// Refuses an alignment that is no power of two and a size that nothing could hold.
@@ -27,19 +24,5 @@ Error foreign_pointer_error(const Allocator& allocator, const void* pointer);
 Error interior_pointer_error(const Allocator& allocator, const void* pointer,
                              const BlockInfo& block);
 Error forked_error(const Device& device);
-
-/// Sums live blocks by tag.
-class HolderTally {
- public:
-  void add(const Tag& tag, std::size_t bytes);
-  std::vector<Holder> largest_first() const;
-
- private:
-  std::unordered_map<std::uint32_t, Holder> by_tag_;
-};
-
-/// A report with everything but the cause, the holders and what only a pool knows.
-OutOfMemoryReport start_report(const Allocator& allocator, const Stats& stats, const Budget& budget,
-                               std::size_t requested_bytes);
 
 }  // namespace snugfit::detail

@@ -49,7 +49,21 @@ class Bins {
     return lowest_bit(later) * 64 + lowest_bit(words_[lowest_bit(later)]);
   }
 
+  /// The last bin before `bin` that has a node, or kNone.
+  unsigned last_before(unsigned bin) const noexcept {
+    const auto below = [](unsigned bit) { return (std::uint64_t{1} << bit) - 1; };
+    if (const std::uint64_t here = words_[bin / 64] & below(bin % 64); here != 0) {
+      return bin / 64 * 64 + highest_bit(here);
+    }
+    const std::uint64_t earlier = summary_ & below(bin / 64);
+    if (earlier == 0) return kNone;
+    return highest_bit(earlier) * 64 + highest_bit(words_[highest_bit(earlier)]);
+  }
+
  private:
+  static unsigned highest_bit(std::uint64_t word) noexcept {
+    return 63 - static_cast<unsigned>(__builtin_clzll(word));
+  }
   static unsigned lowest_bit(std::uint64_t word) noexcept {
     return static_cast<unsigned>(__builtin_ctzll(word));
   }

@@ -2,20 +2,23 @@
 
 namespace snugfit::detail {
 
-void BlockMap::reserve(std::size_t count) {
-  for (NodeId id = spare_; id != kNoNode && count > 0; id = nodes_[id].next) --count;
-  if (count == 0) return;
-  const std::size_t old_size = nodes_.size();
+std::size_t BlockMap::capacity_for(std::size_t spares) const noexcept {
+  for (NodeId id = spare_; id != kNoNode && spares > 0; id = nodes_[id].next) --spares;
   // A quarter at a time keeps the unused part of the books small.
-  const std::size_t new_size = old_size + std::max({count, old_size / 4, std::size_t{63}});
-  nodes_.grow_to(new_size);
-  for (std::size_t index = new_size; index-- > old_size;) recycle(NodeArray::id_at(index));
+  return capacity() + (spares == 0 ? 0 : std::max({spares, capacity() / 4, std::size_t{63}}));
+}
+
+void BlockMap::grow_to(std::size_t capacity) {
+  const std::size_t old_capacity = nodes_.size();
+  if (capacity == old_capacity) return;
+  nodes_.grow_to(capacity);
+  for (std::size_t index = capacity; index-- > old_capacity;) recycle(NodeArray::id_at(index));
 }
 
 NodeId BlockMap::append(NodeId before, std::uint64_t offset, std::uint64_t size) noexcept {
   const NodeId id = spare_;
   spare_ = nodes_[id].next;
-  nodes_[id] = Node{.offset = offset, .size = size, .before = before};
+  nodes_[id] = Node{.offset = offset, .size = size, .before = before, .mark = nodes_[id].mark};
   nodes_[before].after = id;
   return id;
 }
@@ -33,10 +36,7 @@ void BlockMap::erase_chain(NodeId first) noexcept {
 }
 
 std::uint64_t BlockMap::largest(const FreeSet& set) const noexcept {
-  unsigned top_bin = Bins::kLast;
-  for (unsigned bin = set.bins.next_from(0); bin < Bins::kLast; bin = set.bins.next_from(bin + 1)) {
-    top_bin = bin;
-  }
+  const unsigned top_bin = std::min(set.bins.last_before(Bins::kLast), Bins::kLast);
   std::uint64_t size = 0;
   any_from(set, top_bin, [&](NodeId id) {
     size = std::max(size, nodes_[id].size);
@@ -66,7 +66,8 @@ const char* BlockMap::audit(const FreeSet& set) const noexcept {
       if (node.previous != previous) return "a bin's links disagree";
       const unsigned right_bin = node.after == set.growing_end ? Bins::kLast : Bins::of(node.size);
       if (node.bin != bin || right_bin != bin) return "a free block is in the wrong bin";
-      if (nodes_[node.after].owner == set.id) return "two free neighbours were not merged";
+      if (set.merges && nodes_[node.after].owner == set.id)
+        return "two free neighbours were not merged";
     }
   }
   return count == set.count ? nullptr : "a set lists fewer free blocks than it counts";

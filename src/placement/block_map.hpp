@@ -8,7 +8,7 @@
 
 namespace snugfit::detail {
 
-/// A set of free blocks that merge with each other and with nothing else.
+/// A set of free blocks that merge with each other, if at all, and with nothing else.
 struct FreeSet {
   /// A free block just before this node is chosen last, whatever its size. Saving the block at a
   /// growing end for last makes placement independent of how far that end has grown.
@@ -17,6 +17,7 @@ struct FreeSet {
   std::uint32_t id = 0;
   NodeId growing_end = kNoGrowingEnd;
   std::uint32_t count = 0;
+  bool merges = true;  ///< Otherwise its blocks come through give_apart().
   Bins bins;
 };
 
@@ -33,7 +34,10 @@ class BlockMap {
   std::size_t capacity() const noexcept { return nodes_.size(); }
   bool has_spare() const noexcept { return spare_ != kNoNode; }
   /// Makes sure of `count` spare nodes. References to nodes do not survive it.
-  void reserve(std::size_t count);
+  void reserve(std::size_t count) { grow_to(capacity_for(count)); }
+  /// The two halves of that.
+  std::size_t capacity_for(std::size_t spares) const noexcept;
+  void grow_to(std::size_t capacity);
 
   /// The smallest block that fits, lowest first; kNoNode if none was found.
   [[gnu::always_inline]] NodeId find(const FreeSet& set, std::uint64_t size) const noexcept {
@@ -105,6 +109,13 @@ class BlockMap {
     return id;
   }
 
+  /// The same for a set whose blocks do not merge.
+  void give_apart(FreeSet& set, NodeId id) noexcept {
+    nodes_[id].owner = set.id;
+    ++set.count;
+    link(set, id, Bins::of(nodes_[id].size));
+  }
+
   /// Makes a taken block, at the end of the chain whose last node is `before`, if there is one.
   NodeId append(NodeId before, std::uint64_t offset, std::uint64_t size) noexcept;
   /// Moves the first `size` bytes of a taken block to a new node like it, and returns that.
@@ -128,6 +139,18 @@ class BlockMap {
   bool any_from(const FreeSet& set, unsigned first_bin, Visit&& visit) const {
     for (unsigned bin = set.bins.next_from(first_bin); bin != Bins::kNone;
          bin = set.bins.next_from(bin + 1)) {
+      for (NodeId id = set.bins.head(bin); id != kNoNode; id = nodes_[id].next) {
+        if (visit(id)) return true;
+      }
+    }
+    return false;
+  }
+
+  /// The same for the bins before `end_bin`, from the largest down.
+  template <typename Visit>
+  bool any_before(const FreeSet& set, unsigned end_bin, Visit&& visit) const {
+    for (unsigned bin = set.bins.last_before(end_bin); bin != Bins::kNone;
+         bin = set.bins.last_before(bin)) {
       for (NodeId id = set.bins.head(bin); id != kNoNode; id = nodes_[id].next) {
         if (visit(id)) return true;
       }
@@ -160,6 +183,7 @@ class BlockMap {
   }
 
   void recycle(NodeId id) noexcept {
+    nodes_[id].owner = Node::kTaken;  // A stale id must not look free.
     nodes_[id].next = spare_;
     spare_ = id;
   }

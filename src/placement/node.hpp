@@ -26,10 +26,11 @@ struct Node {
   NodeId after = kNoNode;
   /// The FreeSet that it is in or came from, plus kTaken: one compare decides a merge.
   std::uint32_t owner = kTaken;
-  std::uint16_t bin = 0;  ///< While free.
+  /// The user's at all times. It stays with the id when the node is recycled.
+  bool mark = false;
   // The rest is the user's while the block is taken.
   std::uint8_t state = 0;
-  std::uint8_t padding = 0;
+  std::uint16_t bin = 0;
   NodeId next = kNoNode;      ///< In its bin.
   NodeId previous = kNoNode;  ///< In its bin.
   std::uint64_t stamp = 0;    ///< A merge keeps the larger.

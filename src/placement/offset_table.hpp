@@ -28,6 +28,10 @@ class OffsetTable {
     return *link;
   }
 
+  NodeId find(const BlockMap& blocks, std::uint64_t offset) const noexcept {
+    return const_cast<OffsetTable&>(*this).link_to(const_cast<BlockMap&>(blocks), offset);
+  }
+
   static void erase(BlockMap& blocks, NodeId& link) noexcept { link = blocks[link].next; }
 
   /// Keeps chains rare: each one that is followed costs a mispredicted branch.

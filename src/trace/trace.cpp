@@ -5,6 +5,7 @@
 #include <forward_list>
 #include <unordered_map>
 
+#include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"

@@ -1,6 +1,6 @@
 // The pool on the host device, whose queued work may itself allocate, and whose idle memory the
 // rest of the process wants.
-#include "allocator/pool/release_pace.hpp"
+#include "allocator/pool/policy/release_pace.hpp"
 #include "pool/pool_fixture.hpp"
 #include "snugfit/config.hpp"
 #include "support/child_process.hpp"

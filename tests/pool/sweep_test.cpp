@@ -200,22 +200,19 @@ TEST_P(Sweep, RemappingPagesThatHaveWorkQueued) {
   });
 }
 
-TEST_P(Sweep, CuttingHandlesAgain) {
-  sweep(device, {.limit = {32 * kMiB}, .largest_handle_bytes = 16 * kMiB}, [&] {
+TEST_P(Sweep, MovingHandlesIntoAGapThatTheyDoNotFit) {
+  // Handles of four pages.
+  use_device({.page_bytes = 4 * kKiB});
+  sweep(device, {.limit = {32 * kMiB}}, [&] {
     const Stream stream = flaky_stream();
-    leave_pending(32 * kMiB, stream);
-    void* const edge = take_flakily(3 * kMiB, {.stream = stream});
+    void* const ballast = take(32 * kMiB - 64 * kKiB);
+    const std::vector<void*> blocks = allocate_many(*pool, 4, 16 * kKiB);
+    write(blocks[0], stream);
+    give(blocks[0], stream);
+    give(blocks[2]);
     use_once(kKiB, stream);
-    use_once(28 * kMiB, stream);
-    give(edge);
-  });
-}
-
-TEST_P(Sweep, CuttingHandlesWhereTheyLie) {
-  sweep(device, {.limit = {64 * kMiB}, .largest_handle_bytes = 16 * kMiB}, [&] {
-    const Stream stream = flaky_stream();
-    leave_pending(48 * kMiB, stream);
-    use_once(3 * kMiB, stream);
+    use_once(28 * kKiB, stream);
+    free_many(*pool, {ballast, blocks[1], blocks[3]});
   });
 }
 

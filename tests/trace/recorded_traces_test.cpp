@@ -39,7 +39,7 @@ TEST_P(RecordedTrace, MakesNoDriverCallOnASecondPass) {
   }
 }
 
-TEST_P(RecordedTrace, SettlesThoughThePoolIsCareful) {
+TEST_P(RecordedTrace, SettlesWithLittleRoom) {
   const ReplayResult result = run(1.3, {.passes = 6});
   EXPECT_EQ(result.driver_calls_by_pass.back(), 0U);
 }

@@ -2,36 +2,20 @@
 
 #include <algorithm>
 
-#include "allocator/asker.hpp"
+#include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
-#include "allocator/retry.hpp"
 #include "allocator/shared_allocator.hpp"
-#include "snugfit/bfc_allocator.hpp"
-#include "snugfit/direct_allocator.hpp"
 
 namespace snugfit {
 namespace detail {
-namespace {
-
-bool can_help(const Asker& asker, const Allocator& inner) {
-  if (const auto* pool = dynamic_cast<const BfcAllocator*>(&inner)) {
-    return asker.can_be_helped_by(*pool->budget());
-  }
-  const auto* direct = dynamic_cast<const DirectAllocator*>(&inner);
-  return direct == nullptr || asker.can_be_helped_by(*direct->budget());
-}
-
-}  // namespace
 
 Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
-    : LedgerAllocator(inner->device(), LockRank::kWrapper),
+    : LedgerAllocator(inner->device(), LockRank::kWrapper, options.retry_time),
       inner_(std::move(inner)),
       options_(std::move(options)),
       inspector_(*device_),
-      pressure_(device_->on_pressure([this](std::size_t) {
-        const Asker& asker = Asker::current();
-        if (!can_help(asker, *inner_)) return;
-        // The guard's own requests wait in take(), and no longer than they must.
+      pressure_(escalation_.offer_memory([this](std::size_t, const Asker& asker) {
+        // The guard's own requests do their own waiting, and no longer than they must.
         (void)trim({.wait = asker.may_block && asker.allocator != inner_.get()});
       })) {}
 
@@ -72,7 +56,6 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
     Block block{.guarded = checks_bytes() && options.group == Group{} &&
                            options.address == nullptr && !capturing()};
     AllocationOptions inner_options = options;
-    inner_options.retry_on_failure = false;
     std::size_t front_bytes = 0;
     block.base_bytes = bytes;
     if (block.guarded) {
@@ -87,14 +70,8 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
       if (!stream) return stream.error();
       if (stream->user()) block.uses.push_back({stream->user()});
     }
-    const auto attempt = [&] { return take(block.base_bytes, inner_options); };
-    const bool retries = options.retry_on_failure &&
-                         block.base_bytes <= reach_on(*device_, inner_->stats().limit_bytes);
-    const Result<void*> base =
-        retries ? retry_for(options_.retry_time, attempt, [&] { return frees_.load(); })
-                : attempt();
+    const Result<void*> base = take(bytes, block.base_bytes, inner_options);
     announce();
-    if (is_out_of_memory(base)) return explain_failure(base.error(), bytes, block.base_bytes);
     if (!base) return base;
 
     ScopeExit undo([&] { (void)inner_->deallocate(*base, inner_options.stream); });
@@ -109,25 +86,34 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
   });
 }
 
-Result<void*> Guard::take(std::size_t bytes, const AllocationOptions& options) {
-  for (Sweep sweep = Sweep::kAll;; sweep = Sweep::kFew) {
-    const std::uint64_t evictions_before = evictions_;
-    Result<void*> base = inner_->allocate(bytes, options);
-    if (!is_out_of_memory(base) || !may_touch_device()) return base;
-    Lock lock(mutex_);
-    settle(sweep);
-    SNUGFIT_TRY(shrink_quarantine(0, lock));
-    if (evictions_ != evictions_before) continue;
-    const OutOfMemoryReport* const report = base.error().report();
-    const bool hopeless = report != nullptr && live_without_freed(*report) + bytes >
-                                                   reach_on(*device_, report->limit_bytes);
-    if (hopeless || !ledger_.can_wait() || !options.allow_host_wait) return base;
-    ++host_waits_;
-    const Status waited = ledger_.wait_for_oldest(lock);
-    if (!waited) return waited.error().code() == ErrorCode::kCapturing ? base : waited.error();
-    settle(Sweep::kFew);
-    SNUGFIT_TRY(shrink_quarantine(0, lock));
-  }
+Result<void*> Guard::take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options) {
+  // The inner allocator has asked the device's other users by the time that it refuses.
+  const Urgency urgency{.may_block = options.allow_host_wait,
+                        .retries = std::exchange(options.retry_on_failure, false) &&
+                                   padded_bytes <= reach_on(*device_, inner_->stats().limit_bytes)};
+  Result<void*> base = nullptr;
+  Sweep sweep = Sweep::kAll;
+  const Outcome outcome = escalation_.run(urgency, [&]() -> Outcome {
+    for (;; sweep = Sweep::kFew) {
+      const std::uint64_t evictions_before = evictions_;
+      base = inner_->allocate(padded_bytes, options);
+      if (base) return Served{to_address(*base)};
+      if (base.error().code() != ErrorCode::kOutOfMemory) return base.error();
+      if (!may_touch_device()) return Refused{};
+      Lock lock(mutex_);
+      settle(sweep);
+      SNUGFIT_TRY(shrink_quarantine(0, lock));
+      if (evictions_ != evictions_before) continue;
+      const OutOfMemoryReport* const report = base.error().report();
+      const bool hopeless = report != nullptr && live_without_freed(*report) + padded_bytes >
+                                                     reach_on(*device_, report->limit_bytes);
+      if (hopeless || !ledger_.can_wait()) return Refused{};
+      return Blocked{{ledger_.next_wait()}};
+    }
+  });
+  if (const auto* error = std::get_if<Error>(&outcome)) return *error;
+  const Refused* const refused = std::get_if<Refused>(&outcome);
+  return refused == nullptr ? base : explain_failure(base.error(), *refused, bytes, padded_bytes);
 }
 
 /// To the inner allocator, the blocks that the guard holds back are live.
@@ -135,9 +121,8 @@ std::size_t Guard::live_without_freed(const OutOfMemoryReport& report) const noe
   return report.live_bytes - std::min(report.live_bytes, ledger_.freed_bytes());
 }
 
-Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
+Error Guard::explain_failure(const Error& inner_error, const Refused& refused, std::size_t bytes,
                              std::size_t padded_bytes) {
-  ++failures_;
   if (inner_error.report() == nullptr) return inner_error;
   // The red zones count as live, so that the figures still add up.
   OutOfMemoryReport report = *inner_error.report();
@@ -146,17 +131,18 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   report.live_bytes = live_without_freed(report) + padded_bytes - bytes;
   const std::size_t graph_bytes = ledger_.graph_bytes();
   report.pending_bytes += ledger_.pending_bytes() - graph_bytes;
-  if (ledger_.freed_bytes() > 0 &&
-      report.live_bytes + bytes <= reach_on(*device_, report.limit_bytes)) {
+  const std::size_t demand = report.live_bytes + bytes;
+  if (ledger_.freed_bytes() > 0) {
     report.graph_bytes += capturing() ? ledger_.freed_bytes() : graph_bytes;
-    report.cause = capturing() || graph_bytes > 0 ? OutOfMemoryCause::kGraphMemory
-                                                  : OutOfMemoryCause::kPendingFrees;
+    report.cause = find_cause(report, {.refused = refused,
+                                       .demand_bytes = demand,
+                                       .stuck_bytes = ledger_.freed_bytes(),
+                                       .own_waste = report.cause});
   }
   report.holders = ledger_.holders();
   const Stats& own = ledger_.stats();
   const std::size_t red_zones =
       ledger_.held_bytes() - ledger_.freed_bytes() - own.live_bytes + padded_bytes - bytes;
-  const std::size_t demand = report.live_bytes + bytes;
   if (const std::size_t most = reach_on(*device_, report.limit_bytes);
       demand > most && demand - most <= red_zones) {
     // The request would fit without the guard, so the program is not to blame.
@@ -209,7 +195,7 @@ Status Guard::record_use(void* pointer, const StreamRef& stream) noexcept {
 Status Guard::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   if (pointer == nullptr) return {};
   const ScopeExit afterwards([&] {
-    ++frees_;
+    escalation_.note_free();
     announce();
   });
   return catching([&]() -> Status {
@@ -320,8 +306,8 @@ Stats Guard::stats() const noexcept {
   stats.largest_free_block = inner.largest_free_block;
   stats.limit_bytes = inner.limit_bytes;
   stats.driver_calls = inner.driver_calls;
-  stats.host_waits = inner.host_waits + host_waits_;
-  stats.failure_count = failures_;
+  stats.host_waits = inner.host_waits + escalation_.host_waits();
+  stats.failure_count = escalation_.failures();
   return stats;
 }
 

@@ -15,6 +15,7 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   ~Guard() override;
 
   const std::string& name() const noexcept override { return inner_->name(); }
+  const std::shared_ptr<Budget>& budget() const noexcept override { return inner_->budget(); }
   Status record_use(void* pointer, const StreamRef& stream) noexcept override;
   Stats stats() const noexcept override;
   void reset_peaks() noexcept override;
@@ -32,8 +33,9 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override;
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
 
-  Result<void*> take(std::size_t bytes, const AllocationOptions& options);
-  Error explain_failure(const Error& inner_error, std::size_t bytes, std::size_t padded_bytes);
+  Result<void*> take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options);
+  Error explain_failure(const Error& inner_error, const Refused& refused, std::size_t bytes,
+                        std::size_t padded_bytes);
 
   // These take mutex_ locked and leave it so, but may unlock it meanwhile.
   Result<Entry> find_for_use(void* pointer, Lock& lock);
@@ -61,7 +63,6 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   std::vector<GuardFinding> since_last_check_;
   Status inspection_failure_;
   std::atomic<std::uint64_t> evictions_{0};
-  std::atomic<std::uint64_t> frees_{0};
   Subscription pressure_;
 };
 

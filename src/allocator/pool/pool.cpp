@@ -1,28 +1,10 @@
 #include "allocator/pool/pool.hpp"
 
-#include <algorithm>
-#include <thread>
-
-#include "allocator/pool/diagnosis.hpp"
-#include "allocator/pool/groups.hpp"
-#include "allocator/pool/growth.hpp"
-#include "allocator/pool/handle_policy.hpp"
-#include "allocator/pool/inspect.hpp"
-#include "allocator/pool/peak.hpp"
-#include "allocator/pool/queued_work.hpp"
-#include "allocator/pool/sleep.hpp"
-#include "allocator/request.hpp"
-#include "core/status.hpp"
+#include "allocator/shared_allocator.hpp"
 
 namespace snugfit {
 namespace detail {
 namespace {
-
-// Addresses are cheap, and with many to spare a request always finds a long enough run.
-constexpr std::size_t kAddressesPerByte = 16;
-constexpr std::size_t kFewestAddressesPerByte = 4;
-constexpr std::size_t kSmallestReservation = 16 * kGiB;
-constexpr std::size_t kLargestReservation = kMaxRequestBytes / 4;
 
 Status check_options(const PoolOptions& options) {
   const auto invalid = [](const char* why) { return Error(ErrorCode::kInvalidArgument, why); };
@@ -49,231 +31,173 @@ Status check_options(const PoolOptions& options) {
 }  // namespace
 
 Pool::Pool(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget,
-           const PoolOptions& options)
-    : state_(device, budget, options.captures),
+           std::unique_ptr<Memory> memory, PoolOptions options, std::string fallback_reason)
+    : geometry_(memory->geometry()),
+      poisoner_(memory->poisoner()),
+      memory_use_(memory->use()),
       device_(std::move(device)),
       budget_(std::move(budget)),
-      options_(options),
-      releaser_(state_, options) {
-  for (auto& home : homes_) home = &state_.main;
-}
+      options_(std::move(options)),
+      fallback_reason_(std::move(fallback_reason)),
+      streams_(device_, options_.captures,
+               [this](const Timeline& stream) {
+                 return shards_.first().with(
+                     [&](const Books& books) { return books.capture_of(&stream) != nullptr; });
+               }),
+      shards_(geometry_, poisoner_),
+      engine_(shards_, std::move(memory), streams_),
+      escalation_(*this, options_.retry_time, [this](int change) { shards_.add_waiters(change); }),
+      releaser_(engine_, shards_, options_, device_->info()) {}
 
-Status Pool::reserve_addresses() {
-  const DeviceInfo& info = device_->info();
-  if (info.page_bytes == 0) {
-    return Error(ErrorCode::kUnsupported, "device " + info.name + " cannot map pages");
-  }
-  const std::size_t page =
-      round_up(std::max(options_.smallest_handle_bytes, info.page_bytes), info.page_bytes);
-  std::size_t limit = std::min(budget_->limit_bytes(), kLargestReservation);
-  if (info.total_bytes != 0) limit = std::min(limit, info.total_bytes);
-  if (limit < page && options_.mode == PoolMode::kAuto) {
-    return Error(ErrorCode::kUnsupported,
-                 "the limit is less than one page of " + format_bytes(page));
-  }
-  // The limit may be raised later, up to the whole device.
-  std::size_t bytes = std::min(
-      std::max({kAddressesPerByte * limit, 2 * std::min(info.total_bytes, kLargestReservation),
-                kSmallestReservation, 64 * page}),
-      kLargestReservation);
-  const std::size_t factor = options_.mode == PoolMode::kPages ? 2 : kFewestAddressesPerByte;
-  const std::size_t fewest = round_up(std::min(factor * std::max(limit, page), bytes), page);
-  for (;; bytes /= 2) {
-    bytes = std::max(round_down(bytes, page), fewest);
-    const Result<void*> base = state_.supply.reserve(bytes);
-    if (base) {
-      const Range reserved{to_address(*base), to_address(*base) + bytes};
-      ScopeExit undo([&] { state_.supply.unreserve(reserved); });
-      state_.addresses = AddressSpace(reserved, page);
-      undo.dismiss();
-      break;
-    }
-    if (bytes == fewest) {
-      return Error(base.error().code(), "the driver refused to reserve " + format_bytes(bytes) +
-                                            " of addresses: " + base.error().message());
-    }
-  }
-  state_.page_bytes = page;
-  state_.largest_small_block = page / 2;
-  state_.largest_handle_bytes =
-      std::max(page, options_.largest_handle_bytes != 0
-                         ? round_up(options_.largest_handle_bytes, page)
-                         : round_down(default_largest_handle(info, limit), page));
-  state_.overhang_allowance = state_.largest_handle_bytes;
-  return {};
+template <typename Body>
+auto Pool::exclusively(Body&& body) noexcept -> decltype(body(std::declval<Engine&>())) {
+  return catching([&]() -> decltype(body(std::declval<Engine&>())) {
+    SNUGFIT_TRY(usable());
+    return engine_.with(body);
+  });
 }
 
 Status Pool::start() {
-  if (options_.mode != PoolMode::kRegions) {
-    if (const Status reserved = reserve_addresses(); !reserved) {
-      if (options_.mode == PoolMode::kPages) return reserved;
-      fallback_reason_ = reserved.error().message();
-    }
-  }
-  state_.main.plain = state_.main.add_arenas(state_.is_paged(), Group{});
-  if (state_.is_paged()) {
-    add_span(state_, *state_.main.plain.large, state_.page_bytes);
-    update_allowance(state_, 0);
-  }
-  if (options_.preallocate) SNUGFIT_TRY(preallocate(state_));
+  SNUGFIT_TRY(exclusively([&](Engine& engine) { return engine.start(options_.preallocate); }));
   fork_hooks_.emplace(
       LockRank::kAllocator, this, [](void* pool) { static_cast<Pool*>(pool)->before_fork(); },
-      [](void* pool) { static_cast<Pool*>(pool)->after_fork(false); },
-      [](void* pool) { static_cast<Pool*>(pool)->after_fork(true); });
-  pressure_ = device_->on_pressure([this](std::size_t bytes) { answer_pressure(bytes); });
-  return releaser_.is_automatic() ? Status() : exclusively([&] { return releaser_.start(); });
-}
-
-Pool::~Pool() {
-  pressure_.cancel();
-  releaser_.stop();
-  fork_hooks_.reset();
-  Supply& supply = state_.supply;
-  const ScopeExit write_off([&] { supply.write_off(); });
-  if (lost_to_fork_) return;
-  while (!state_.captures.empty()) (void)detail::end_capture(state_, state_.captures.back()->id);
-
-  // Nothing is unmapped under running work, even now.
-  const Status listed = catching([&] {
-    for (const PendingWork& work : work_in(state_, [](const Arena&) { return true; }).waits) {
-      (void)work.wait();
-    }
-    return Status();
+      [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_parent(); },
+      [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_child(); });
+  pressure_ = escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
+    (void)catching([&] { return give_back(bytes, asker.may_block); });
   });
-  if (!listed) (void)device_->synchronize();
-  state_.for_each_arena([&](Arena& arena) {
-    while (!arena.units.empty()) {
-      Supply::UnitNode unit = arena.units.extract(arena.units.begin());
-      const PhysicalHandle handle = unit.mapped().handle;
-      if (!arena.is_paged()) {
-        (void)supply.free_region(unit.key(), handle.bytes);
-      } else if (!unit.mapped().asleep) {
-        (void)supply.unmap(unit.key(), handle);
-        supply.add_spare(std::move(unit));
-      }
-    }
-  });
-  (void)supply.release_spares(Shard::kNever);
-  if (state_.is_paged()) supply.unreserve(state_.addresses.reserved());
-}
-
-Status Pool::usable() const { return lost_to_fork_ ? forked_error(*device_) : Status(); }
-
-template <typename Body>
-auto Pool::exclusively(Body&& body) const noexcept -> decltype(body()) {
-  return catching([&]() -> decltype(body()) {
-    SNUGFIT_TRY(usable());
-    const std::lock_guard lock(state_.mutex);
-    return body();
-  });
+  return releaser_.is_automatic() ? Status()
+                                  : exclusively([&](Engine&) { return releaser_.start(); });
 }
 
 void Pool::before_fork() noexcept {
-  state_.mutex.lock();
-  state_.for_each_shard([](Shard& shard) { shard.lock.lock(); });
+  engine_.lock();
+  shards_.lock_all();
 }
 
-void Pool::after_fork(bool in_child) noexcept {
-  if (in_child) {
-    lost_to_fork_ = !device_->info().survives_fork;
-    freed_.reset_in_child();
-    releaser_.forget_thread_in_child();
-    set_watchers(state_, static_cast<std::uint32_t>(state_.captures.size()));
-    // The next request then takes the slow path, which refuses it or restarts the thread.
-    state_.for_each_shard([](Shard& shard) { shard.forget_routes(); });
-  }
-  state_.for_each_shard([](Shard& shard) { shard.lock.unlock(); });
-  state_.mutex.unlock();
+void Pool::after_fork_in_parent() noexcept {
+  shards_.unlock_all();
+  engine_.unlock();
 }
 
-void Pool::rehome(std::uint32_t slot) noexcept {
+void Pool::after_fork_in_child() noexcept {
+  lost_to_fork_ = !device_->info().survives_fork;
+  if (lost_to_fork_) engine_.value().abandon();
+  releaser_.forget_thread_in_child();
+  shards_.unlock_all_in_child();
+  engine_.unlock();
+}
+
+void Pool::move_stream(std::uint32_t slot) noexcept {
   // If this fails the stream only stays where it is.
-  (void)exclusively([&]() -> Status {
-    const unsigned count = state_.shard_count;
-    const unsigned most = std::clamp(2 * std::thread::hardware_concurrency(), 2U, kMostShards);
-    Shard* home = &state_.shard((home_of(slot).index + 1) % count);
-    if (count < most) {
-      auto shard = std::make_unique<Shard>(count);
-      shard->plain = shard->add_arenas(true, Group{});
-      shard->watchers = state_.watchers;
-      home = state_.extra_shards.emplace_back(std::move(shard)).get();
-      const std::lock_guard lock(state_.main.lock);
-      state_.shards[count] = home;
-      ++state_.shard_count;
+  (void)exclusively([&](Engine&) {
+    shards_.move_stream(slot);
+    return Status();
+  });
+}
+
+Result<std::size_t> Pool::give_back(std::size_t bytes, bool wait) {
+  std::size_t given = 0;
+  const auto give = [&](Engine& engine) {
+    const std::size_t held = engine.memory().held_bytes();
+    Result<Waits> more = engine.reclaimer().give_back(bytes - given);
+    given += held - engine.memory().held_bytes();
+    return more;
+  };
+  const Result<Waits> more = exclusively(give);
+  if (!more) return more.error();
+  if (!wait || more->empty() || given >= bytes) return given;
+  // Work that is queued from here on is not waited for.
+  for (const PendingWork& work : *more) {
+    const Status waited = work.poll() ? Status() : work.wait();
+    if (!waited && waited.error().code() != ErrorCode::kCapturing) return waited.error();
+  }
+  SNUGFIT_TRY(exclusively(give));
+  return given;
+}
+
+Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
+  Result<std::size_t> given = give_back(kMaxRequestBytes, options.wait);
+  if (!given) return given;
+  return exclusively([&](Engine& engine) {
+    for (unsigned index = 0; index < shards_.count(); ++index) {
+      engine.reclaimer().forget_spent_streams(shards_.at(index));
     }
-    homes_[slot % kHomes] = home;
-    return {};
+    return given;
   });
 }
 
 Result<BlockInfo> Pool::block_info(const void* pointer) const noexcept {
   return catching([&]() -> Result<BlockInfo> {
-    Shard& shard = owner_of(to_address(pointer));
-    std::unique_lock lock(shard.lock);
-    const NodeId id = shard.live.link_to(shard.blocks, to_address(pointer));
-    if (id != kNoNode) return describe(shard, id);
-    lock.unlock();
-    return diagnose(*this, state_, pointer);
+    BlockInfo info;
+    SNUGFIT_TRY(
+        with_live_block(pointer, [&](Books& books, NodeId id) { info = describe(books, id); }));
+    return info;
   });
 }
 
-Stats Pool::stats() const noexcept { return read_stats(state_); }
+Stats Pool::stats() const noexcept {
+  return read_stats(shards_, memory_use_, *budget_, escalation_);
+}
 
 void Pool::reset_peaks() noexcept {
-  const std::lock_guard lock(state_.mutex);
-  const AllShardsLock shards(state_);
-  reset_peak(state_);
-  state_.for_each_shard([](Shard& shard) { shard.largest_allocation = 0; });
-  state_.supply.peak_held_bytes = state_.supply.held_bytes.load();
+  shards_.reset_peaks();
+  engine_.with([](Engine& engine) { engine.reset_peak(); });
 }
 
 Result<Snapshot> Pool::snapshot() const noexcept {
-  return catching([&]() -> Result<Snapshot> { return take_snapshot(state_); });
+  return catching([&]() -> Result<Snapshot> {
+    return engine_.with(
+        [&](const Engine& engine) { return take_snapshot(shards_, engine.memory(), stats()); });
+  });
 }
 
 Status Pool::check_invariants() const noexcept {
   return catching([&] {
-    const std::lock_guard lock(state_.mutex);
-    return audit(state_);
+    return engine_.with([&](const Engine& engine) { return audit(shards_, engine.memory()); });
   });
 }
 
 Result<Group> Pool::create_group() noexcept {
-  return exclusively([&]() -> Result<Group> { return detail::create_group(state_); });
+  return exclusively([](Engine& engine) -> Result<Group> { return engine.groups().create(); });
 }
 
 Status Pool::release_group(Group group, const StreamRef& last_use) noexcept {
-  return exclusively([&]() -> Status {
-    const Result<PendingWork> work = state_.streams.work_on(last_use);
-    return work ? detail::release_group(state_, group, *work) : work.error();
+  return exclusively([&](Engine& engine) -> Status {
+    const Result<PendingWork> work = streams_.work_on(last_use);
+    return work ? engine.groups().release(group, *work) : work.error();
   });
 }
 
 Status Pool::sleep(Group group, SleepMode mode) noexcept {
-  const Result<Waits> waits = exclusively([&] { return work_before_sleep(state_, group); });
+  const Result<Waits> waits =
+      exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
   if (!waits) return waits.error();
   for (const PendingWork& work : *waits) SNUGFIT_TRY(work.wait());
-  return exclusively([&] { return put_to_sleep(state_, group, mode); });
+  return exclusively([&](Engine& engine) { return engine.groups().sleep(group, mode); });
 }
 
 Status Pool::wake(Group group) noexcept {
-  const Result<std::size_t> bytes = exclusively([&] { return bytes_to_wake(state_, group); });
+  const Result<std::size_t> bytes =
+      exclusively([&](Engine& engine) { return engine.groups().bytes_to_wake(group); });
   if (!bytes) return bytes.error();
-  return catching([&] {
-    return obtain(*bytes, kMinAlignment, true, false, [&] { return detail::wake(state_, group); });
+  return catching([&]() -> Status {
+    SNUGFIT_TRY(
+        obtain(*bytes, kMinAlignment, {}, [&](Engine& engine) { return engine.wake(group); }));
+    return {};
   });
 }
 
 Status Pool::begin_capture(Group graph, const StreamRef& stream) noexcept {
-  return exclusively([&]() -> Status {
+  return exclusively([&](Engine& engine) -> Status {
     if (stream.is_none()) return Error(ErrorCode::kInvalidArgument, "a capture needs a stream");
-    const auto timeline = state_.streams.timeline_of(stream);
-    return timeline ? detail::begin_capture(state_, graph, *timeline) : timeline.error();
+    const auto timeline = streams_.timeline_of(stream);
+    return timeline ? engine.groups().begin_capture(graph, *timeline) : timeline.error();
   });
 }
 
 Status Pool::end_capture(Group graph) noexcept {
-  return exclusively([&] { return detail::end_capture(state_, graph); });
+  return exclusively([&](Engine& engine) { return engine.groups().end_capture(graph); });
 }
 
 }  // namespace detail
@@ -282,9 +206,17 @@ Result<std::shared_ptr<BfcAllocator>> BfcAllocator::create(std::shared_ptr<Devic
                                                            const PoolOptions& options) noexcept {
   return detail::catching([&]() -> Result<std::shared_ptr<BfcAllocator>> {
     SNUGFIT_TRY(detail::check_options(options));
-    auto budget = detail::resolve_limit(options.limit, device);
+    const auto budget = detail::resolve_limit(options.limit, device);
     if (!budget) return budget.error();
-    auto pool = std::make_shared<detail::Pool>(std::move(device), *std::move(budget), options);
+    auto memory = std::make_unique<detail::Memory>(device, *budget);
+    std::string fallback_reason;
+    if (options.mode != PoolMode::kRegions) {
+      const Status reserved = memory->reserve_addresses(options);
+      if (!reserved && options.mode == PoolMode::kPages) return reserved.error();
+      if (!reserved) fallback_reason = reserved.error().message();
+    }
+    auto pool = detail::make_shared_allocator<detail::Pool>(
+        std::move(device), *budget, std::move(memory), options, std::move(fallback_reason));
     SNUGFIT_TRY(pool->start());
     return pool;
   });

@@ -1,31 +1,28 @@
 #pragma once
 
-#include <array>
-#include <functional>
 #include <optional>
 
-#include "allocator/pool/pool_state.hpp"
-#include "allocator/pool/releaser.hpp"
-#include "allocator/pool/signal.hpp"
-#include "allocator/pool/window.hpp"
+#include "allocator/escalation.hpp"
+#include "allocator/pool/engine/releaser.hpp"
+#include "allocator/pool/inspect/inspect.hpp"
 #include "allocator/request.hpp"
 
 namespace snugfit::detail {
 
-/// The public face of the pool. Its functions are defined by speed:
-///   warm_path.cpp  a plain request that its stream's own free blocks can serve
+/// The public face of the pool, which owns its parts and takes their locks.
+///   warm_path.cpp  a plain request or free that its stream's own lane can serve
 ///   slow_path.cpp  any other request or free
-///   pressure.cpp   host waits, pressure callbacks, retries and trims
 ///   pool.cpp       the rest
 class Pool final : public BfcAllocator {
  public:
-  Pool(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget, const PoolOptions& options);
-  ~Pool() override;
+  Pool(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget,
+       std::unique_ptr<Memory> memory, PoolOptions options, std::string fallback_reason);
   Status start();
 
   Status record_use(void* pointer, const StreamRef& stream) noexcept override;
   const std::string& name() const noexcept override { return options_.name; }
   const std::shared_ptr<Device>& device() const noexcept override { return device_; }
+  const std::shared_ptr<Budget>& budget() const noexcept override { return budget_; }
   Result<BlockInfo> block_info(const void* pointer) const noexcept override;
   Stats stats() const noexcept override;
   void reset_peaks() noexcept override;
@@ -33,10 +30,9 @@ class Pool final : public BfcAllocator {
   Status check_invariants() const noexcept override;
 
   PoolMode mode() const noexcept override {
-    return state_.is_paged() ? PoolMode::kPages : PoolMode::kRegions;
+    return geometry_.is_paged() ? PoolMode::kPages : PoolMode::kRegions;
   }
   const std::string& fallback_reason() const noexcept override { return fallback_reason_; }
-  const std::shared_ptr<Budget>& budget() const noexcept override { return budget_; }
   Result<Group> create_group() noexcept override;
   Status release_group(Group group, const StreamRef& last_use) noexcept override;
   Status sleep(Group group, SleepMode mode) noexcept override;
@@ -45,76 +41,79 @@ class Pool final : public BfcAllocator {
   Status end_capture(Group graph) noexcept override;
 
  private:
-  static constexpr std::size_t kHomes = 256;
-
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override;
   Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override;
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
 
-  Shard& home_of(std::uint32_t slot) const noexcept {
-    return *homes_[slot % kHomes].load(std::memory_order_acquire);
-  }
-  Shard& owner_of(Address address) const noexcept {
-    if (state_.shard_count.load(std::memory_order_acquire) == 1) return state_.shard(0);
-    return state_.shard(state_.addresses.shard_of(address));
-  }
-
   Result<void*> allocate_in_slot(std::uint32_t slot, std::size_t bytes,
                                  const AllocationOptions& options) noexcept;
   Result<void*> allocate_after_a_look(std::size_t bytes, const AllocationOptions& options) noexcept;
-  Result<void*> allocate_locked(Shard& shard, std::uint32_t slot, std::size_t bytes,
-                                const AllocationOptions& options) noexcept;
-  Result<void*> allocate_contended(Shard& shard, std::uint32_t slot, std::size_t bytes,
-                                   const AllocationOptions& options) noexcept;
-  void rehome(std::uint32_t slot) noexcept;
+  Result<void*> allocate_after_a_collision(Shard& shard, std::uint32_t slot, std::size_t bytes,
+                                           const AllocationOptions& options) noexcept;
+  void* hand_over(Address address, std::size_t bytes, bool may_be_a_peak) noexcept {
+    if (may_be_a_peak) [[unlikely]]
+      shards_.totals();
+    poisoner_.allow(address, bytes);
+    return to_pointer(address);
+  }
   Status deallocate_in_lane(void* pointer, const StreamRef& stream, const Timeline* timeline,
                             bool small_only) noexcept;
+  Status deallocate_after_a_look(void* pointer, const StreamRef& stream) noexcept;
   /// Once half the limit is held, growth can no longer stand in for memory that is not known to be
   /// finished, and a stream that has begun a capture can no longer be asked.
   bool fences_large_frees() const noexcept {
-    return state_.streams.may_meet_captures() &&
-           budget_->used_bytes() > reach_on(*device_, budget_->limit_bytes()) / 2;
+    return streams_.may_meet_captures() && budget_->used_bytes() > reach_bytes() / 2;
   }
-  Status deallocate_after_a_look(void* pointer, const StreamRef& stream) noexcept;
 
   Result<void*> allocate_slowly(std::size_t bytes, const AllocationOptions& options) noexcept;
-  Result<Address> find_memory(Request& request, const AllocationOptions& options);
-  /// Picks the request's arenas, and returns with their shard locked.
-  Result<ArenaSet> route(const Request& request, const AllocationOptions& options,
-                         std::unique_lock<SpinLock>& lock);
-  Attempt try_to_place(Request& request, const AllocationOptions& options, Address& address);
+  Shard& shard_for(const Request& request) noexcept;
+  Result<Address> allocate_in_lane(Books& books, const Request& request) const;
   Status deallocate_slowly(void* pointer, const StreamRef& stream) noexcept;
-  /// Runs `body(shard, link)` on a live block under its shard's lock, or names the misuse.
+  /// Runs `body(books, node)` on a live block under its shard's lock, or names the misuse.
   template <typename Body>
-  Status with_live_block(const void* pointer, Body&& body);
+  Status with_live_block(const void* pointer, Body&& body) const;
 
-  /// Repeats `attempt` through host waits, pressure callbacks and retries, and explains a failure.
-  Status obtain(std::size_t bytes, std::size_t alignment, bool may_block, bool retry,
-                const std::function<Attempt()>& attempt);
-  Attempt attempt_with_waits(bool may_block, const std::function<Attempt()>& attempt);
-  Attempt attempt_until_deadline(const std::function<Attempt()>& attempt);
-  void answer_pressure(std::size_t bytes) noexcept;
+  /// Repeats `attempt` as far as the escalation goes, and explains a failure.
+  Result<Address> obtain(std::size_t bytes, std::size_t alignment, Urgency urgency,
+                         const std::function<Outcome(Engine&)>& attempt);
   Result<std::size_t> give_back(std::size_t bytes, bool wait);
+  void move_stream(std::uint32_t slot) noexcept;
 
-  Status reserve_addresses();
-  Status usable() const;
-  /// Runs `body` under the pool's mutex, with errors for an exhausted heap and a forked child.
+  std::size_t reach_bytes() const noexcept { return reach_on(*device_, budget_->limit_bytes()); }
+  Status usable() const { return lost_to_fork_ ? forked_error(*device_) : Status(); }
+  /// Runs `body(engine)` under its lock, with errors for an exhausted heap and a forked child.
   template <typename Body>
-  auto exclusively(Body&& body) const noexcept -> decltype(body());
-  void before_fork() noexcept;
-  void after_fork(bool in_child) noexcept;
+  auto exclusively(Body&& body) noexcept -> decltype(body(std::declval<Engine&>()));
+  void before_fork() noexcept SNUGFIT_UNCHECKED_LOCKS;
+  void after_fork_in_parent() noexcept SNUGFIT_UNCHECKED_LOCKS;
+  void after_fork_in_child() noexcept SNUGFIT_UNCHECKED_LOCKS;
 
-  PoolState state_;
-  std::array<std::atomic<Shard*>, kHomes> homes_;  // By timeline slot.
+  const Geometry geometry_;
+  const Poisoner poisoner_;
+  const MemoryUse& memory_use_;
   const std::shared_ptr<Device> device_;
   const std::shared_ptr<Budget> budget_;
   const PoolOptions options_;
-  std::string fallback_reason_;
+  const std::string fallback_reason_;
   bool lost_to_fork_ = false;
-  Signal freed_;
-  Releaser releaser_;
+  StreamTracker streams_;
+  Shards shards_;
+  Guarded<Engine> engine_;
+  Escalation escalation_;
+  // These call in from other threads, so they are the first to go.
   std::optional<ForkHooks> fork_hooks_;
+  Releaser releaser_;
   Subscription pressure_;
 };
+
+template <typename Body>
+Status Pool::with_live_block(const void* pointer, Body&& body) const {
+  const bool found = shards_.owner_of(to_address(pointer)).with([&](Books& books) {
+    const NodeId id = books.find_live(to_address(pointer));
+    if (id != kNoNode) body(books, id);
+    return id != kNoNode;
+  });
+  return found ? Status() : explain_misuse(*this, shards_, geometry_, pointer);
+}
 
 }  // namespace snugfit::detail

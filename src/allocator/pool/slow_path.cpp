@@ -1,65 +1,30 @@
-#include <algorithm>
-
-#include "allocator/pool/diagnosis.hpp"
-#include "allocator/pool/free.hpp"
-#include "allocator/pool/groups.hpp"
-#include "allocator/pool/peak.hpp"
-#include "allocator/pool/place.hpp"
 #include "allocator/pool/pool.hpp"
-#include "allocator/pool/tidy.hpp"
-#include "allocator/request.hpp"
 #include "core/current_tag.hpp"
-#include "core/status.hpp"
 
 namespace snugfit::detail {
 namespace {
 
-Arena* arena_for(const PoolState& pool, const ArenaSet& arenas, const Request& request,
-                 const AllocationOptions& options) {
-  if (options.address != nullptr) {
-    Arena* holder = arenas.large;
-    arenas.for_each([&](Arena& arena) {
-      const auto after = arena.spans.upper_bound(to_address(options.address));
-      if (after == arena.spans.begin()) return;
-      const auto span = std::prev(after);
-      if (to_address(options.address) - span->first < span->second.bytes) holder = &arena;
-    });
-    return holder;
+Request make_request(std::size_t bytes, const AllocationOptions& options, const CallStream& stream,
+                     bool wants_finished_memory) {
+  Request request{.bytes = bytes,
+                  .size = align_up(bytes, kMinAlignment),
+                  .alignment = std::max(options.alignment, kMinAlignment),
+                  .tag = effective_tag_id(options.tag),
+                  .group = options.group,
+                  .shareable = options.shareable,
+                  .address = to_address(options.address),
+                  .user = stream.user().get()};
+  if (!wants_finished_memory && !stream.is_blocked) {
+    request.timeline = request.user;
+    // Without a stream, a block holds no work but what the caller queued with none.
+    request.may_queue_a_wait = !options.stream.is_none() && !request.is_capturing();
   }
-  if (options.shareable) return arenas.shareable;
-  return request.size <= pool.largest_small_block ? arenas.small : arenas.large;
-}
-
-/// Lets the stream's next request of this kind take the warm path, if it is a plain one.
-void remember_route(const PoolState& pool, const Request& request, Lane& lane) {
-  const Arena& arena = *request.arena;
-  if (arena.group != Group{} || arena.kind == ArenaKind::kWholeRegions || request.is_capturing())
-    return;
-  // The warm path may not be looking for captures, and the stream may be about to join this one.
-  if (!pool.captures.empty() && !pool.streams.may_meet_captures()) return;
-  Shard& shard = *arena.shard;
-  const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
-  if (slot >= shard.route_count) {
-    shard.routes.resize(2 * slot + 1);
-    shard.route_count = 2 * slot + 1;
-  }
-  shard.routes[slot].lanes[request.size > pool.largest_small_block] = &lane;
+  request.may_block = options.allow_host_wait && !request.is_announced();
+  request.defers = !request.may_block;
+  return request;
 }
 
 }  // namespace
-
-template <typename Body>
-Status Pool::with_live_block(const void* pointer, Body&& body) {
-  Shard& shard = owner_of(to_address(pointer));
-  std::unique_lock lock(shard.lock);
-  NodeId& link = shard.live.link_to(shard.blocks, to_address(pointer));
-  if (link == kNoNode) {
-    lock.unlock();
-    return diagnose(*this, state_, pointer);
-  }
-  body(shard, link);
-  return {};
-}
 
 [[gnu::noinline]] Result<void*> Pool::allocate_slowly(std::size_t bytes,
                                                       const AllocationOptions& options) noexcept {
@@ -67,128 +32,104 @@ Status Pool::with_live_block(const void* pointer, Body&& body) {
     SNUGFIT_TRY(check_request(bytes, options.alignment));
     if (bytes == 0) return nullptr;
     SNUGFIT_TRY(usable());
-    Request request{.bytes = bytes,
-                    .size = align_up(bytes, kMinAlignment),
-                    .alignment = std::max(options.alignment, kMinAlignment),
-                    .tag = effective_tag_id(options.tag)};
     if (options.address != nullptr &&
-        (options.group == Group{} || to_address(options.address) % request.alignment != 0)) {
+        (options.group == Group{} ||
+         to_address(options.address) % std::max(options.alignment, kMinAlignment) != 0)) {
       return Error(ErrorCode::kInvalidArgument,
                    "a chosen address needs a group, and must be aligned");
     }
-    StreamTracker& streams = state_.streams;
-    const Result<CallStream> stream = streams.for_allocation(options.stream);
+    const Result<CallStream> stream = streams_.for_allocation(options.stream);
     if (!stream) return stream.error();
-    const bool unnamed = options.stream.is_none();
-    request.user = stream->user().get();
-    if (!streams.wants_finished_memory(options) && !stream->is_blocked) {
-      request.timeline = request.user;
-      // Without a stream, a block holds no work but what the caller queued with none.
-      request.may_queue_a_wait = !unnamed && !request.is_capturing();
+    Request request =
+        make_request(bytes, options, *stream, streams_.wants_finished_memory(options));
+
+    Shard& shard = shard_for(request);
+    Result<Address> address =
+        shard.with([&](Books& books) { return allocate_in_lane(books, request); });
+    if (address && *address == 0) {
+      address = obtain(bytes, request.alignment,
+                       {.may_block = request.may_block, .retries = options.retry_on_failure},
+                       [&](Engine& engine) {
+                         Outcome outcome = engine.place(shard, request);
+                         request.defers |= std::holds_alternative<Blocked>(outcome);
+                         return outcome;
+                       });
     }
-    request.may_block = options.allow_host_wait && !request.is_announced();
-    const Result<Address> address = find_memory(request, options);
     if (!address) return address.error();
-    void* const block = to_pointer(*address);
-    state_.supply.poisoner().allow(*address, bytes);
+
+    void* const block = hand_over(
+        *address, bytes, shard.with([](const Books& books) { return books.is_past_its_share(); }));
     if (request.timeline != request.user) {
       ScopeExit undo([&] { (void)deallocate(block); });
       SNUGFIT_TRY(with_live_block(
-          block, [&](Shard& shard, NodeId id) { declare_use(shard, id, {stream->user()}); }));
+          block, [&](Books& books, NodeId id) { books.declare_use(id, {stream->user()}); }));
       undo.dismiss();
     }
-    update_peak_for(state_, owner_of(*address));
-    if (unnamed && request.timeline != nullptr && !stream->graph)
-      streams.order_unnamed_allocation();
+    if (options.stream.is_none() && request.timeline != nullptr && !stream->graph) {
+      streams_.order_unnamed_allocation();
+    }
     return block;
   });
 }
 
-Result<ArenaSet> Pool::route(const Request& request, const AllocationOptions& options,
-                             std::unique_lock<SpinLock>& lock) {
-  const bool capturing = request.is_announced();
-  const bool in_main = capturing || options.group != Group{} || options.shareable;
+Shard& Pool::shard_for(const Request& request) noexcept {
   const Timeline* stream = request.is_for_graph() ? request.user->origin().get() : request.timeline;
-  Shard& shard = in_main || stream == nullptr ? state_.main : home_of(stream->slot());
-  lock = std::unique_lock(shard.lock);
-  const GroupState* group = capturing ? state_.capture_of(request.user) : nullptr;
-  if (options.group != Group{}) {
-    const Result<GroupState*> named = find_group(state_, options.group);
-    if (!named) return named.error();
-    group = *named;
-  }
-  if (group == nullptr) return shard.plain;
-  if (group->arenas.large->asleep) {
-    return Error(ErrorCode::kFailedPrecondition, "the group is asleep; wake it before allocating");
-  }
-  return group->arenas;
+  const bool is_plain = !request.is_announced() && request.group == Group{} && !request.shareable;
+  return is_plain && stream != nullptr ? shards_.home_of(stream->slot()) : shards_.first();
 }
 
-Result<Address> Pool::find_memory(Request& request, const AllocationOptions& options) {
-  Address address = 0;
-  {
-    std::unique_lock<SpinLock> lock;
-    const Result<ArenaSet> arenas = route(request, options, lock);
-    if (!arenas) return arenas.error();
-    request.arena = arena_for(state_, *arenas, request, options);
-    Shard& shard = *request.arena->shard;
-    const bool needs_housekeeping =
-        (shard.start_afresh && request.arena->group == Group{}) || releaser_.was_lost_to_fork();
-    if (options.address == nullptr && !needs_housekeeping) {
-      Lane& lane = shard.lane_for(*request.arena, request.timeline);
-      remember_route(state_, request, lane);
-      address = place_in_lane(state_, request, lane);
-      if (address != 0) return address;
-    }
-  }
-  SNUGFIT_TRY(obtain(request.bytes, request.alignment, request.may_block, options.retry_on_failure,
-                     [&] { return try_to_place(request, options, address); }));
-  return address;
+/// What takes no more than the shard's lock. Gives 0 if the request needs the engine.
+Result<Address> Pool::allocate_in_lane(Books& books, const Request& request) const {
+  const Result<ArenaId> arena = books.arena_for(request);
+  if (!arena) return arena.error();
+  // The warm path may not be looking for captures, and the stream may be about to join one.
+  if (books.captures()->empty() || streams_.may_meet_captures())
+    books.remember_route(*arena, request);
+  if (request.address != 0 || releaser_.was_lost_to_fork()) return Address{0};
+  const Address address = books.allocate_in_lane(*arena, request);
+  const bool borrows = address == 0 && arena->kind == ArenaKind::kSmall &&
+                       budget_->available_bytes() < geometry_.page_bytes;
+  return borrows ? books.allocate_in_lane({arena->group, ArenaKind::kLarge}, request) : address;
 }
 
-Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, Address& address) {
-  ++request.attempts;
-  SNUGFIT_TRY(releaser_.start());
-  SNUGFIT_TRY(tidy(state_));
-  // Again each time: a group may have been released or put to sleep meanwhile.
-  std::unique_lock<SpinLock> lock;
-  const Result<ArenaSet> arenas = route(request, options, lock);
-  if (!arenas) return arenas.error();
-  request.arena = arena_for(state_, *arenas, request, options);
-  // Everything that the warm path needs is made now, so that the stream's next request is warm.
-  remember_route(state_, request, request.arena->shard->lane_for(*request.arena, request.timeline));
-  lock.unlock();
-  if (options.address != nullptr) {
-    return place_at(state_, request, address = to_address(options.address));
+Result<Address> Pool::obtain(std::size_t bytes, std::size_t alignment, Urgency urgency,
+                             const std::function<Outcome(Engine&)>& attempt) {
+  if (round_up(bytes, std::max(geometry_.page_bytes, kMinAlignment)) <= reach_bytes()) {
+    // The memory under a block may exceed it by a page, or in a region by its alignment.
+    urgency.bytes_from_others = bytes + (geometry_.is_paged() ? geometry_.page_bytes : alignment);
+  } else {
+    urgency.retries = false;
   }
-  Attempt attempt = place(state_, request, address);
-  if (!attempt || !*attempt || (*attempt)->wait.timeline) return attempt;
-  if (request.arena->kind != ArenaKind::kSmallPages) return attempt;
-  // With no page to be had, a small block can still fill a gap between large ones.
-  request.arena = arenas->large;
-  Attempt among_large = place(state_, request, address);
-  return among_large && *among_large && !(*among_large)->wait.timeline ? attempt : among_large;
+  const auto under_the_lock = [&]() -> Outcome {
+    if (bytes > reach_bytes()) return Refused{};
+    return engine_.with([&](Engine& engine) -> Outcome {
+      SNUGFIT_TRY(releaser_.start());
+      return attempt(engine);
+    });
+  };
+  const Outcome outcome = escalation_.run(urgency, std::cref(under_the_lock));
+  if (const auto* served = std::get_if<Served>(&outcome)) return served->address;
+  if (const auto* error = std::get_if<Error>(&outcome)) return *error;
+  return explain_refusal(*this, shards_, geometry_, bytes, std::get<Refused>(outcome),
+                         streams_.is_any_capture_on());
 }
 
 [[gnu::noinline]] Status Pool::deallocate_slowly(void* pointer, const StreamRef& stream) noexcept {
   if (pointer == nullptr) return {};
   return catching([&]() -> Status {
     Waits users;
-    SNUGFIT_TRY(
-        with_live_block(pointer, [&](Shard& shard, NodeId id) { users = users_of(shard, id); }));
-    // Nothing is reused in a child that has lost the device.
-    const Result<Waits> waits =
-        lost_to_fork_ ? Waits() : state_.streams.work_at_free(users, stream);
-    if (!waits) return waits.error();
-    if (stream.is_none()) state_.streams.note_unnamed_free();
-    bool watched = false;
-    bool fences_all = false;
-    SNUGFIT_TRY(with_live_block(pointer, [&](Shard& shard, NodeId& link) {
-      const bool is_large = shard.blocks[link].size > state_.largest_small_block;
-      const bool in_a_lane = free_block(state_, shard, link, *waits);
-      fences_all = !in_a_lane || (is_large && fences_large_frees());
-      watched = shard.watchers > 0;
+    SNUGFIT_TRY(with_live_block(pointer, [&](Books& books, NodeId id) {
+      users = books.live().users_of(books.nodes(), id);
     }));
+    // Nothing is reused in a child that has lost the device.
+    const Result<Waits> waits = lost_to_fork_ ? Waits() : streams_.work_at_free(users, stream);
+    if (!waits) return waits.error();
+    if (stream.is_none()) streams_.note_unnamed_free();
+    Freed freed;
+    SNUGFIT_TRY(
+        with_live_block(pointer, [&](Books& books, NodeId id) { freed = books.free(id, *waits); }));
+    const bool fences_all = !freed.is_in_a_lane ||
+                            (freed.size > geometry_.largest_small_block() && fences_large_frees());
     // A fence that cannot be recorded now is recorded when it is first asked about.
     for (const PendingWork& work : *waits) {
       const Timeline& timeline = *work.timeline;
@@ -196,7 +137,7 @@ Attempt Pool::try_to_place(Request& request, const AllocationOptions& options, A
         (void)work.timeline->fence(work.stamp);
       }
     }
-    if (watched) freed_.raise();
+    escalation_.note_free();
     return {};
   });
 }
@@ -205,10 +146,10 @@ Status Pool::record_use(void* pointer, const StreamRef& stream) noexcept {
   if (pointer == nullptr) return {};
   return catching([&]() -> Status {
     SNUGFIT_TRY(usable());
-    const Result<PendingWork> use = state_.streams.declared_use(stream);
+    const Result<PendingWork> use = streams_.declared_use(stream);
     if (!use) return use.error();
-    return with_live_block(pointer, [&](Shard& shard, NodeId id) {
-      if (use->timeline) declare_use(shard, id, *use);
+    return with_live_block(pointer, [&](Books& books, NodeId id) {
+      if (use->timeline) books.declare_use(id, *use);
     });
   });
 }

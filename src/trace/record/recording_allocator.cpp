@@ -34,6 +34,7 @@ class Recorder final : public RecordingAllocator {
 
   const std::string& name() const noexcept override { return inner_->name(); }
   const std::shared_ptr<Device>& device() const noexcept override { return inner_->device(); }
+  const std::shared_ptr<Budget>& budget() const noexcept override { return inner_->budget(); }
   Result<BlockInfo> block_info(const void* pointer) const noexcept override {
     return inner_->block_info(pointer);
   }

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <variant>
+
+#include "core/address.hpp"
+#include "device/timeline.hpp"
+
+namespace snugfit::detail {
+
+struct Served {
+  Address address = 0;
+};
+
+/// There is no memory just now. With no field set, the limit is what stands in the way.
+struct Refused {
+  bool by_driver = false;
+  bool for_addresses = false;
+  bool for_queued_work = false;  ///< A wait would have helped, but the request could not make it.
+};
+
+/// There may be memory once this work has finished.
+struct Blocked {
+  Waits work;
+  bool by_driver = false;  ///< The driver had refused more.
+};
+
+/// How one try at getting memory ends.
+using Outcome = std::variant<Served, Blocked, Refused, Error>;
+
+}  // namespace snugfit::detail

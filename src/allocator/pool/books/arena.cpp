@@ -1,0 +1,173 @@
+#include "allocator/pool/books/arena.hpp"
+
+namespace snugfit::detail {
+
+Arena::Arena(Nodes& nodes, const Geometry& geometry, ArenaId id, const GroupState& group)
+    : nodes_(nodes), geometry_(geometry), id_(id), group_(group) {
+  nodes_.reserve_lanes(4);
+  for (Lane* lane : {&ready_, &parked_, &deferred_, &gaps_}) {
+    lane->arena = this;
+    nodes_.enrol(*lane);
+  }
+  deferred_.set.merges = false;
+}
+
+Arena::~Arena() {
+  for (const auto& entry : spans_) nodes_.erase_chain(entry.second.wall);
+  for (const Lane* lane : {&ready_, &parked_, &deferred_, &gaps_}) nodes_.withdraw(*lane);
+  for (Lanes* lanes : {&stocked_, &dormant_}) {
+    for (const Lane& lane : *lanes) nodes_.withdraw(lane);
+    nodes_.litter().lanes.splice(nodes_.litter().lanes.end(), *lanes);
+  }
+}
+
+Lane& Arena::lane_for(Timeline* timeline) {
+  if (timeline == nullptr) return ready_;
+  if (const auto found = lanes_by_slot_.find(timeline->slot()); found != lanes_by_slot_.end()) {
+    return *found->second;
+  }
+  nodes_.reserve_lanes(1);
+  Lanes added(1);
+  lanes_by_slot_.emplace(timeline->slot(), added.begin());
+  Lane& lane = added.front();
+  dormant_.splice(dormant_.end(), added);
+  nodes_.enrol(lane);
+  lane.arena = this;
+  lane.is_dormant = true;
+  lane.timeline = timeline->shared_from_this();
+  lane.clock = &timeline->clock();
+  lane.needs_its_stream_named = timeline->is_bare() || timeline->is_graph();
+  lane.set.growing_end = ready_.set.growing_end;
+  return lane;
+}
+
+void Arena::note_free(Lane& lane, NodeId id) noexcept {
+  nodes_.queue(id);
+  if (!std::exchange(lane.is_dormant, false)) return;
+  stocked_.splice(stocked_.begin(), dormant_, lanes_by_slot_.find(lane.timeline->slot())->second);
+}
+
+void Arena::give(Lane& lane, NodeId id, Stamp stamp) noexcept {
+  if (&lane == &deferred_) {
+    nodes_.give_apart(lane.set, id);
+    nodes_.queue(id);
+  } else if (&lane == &gaps_) {
+    id = nodes_.give(lane.set, id, 0);
+    if (id == top_) refile(nodes_[id].before);
+  } else {
+    lane.latest_stamp = std::max(lane.latest_stamp, stamp);
+    give(nodes_, lane, id, stamp);
+  }
+}
+
+/// A block's bin depends on whether the top follows it, which may just have changed.
+void Arena::refile(NodeId id) noexcept {
+  if (!nodes_[id].is_free() || is_gap(id)) return;
+  Lane& lane = nodes_.lane_of(id);
+  nodes_.take(lane.set, id);
+  give(lane, id, nodes_[id].stamp);
+}
+
+/// Takes the part of a free node that lies in `range`. What lies beyond keeps the node's id. Needs
+/// two spare nodes, and a deferred node must lie wholly within the range.
+NodeId Arena::carve(NodeId id, Range range) noexcept {
+  if (id == top_ && range.end >= nodes_[id].end()) set_top(kNoNode);
+  Lane& lane = nodes_.lane_of(id);
+  const Node whole = nodes_[id];
+  nodes_.take(lane.set, id);
+  if (range.begin > whole.offset)
+    give(lane, nodes_.split(id, range.begin - whole.offset), whole.stamp);
+  if (range.end >= whole.end()) return id;
+  const NodeId inside = nodes_.split(id, range.end - nodes_[id].offset);
+  give(lane, id, whole.stamp);
+  if (id == top_) refile(whole.before);
+  return inside;
+}
+
+void Arena::move_finished(Lane& from, Lane& to) noexcept {
+  // Safe while it walks: a node merges only with those of `to`, so the rest of the list stays.
+  for (unsigned bin = from.set.bins.next_from(0); bin != Bins::kNone;
+       bin = from.set.bins.next_from(bin + 1)) {
+    for (NodeId next = from.set.bins.head(bin); next != kNoNode;) {
+      const NodeId id = std::exchange(next, nodes_[next].next);
+      if (!is_finished(id)) continue;
+      nodes_.take(from.set, id);
+      give(to, id, 0);
+    }
+  }
+}
+
+Lane& Arena::lane_for_new_memory(Lane& asker) noexcept {
+  if (has_several_takers_) return ready_;
+  if (only_taker_ == &asker) return asker;
+  // What a graph's lane takes merges with its frees, and is lost for as long as the graph lives.
+  if (only_taker_ == nullptr && !(asker.timeline && asker.timeline->is_graph())) {
+    if (&asker != &ready_) move_finished(ready_, asker);
+    return *(only_taker_ = &asker);
+  }
+  has_several_takers_ = true;
+  Lane* const first = std::exchange(only_taker_, nullptr);
+  if (first != nullptr && first != &ready_ && !keeps_to_itself(*first))
+    move_finished(*first, ready_);
+  return ready_;
+}
+
+NodeId Arena::take_from(Lane& lane, const Request& request) {
+  if (id_.kind == ArenaKind::kShareable) return kNoNode;
+  nodes_.reserve(2);
+  const auto block_in = [&](NodeId id) {
+    const Address begin = align_up(nodes_[id].offset, request.alignment);
+    return Range{begin, begin + request.size};
+  };
+  NodeId id = nodes_.find(lane.set, request.size);
+  if (id != kNoNode && block_in(id).end > nodes_[id].end()) {
+    id = nodes_.find(lane.set, request.size + request.slack());
+  }
+  return id != kNoNode ? carve(id, block_in(id)) : kNoNode;
+}
+
+bool Arena::free(NodeId id, const Waits& waits, unsigned graphs,
+                 const std::function<void()>& stops_living) {
+  const PendingWork none;
+  const PendingWork& work = waits.empty() ? none : waits[0];
+  // An open stamp may last, and would hold back all that the block merged with.
+  const bool is_deferred =
+      graphs > 0 || waits.size() > 1 || (work.timeline && work.timeline->is_open(work.stamp));
+  Lane& lane = is_deferred ? deferred_ : lane_for(work.timeline.get());
+  if (is_deferred) deferrals_.emplace(id, Deferral{waits, &nodes_.lane_of(id), graphs});
+  stops_living();
+  if (graphs > 0) {
+    nodes_[id].state = kKept;
+  } else {
+    give(lane, id, work.stamp);
+  }
+  return !is_deferred;
+}
+
+void Arena::add_wait_to_kept(NodeId id, const PendingWork& work) {
+  add_wait(deferrals_.at(id).waits, *work.timeline, work.stamp);
+}
+
+void Arena::stop_keeping(NodeId id) noexcept {
+  if (--deferrals_.find(id)->second.graphs == 0) give(deferred_, id, 0);
+}
+
+void Arena::add_queued_work(Waits& waits, Waits& users) const {
+  for (const auto& [slot, lane] : lanes_by_slot_) {
+    // Replays of an announced graph use freed blocks, and are most likely on its own stream.
+    const bool up_to_now = !lane->timeline->is_bare() && !lane->timeline->is_graph();
+    (up_to_now ? users : waits).push_back({lane->timeline, lane->latest_stamp});
+  }
+  for (const auto& [id, deferral] : deferrals_) {
+    waits.insert(waits.end(), deferral.waits.begin(), deferral.waits.end());
+  }
+  if (group_.last_replay.timeline) waits.push_back(group_.last_replay);
+}
+
+std::size_t Arena::largest_free_block() const noexcept {
+  std::size_t largest = std::max(nodes_.largest(ready_.set), nodes_.largest(parked_.set));
+  for (const Lane& lane : stocked_) largest = std::max(largest, nodes_.largest(lane.set));
+  return largest;
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,244 @@
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "allocator/pool/books/nodes.hpp"
+#include "allocator/pool/books/request.hpp"
+#include "allocator/pool/policy/window.hpp"
+
+namespace snugfit::detail {
+
+enum class ArenaKind {
+  kSmall,
+  kLarge,
+  kShareable,  ///< A plain region for each block.
+};
+
+struct ArenaId {
+  Group group{};
+  ArenaKind kind = ArenaKind::kLarge;
+};
+
+/// What holds for all the arenas of a group.
+struct GroupState {
+  bool is_graph = false;  ///< A living graph uses its addresses, free or not.
+  bool is_asleep = false;
+  bool is_released = false;
+  PendingWork last_replay;  ///< Of a released graph.
+};
+
+/// Runs of free blocks and gaps, as plain values for best_window().
+struct Survey {
+  std::vector<Piece> pieces;
+  std::vector<NodeId> nodes;  ///< One for each piece.
+  std::vector<Range> seen;    ///< Every run that was walked, short ones too.
+};
+
+/// Addresses that are set aside, so that the driver can be called about them without the shard's
+/// lock. The arena that made a claim must end it, once.
+struct Claim {
+  ArenaId arena;
+  Range block;
+  Range range;  ///< The block, and the rest of each page of a gap that it touches.
+  NodeId last = kNoNode;
+  std::vector<Range> gaps{};
+  Waits waits{};  ///< The unfinished work on it, one entry a timeline.
+};
+
+/// Blocks that share physical memory with no others, and the addresses between them. Every byte
+/// that is not live or claimed lies in a lane: a stream's, or one of the arena's own four.
+class Arena {
+ public:
+  Arena(Nodes& nodes, const Geometry& geometry, ArenaId id, const GroupState& group);
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena();
+
+  ArenaId id() const noexcept { return id_; }
+  const GroupState& group() const noexcept { return group_; }
+  const Nodes& nodes() const noexcept { return nodes_; }
+  bool is_paged() const noexcept {
+    return geometry_.is_paged() && id_.kind != ArenaKind::kShareable;
+  }
+
+  // Lanes and frees: arena.cpp
+
+  /// Frees a taken node into a lane. It is static so that the warm path need not load the arena.
+  [[gnu::always_inline]] static void give(Nodes& nodes, Lane& lane, NodeId id,
+                                          Stamp stamp) noexcept {
+    id = nodes.give(lane.set, id, stamp);
+    if (!nodes[id].mark || lane.is_dormant) [[unlikely]]
+      lane.arena->note_free(lane, id);
+  }
+  /// With no timeline, the lane of memory that is ready for anyone.
+  Lane& lane_for(Timeline* timeline);
+  /// Takes a block from the request's own lane, or gives kNoNode.
+  NodeId take_from(Lane& lane, const Request& request);
+  /// Frees a taken node after `waits`, and once `graphs` calls of stop_keeping() have come. All
+  /// that can fail comes before `stops_living` is called. True if one lane stands for it all.
+  bool free(NodeId id, const Waits& waits, unsigned graphs,
+            const std::function<void()>& stops_living);
+  void add_wait_to_kept(NodeId id, const PendingWork& work);
+  void stop_keeping(NodeId id) noexcept;
+
+  // Work that finishes: settle.cpp
+
+  /// Takes the pending blocks in `range` out of their lanes until their work has finished. A merge
+  /// keeps the later stamp, so a busy stream that reuses the edge of a free block would otherwise
+  /// keep all of it pending for ever.
+  void defer(NodeId first, Range range);
+  /// Adds the work to ask the driver about before settle(), but for that of `except`.
+  void add_work_to_poll(Waits& waits, const Timeline* except, Depth depth);
+  /// Moves blocks whose work is known to have finished to where they are found at once.
+  void settle(Depth depth) noexcept;
+  /// The work after which the lanes of dead streams, dead graphs and bare handles may go.
+  void add_last_work(Waits& waits) const;
+  /// Removes those whose work has finished. `keep_user` is told of each live block whose stream
+  /// may yet queue work on it.
+  void remove_spent_lanes(const std::function<void(NodeId, const PendingWork&)>& keep_user);
+
+  // Addresses: spans.cpp
+
+  /// A paged arena gets addresses with no memory; any other gets a region, for `asker`.
+  void add_span(Range range, Timeline* asker);
+  std::vector<Range> spans() const;
+  std::size_t span_bytes() const noexcept { return span_bytes_; }
+  /// Of the newest span.
+  std::size_t last_span_bytes() const noexcept { return last_span_bytes_; }
+  std::size_t largest_gap() const noexcept;
+  /// Gives up half of the addresses that it has never reached, and returns the shortened span.
+  std::optional<Range> shorten() noexcept;
+  bool has_memory() const noexcept { return backed_bytes_ > 0; }
+  /// The node that holds `address`, or kNoNode. It walks from `near`, if that is in the same span.
+  NodeId node_at(Address address, NodeId near = kNoNode) const noexcept;
+
+  // Searches: survey.cpp
+
+  /// Lists runs that are long enough for the request, and that it may use.
+  void survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) const;
+  /// The node that holds the first byte of `range`, or kNoNode if a live block or a graph touches
+  /// it. `near` overlaps it.
+  NodeId check_idle(NodeId near, Range range) const noexcept;
+  /// The unfinished work on the free blocks in `range`, one entry a timeline.
+  Waits work_in(NodeId first, Range range) const;
+
+  // Claims: claims.cpp
+
+  /// `first` holds the first byte of `block`, and all of it is free or a gap.
+  Claim claim(NodeId first, Range block);
+  void put_back(const Claim& claim) noexcept;
+  // For these three its gaps have memory now, and its work has finished or is waited for.
+  NodeId end_as_block(const Claim& claim, Lane& lane) noexcept;
+  void end_as_ready(const Claim& claim) noexcept { end_in(claim, ready_); }
+  void end_as_parked(const Claim& claim) noexcept { end_in(claim, parked_); }
+  /// Its memory has gone. In an arena of regions it is a whole one.
+  void end_as_gap(const Claim& claim) noexcept;
+
+  // Reading
+
+  bool is_gap(NodeId id) const noexcept { return nodes_[id].owner == gaps_.set.id; }
+  bool is_parked(NodeId id) const noexcept { return nodes_[id].owner == parked_.set.id; }
+  /// Free, with memory, and no living graph's.
+  bool is_idle(NodeId id) const noexcept {
+    const auto is_no_graph = [](Timeline& timeline, Stamp) { return !timeline.is_graph(); };
+    return !is_gap(id) && all_work(id, is_no_graph);
+  }
+  bool is_finished(NodeId id) const noexcept {
+    return all_work(id, [](Timeline&, Stamp) { return false; });
+  }
+  /// Whether the node is free, and all its unfinished work passes `test(timeline, stamp)`.
+  template <typename Test>
+  bool all_work(NodeId id, Test&& test) const {
+    const Node& node = nodes_[id];
+    if (!node.is_free()) return false;
+    const auto passes = [&](Timeline* timeline, Stamp stamp) {
+      return timeline == nullptr || timeline->finished(stamp) || test(*timeline, stamp);
+    };
+    if (!is_deferred(id)) return passes(nodes_.lane_of(id).timeline.get(), node.stamp);
+    const Waits& waits = deferrals_.find(id)->second.waits;
+    return std::all_of(waits.begin(), waits.end(), [&](const PendingWork& work) {
+      return passes(work.timeline.get(), work.stamp);
+    });
+  }
+  /// Visits every node but the walls, in address order.
+  template <typename Visit>
+  void for_each_node(Visit&& visit) const {
+    for (const auto& entry : spans_) {
+      for (NodeId id = nodes_[entry.second.wall].after; id != kNoNode; id = nodes_[id].after) {
+        visit(id);
+      }
+    }
+  }
+  /// Adds the work on its freed blocks to `waits`, and the streams that it serves to `users`.
+  void add_queued_work(Waits& waits, Waits& users) const;
+  std::size_t largest_free_block() const noexcept;
+  /// What is wrong with its lanes, records and chains, or null. Adds its nodes to `count`.
+  const char* audit(std::size_t& count) const;
+
+ private:
+  using Lanes = std::list<Lane>;
+  class Surveyor;
+
+  /// Contiguous addresses, and so one chain of nodes.
+  struct Span {
+    NodeId wall = kNoNode;
+    std::size_t bytes = 0;
+  };
+
+  /// A bounded search sees this many streams' lanes, and takes turns over the rest.
+  static constexpr std::size_t kLanesInView = 16;
+
+  bool is_deferred(NodeId id) const noexcept { return nodes_[id].set() == deferred_.set.id; }
+  /// PyTorch's graphs may share a group on different streams, and count on sharing no block then.
+  bool keeps_to_itself(const Lane& lane) const noexcept {
+    return group_.is_graph && lane.timeline && lane.timeline->is_whole_device();
+  }
+  std::size_t lanes_in_view(Depth depth) const noexcept {
+    return depth == Depth::kWhole ? stocked_.size() : std::min(stocked_.size(), kLanesInView);
+  }
+
+  void note_free(Lane& lane, NodeId id) noexcept;
+  void give(Lane& lane, NodeId id, Stamp stamp) noexcept;
+  NodeId carve(NodeId id, Range range) noexcept;
+  void refile(NodeId id) noexcept;
+  void move_finished(Lane& from, Lane& to) noexcept;
+  Lane& lane_for_new_memory(Lane& asker) noexcept;
+  void set_top(NodeId top) noexcept;
+  bool try_settle(NodeId id, const Deferral& deferral) noexcept;
+  void drop_deferral(NodeId id) noexcept;
+  NodeId split_deferred(NodeId id, Address address);
+  void end_in(const Claim& claim, Lane& lane) noexcept;
+  void take_stretch(NodeId next, Lane& lane) noexcept;
+  template <typename Visit>
+  void for_each_piece(const Claim& claim, Visit visit) noexcept;
+
+  Nodes& nodes_;
+  const Geometry& geometry_;
+  const ArenaId id_;
+  const GroupState& group_;
+
+  Lane ready_;     // Free for any stream.
+  Lane parked_;    // The same, but the release policy is watching whether it is needed.
+  Lane deferred_;  // Each has a record, and merges with nothing.
+  Lane gaps_;      // Addresses with no memory.
+  Lanes stocked_;  // Streams' lanes that may have blocks.
+  Lanes dormant_;
+  std::map<std::uint32_t, Lanes::iterator> lanes_by_slot_;
+  /// While one lane has taken all the blocks, it gets all new memory too, so that its warm path
+  /// sees everything. Otherwise `ready_` does.
+  Lane* only_taker_ = nullptr;
+  bool has_several_takers_ = false;
+
+  std::map<NodeId, Deferral> deferrals_;  // Of kept blocks too.
+  NodeId next_to_settle_ = kNoNode;
+
+  std::map<Address, Span> spans_;
+  NodeId top_ = kNoNode;  // The gap that ends the newest span.
+  std::size_t span_bytes_ = 0;
+  std::size_t last_span_bytes_ = 0;
+  std::size_t backed_bytes_ = 0;
+};
+
+}  // namespace snugfit::detail

@@ -1,0 +1,243 @@
+#include "allocator/pool/books/books.hpp"
+
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+// A stream moves to a shard of its own after this many collisions within this many allocations.
+constexpr unsigned kCollisionsToMove = 16;
+constexpr std::uint64_t kCollisionWindow = 1 << 18;
+
+// Looking for spent lanes reads every lane and node, so it waits for new lanes in proportion.
+constexpr std::size_t kFewestNewLanes = 32;
+constexpr std::size_t kNodesPerNewLane = 128;
+
+}  // namespace
+
+Books::Books(unsigned index, const Geometry& geometry, Poisoner poisoner)
+    : poisoner_(poisoner),
+      largest_small_block_(geometry.largest_small_block()),
+      live_(index),
+      index_(index),
+      geometry_(geometry),
+      captures_(std::make_shared<const std::vector<Capture>>()) {
+  add_group(Group{});
+}
+
+Books::~Books() {
+  for_each_arena([this](const Arena& arena) {
+    arena.for_each_node([&](NodeId id) {
+      if (is_live(nodes_[id])) release_tag(nodes_[id].previous);
+    });
+  });
+}
+
+bool Books::note_collision(std::uint32_t slot) noexcept {
+  if (slot == last_slot_) return false;
+  if (collisions_ == 0 || live_.last_id() - first_collision_id_ > kCollisionWindow) {
+    collisions_ = 0;
+    first_collision_id_ = live_.last_id();
+  }
+  collisions_ = (collisions_ + 1) % kCollisionsToMove;
+  return collisions_ == 0;
+}
+
+Result<ArenaId> Books::arena_for(const Request& request) const {
+  const Capture* const capture = request.is_announced() ? capture_of(request.user) : nullptr;
+  ArenaId id{request.group == Group{} && capture != nullptr ? capture->graph : request.group};
+  if (id.group != Group{}) {
+    const Result<GroupState> state = group_state(id.group);
+    if (!state) return state.error();
+    if (state->is_asleep) {
+      return Error(ErrorCode::kFailedPrecondition,
+                   "the group is asleep; wake it before allocating");
+    }
+  }
+  if (request.address != 0) return id;
+  if (request.size <= largest_small_block_) id.kind = ArenaKind::kSmall;
+  if (request.shareable) id.kind = ArenaKind::kShareable;
+  return id;
+}
+
+Arena& Books::arena(ArenaId id) {
+  GroupBooks& group = groups_.find(id.group)->second;
+  std::unique_ptr<Arena>& arena = group.arenas[static_cast<std::size_t>(id.kind)];
+  if (!arena) arena = std::make_unique<Arena>(nodes_, geometry_, id, group.state);
+  return *arena;
+}
+
+Address Books::allocate_in_lane(ArenaId id, const Request& request) {
+  Arena& home = arena(id);
+  live_.fit_table(nodes_);
+  const NodeId block = home.take_from(home.lane_for(request.timeline), request);
+  return block != kNoNode ? live_.add(nodes_, block, request.bytes, request.tag) : 0;
+}
+
+void Books::remember_route(ArenaId id, const Request& request) {
+  if (id.group != Group{} || request.shareable || request.is_capturing()) return;
+  const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
+  if (slot >= route_count_) {
+    routes_.resize(2 * slot + 1);
+    route_count_ = 2 * slot + 1;
+  }
+  routes_[slot][request.size > largest_small_block_] = &arena(id).lane_for(request.timeline);
+}
+
+void Books::forget_routes() noexcept {
+  routes_.clear();
+  route_count_ = 0;
+}
+
+std::optional<Claim> Books::claim_address(ArenaId id, const Request& request) {
+  const Range block{request.address, request.address + request.size};
+  // Blocks are mostly brought back in address order.
+  const NodeId near = find_live(std::exchange(last_chosen_address_, request.address));
+  for (const std::unique_ptr<Arena>& arena : groups_.at(id.group).arenas) {
+    const NodeId first = arena ? arena->node_at(block.begin, near) : kNoNode;
+    for (NodeId next = first; nodes_[next].is_free() && !arena->is_gap(next);
+         next = nodes_[next].after) {
+      if (nodes_[next].end() < block.end) continue;
+      arena->lane_for(request.timeline);
+      return arena->claim(first, block);
+    }
+  }
+  return std::nullopt;
+}
+
+void Books::hand_out(const Claim& claim, const Request& request) noexcept {
+  Arena& home = arena(claim.arena);
+  live_.add(nodes_, home.end_as_block(claim, home.lane_for(request.timeline)), request.bytes,
+            request.tag);
+}
+
+void Books::declare_use(NodeId id, const PendingWork& use) {
+  const bool is_own = nodes_.lane_of(id).timeline == use.timeline;
+  if (!is_own || !use.timeline->covers_unnamed_work()) live_.add_user(nodes_, id, use);
+}
+
+Freed Books::free(NodeId id, const Waits& waits) {
+  const Node node = nodes_[id];
+  Arena& home = arena_of(id);
+  // A graph may have captured work on any block that is older than its capture, declared or not.
+  // Under PyTorch's contract, keeping such a block is the caller's business.
+  std::multimap<Group, NodeId> keepers;
+  const auto is_callers = [](const PendingWork& work) { return work.timeline->is_whole_device(); };
+  for (const Capture& capture : *captures_) {
+    if (home.id().group == capture.graph || std::any_of(waits.begin(), waits.end(), is_callers))
+      continue;
+    const auto is_captured = [&](const PendingWork& work) {
+      return capture.has_stream(work.timeline.get());
+    };
+    if (node.stamp <= capture.last_older_ids[index_] ||
+        std::any_of(waits.begin(), waits.end(), is_captured)) {
+      keepers.emplace(capture.graph, id);
+    }
+  }
+  const bool is_in_a_lane = home.free(id, waits, static_cast<unsigned>(keepers.size()), [this, id] {
+    live_.forget_users(id);
+    live_.remove(nodes_, live_.link_to(nodes_, nodes_[id].offset));
+  });
+  kept_.merge(keepers);
+  if (is_in_a_lane && waits.empty()) poisoner_.forbid(node.offset, node.size);
+  return {node.size, is_in_a_lane};
+}
+
+void Books::set_waiters(int count) noexcept {
+  waiters_ = count;
+  frees_are_watched_ = waiters_ > 0 || !captures_->empty();
+}
+
+Result<GroupState> Books::group_state(Group group) const {
+  const auto found = groups_.find(group);
+  if (group != Group{} && found != groups_.end() && !found->second.state.is_released) {
+    return found->second.state;
+  }
+  return Error(ErrorCode::kNotFound, "group " + std::to_string(static_cast<std::uint64_t>(group)) +
+                                         " is not this pool's, or was released");
+}
+
+void Books::set_group_state(Group group, const GroupState& state) noexcept {
+  const GroupState old = std::exchange(groups_.find(group)->second.state, state);
+  if ((!old.is_graph && !old.is_asleep) || state.is_graph || state.is_asleep) return;
+  // Searches for idle memory have been passing its blocks over.
+  const auto requeue = [this](const Arena& arena) {
+    arena.for_each_node([&](NodeId id) {
+      if (nodes_[id].is_free()) nodes_.queue(id);
+    });
+  };
+  for_each_arena(requeue, group);
+}
+
+std::optional<std::vector<Range>> Books::remove_if_empty(Group group) {
+  const auto found = groups_.find(group);
+  if (found == groups_.end() || !found->second.state.is_released) return std::nullopt;
+  std::vector<Range> spans;
+  for (const std::unique_ptr<Arena>& arena : found->second.arenas) {
+    if (!arena) continue;
+    if (arena->has_memory()) return std::nullopt;
+    for (const Range& span : arena->spans()) spans.push_back(span);
+  }
+  litter().deferrals.emplace(kNoNode, Deferral{{found->second.state.last_replay}});
+  groups_.erase(found);
+  return spans;
+}
+
+void Books::set_captures(CaptureList captures) noexcept {
+  captures_ = std::move(captures);
+  set_waiters(waiters_);
+  if (!captures_->empty()) forget_routes();
+}
+
+const Capture* Books::capture_of(const Timeline* timeline) const noexcept {
+  for (const Capture& capture : *captures_) {
+    if (capture.has_stream(timeline)) return &capture;
+  }
+  return nullptr;
+}
+
+void Books::add_wait_to_kept(Group graph, const PendingWork& work) {
+  for (auto [kept, end] = kept_.equal_range(graph); kept != end; ++kept) {
+    arena_of(kept->second).add_wait_to_kept(kept->second, work);
+  }
+}
+
+void Books::stop_keeping(Group graph) noexcept {
+  for (auto [kept, end] = kept_.equal_range(graph); kept != end; kept = kept_.erase(kept)) {
+    arena_of(kept->second).stop_keeping(kept->second);
+  }
+}
+
+bool Books::has_many_new_lanes() const noexcept {
+  return nodes_.lane_count() >=
+         2 * lanes_after_last_look_ + kFewestNewLanes + nodes_.capacity() / kNodesPerNewLane;
+}
+
+void Books::remove_spent_lanes() {
+  const ScopeExit unroute([&] {
+    for (const Lane& lane : litter().lanes) {
+      if (lane.timeline->slot() < route_count_) routes_[lane.timeline->slot()] = {};
+    }
+  });
+  const auto keep_user = [this](NodeId id, const PendingWork& use) {
+    live_.add_user(nodes_, id, use);
+  };
+  change_arenas([&](Arena& arena) { arena.remove_spent_lanes(keep_user); });
+  lanes_after_last_look_ = nodes_.lane_count();
+}
+
+void Books::change_arenas(const std::function<void(Arena&)>& change) {
+  for_each_arena([&](const Arena& each) { change(arena(each.id())); });
+}
+
+void Books::for_each_arena(const std::function<void(const Arena&)>& visit,
+                           std::optional<Group> only) const {
+  auto [group, end] = only ? groups_.equal_range(*only) : std::pair(groups_.begin(), groups_.end());
+  for (; group != end; ++group) {
+    for (const std::unique_ptr<Arena>& arena : group->second.arenas) {
+      if (arena) visit(*arena);
+    }
+  }
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,200 @@
+#pragma once
+
+#include <array>
+
+#include "allocator/pool/books/arena.hpp"
+#include "allocator/pool/books/live_blocks.hpp"
+#include "allocator/pool/poison.hpp"
+
+namespace snugfit::detail {
+
+inline constexpr unsigned kMostShards = 16;
+
+/// An announced capture that is on.
+struct Capture {
+  bool has_stream(const Timeline* timeline) const noexcept {
+    return std::any_of(streams.begin(), streams.end(),
+                       [&](const auto& stream) { return stream.get() == timeline; });
+  }
+
+  Group graph{};
+  std::vector<std::shared_ptr<Timeline>> streams{};
+  /// Each shard's last block id when it began.
+  std::array<std::uint64_t, kMostShards> last_older_ids{};
+};
+
+/// Never changed, only replaced, so that all shards share one list.
+using CaptureList = std::shared_ptr<const std::vector<Capture>>;
+
+/// Whole handles, or a region, that no live block or graph touches.
+struct Idle {
+  unsigned shard = 0;
+  ArenaId arena;
+  Range range;
+  NodeId first = kNoNode;  ///< The node that held its first byte when it was found.
+  bool is_parked = false;
+  Waits waits{};
+};
+
+/// Gives the handle or region that holds an address.
+using ExtentAt = std::function<Range(Address)>;
+
+/// How a slow free went.
+struct Freed {
+  std::size_t size = 0;
+  bool is_in_a_lane = false;
+};
+
+/// Everything under one shard's lock: which bytes are live, free or set aside. It makes no driver
+/// call, and knows of handles only what it is told.
+class Books {
+ public:
+  Books(unsigned index, const Geometry& geometry, Poisoner poisoner);
+  Books(const Books&) = delete;
+  Books& operator=(const Books&) = delete;
+  ~Books();
+
+  // The warm path. Each gives 0 or false, and changes nothing, if the slow path is needed.
+
+  [[gnu::always_inline]] Address try_allocate(std::uint32_t slot, std::size_t bytes,
+                                              std::uint32_t tag) noexcept {
+    last_slot_ = slot;
+    const std::size_t size = align_up(bytes, kMinAlignment);
+    Lane* const lane = slot < route_count_ ? routes_[slot][size > largest_small_block_] : nullptr;
+    if (lane == nullptr || !nodes_.has_spare()) [[unlikely]]
+      return 0;
+    const NodeId id = nodes_.find(lane->set, size);
+    if (id == kNoNode) [[unlikely]]
+      return 0;
+    return live_.add(nodes_, nodes_.take_front(lane->set, id, size), bytes, tag);
+  }
+
+  /// `timeline` is the stream's, or null for none on a device that has no default stream.
+  [[gnu::always_inline]] bool try_free(Address address, const Timeline* timeline,
+                                       bool small_only) noexcept {
+    NodeId& link = live_.link_to(nodes_, address);
+    const Node& node = nodes_[link];
+    const bool too_large = small_only && node.size > largest_small_block_;
+    if (node.state != kLive || frees_are_watched_ || too_large) [[unlikely]]
+      return false;
+    Lane& lane = nodes_.lane_of(link);
+    if (timeline != lane.timeline.get() && (timeline != nullptr || lane.needs_its_stream_named))
+        [[unlikely]]
+      return false;
+    // Queued work may still touch a block that is freed on a stream.
+    if (!lane.timeline) poisoner_.forbid(address, node.size);
+    const Stamp now = lane.latest_stamp = *lane.clock;
+    Arena::give(nodes_, lane, live_.remove(nodes_, link), now);
+    return true;
+  }
+
+  /// Counts a wait for the lock. True once streams collide so often that this one should move.
+  bool note_collision(std::uint32_t slot) noexcept;
+  /// While no shard's live bytes pass its share of the peak, the pool has no new one.
+  bool is_past_its_share() const noexcept { return live_.bytes() > share_of_peak_; }
+  void set_room_below_peak(std::size_t bytes) noexcept { share_of_peak_ = live_.bytes() + bytes; }
+  void forget_largest() noexcept { live_.forget_largest(); }
+
+  // Requests
+
+  Result<ArenaId> arena_for(const Request& request) const;
+  /// Makes it if need be. Its group must exist.
+  Arena& arena(ArenaId id);
+  /// Serves a request from its own lane, or gives 0.
+  Address allocate_in_lane(ArenaId id, const Request& request);
+  /// Lets the stream's next plain request of this size take the warm path.
+  void remember_route(ArenaId id, const Request& request);
+  void forget_routes() noexcept;
+  /// Claims the request's own address, if all there is free.
+  std::optional<Claim> claim_address(ArenaId id, const Request& request);
+  /// Makes a claim the request's block. Its lane must exist.
+  void hand_out(const Claim& claim, const Request& request) noexcept;
+
+  // Live blocks
+
+  NodeId find_live(Address address) const noexcept { return live_.find(nodes_, address); }
+  /// Adds a user, unless the block's lane says as much already.
+  void declare_use(NodeId id, const PendingWork& use);
+  Freed free(NodeId id, const Waits& waits);
+  /// Frees take the slow path while someone waits for one.
+  void set_waiters(int count) noexcept;
+  int waiters() const noexcept { return waiters_; }
+
+  // Groups and captures
+
+  void add_group(Group group) { groups_.try_emplace(group); }
+  /// Fails unless the group is there and not released.
+  Result<GroupState> group_state(Group group) const;
+  void set_group_state(Group group, const GroupState& state) noexcept;
+  bool has_group(Group group) const noexcept { return groups_.contains(group); }
+  /// Removes a released group if it has no memory left, and returns its spans.
+  std::optional<std::vector<Range>> remove_if_empty(Group group);
+  void set_captures(CaptureList captures) noexcept;
+  const CaptureList& captures() const noexcept { return captures_; }
+  const Capture* capture_of(const Timeline* timeline) const noexcept;
+  /// Makes the blocks that are kept for a graph wait for `work` too.
+  void add_wait_to_kept(Group graph, const PendingWork& work);
+  void stop_keeping(Group graph) noexcept;
+
+  // Idle memory: idle.cpp
+
+  /// Adds idle memory until there is `bytes` of it to choose from, or all that there is.
+  void find_idle(std::size_t bytes, Depth depth, const ExtentAt& extent_at,
+                 std::vector<Idle>& found);
+  /// Adds all of one group's, and returns how many nodes that took reading.
+  std::size_t find_idle_in(Group group, const ExtentAt& extent_at, std::vector<Idle>& found) const;
+  /// Claims part of what was found, unless it has been used since. Parts go in address order.
+  std::optional<Claim> claim_idle(const Idle& idle, Range part);
+  void defer_idle(const Idle& idle);
+
+  // Housekeeping
+
+  /// So many lanes have been added that a look for spent ones pays for itself.
+  bool has_many_new_lanes() const noexcept;
+  void remove_spent_lanes();
+  void change_arenas(const std::function<void(Arena&)>& change);
+  Litter& litter() noexcept { return nodes_.litter(); }
+
+  // Reading
+
+  unsigned index() const noexcept { return index_; }
+  const Nodes& nodes() const noexcept { return nodes_; }
+  const LiveBlocks& live() const noexcept { return live_; }
+  /// Visits the arenas of one group, or of all.
+  void for_each_arena(const std::function<void(const Arena&)>& visit,
+                      std::optional<Group> only = {}) const;
+
+ private:
+  struct GroupBooks {
+    GroupState state;
+    std::array<std::unique_ptr<Arena>, 3> arenas;  // By kind.
+  };
+
+  Arena& arena_of(NodeId id) const noexcept { return *nodes_.lane_of(id).arena; }
+
+  // What the warm path reads comes first.
+  bool frees_are_watched_ = false;
+  const Poisoner poisoner_;
+  std::uint32_t last_slot_ = 0;
+  std::uint32_t route_count_ = 0;
+  const std::size_t largest_small_block_;
+  std::size_t share_of_peak_ = 0;
+  /// By timeline slot, and 0 for no stream: its small lane, then its large one.
+  std::vector<std::array<Lane*, 2>> routes_;
+  LiveBlocks live_;
+  Nodes nodes_;
+
+  const unsigned index_;
+  const Geometry geometry_;
+  std::map<Group, GroupBooks> groups_;  // Blocks of no group are under Group{}.
+  CaptureList captures_;
+  std::multimap<Group, NodeId> kept_;
+  int waiters_ = 0;
+  unsigned collisions_ = 0;
+  std::uint64_t first_collision_id_ = 0;
+  std::size_t lanes_after_last_look_ = 0;
+  std::uint64_t pending_passed_ = 0;
+  Address last_chosen_address_ = 0;
+};
+
+}  // namespace snugfit::detail

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "allocator/pool/books/nodes.hpp"
+#include "placement/offset_table.hpp"
+#include "snugfit/tag.hpp"
+
+namespace snugfit::detail {
+
+/// One shard's live blocks: finds them by address, counts them, and knows who uses each.
+class LiveBlocks {
+ public:
+  /// The top byte of a block's id is its shard, so shards share no counter.
+  explicit LiveBlocks(unsigned shard) : last_id_(std::uint64_t{shard} << 56), first_id_(last_id_) {}
+
+  /// Makes a taken node live.
+  [[gnu::always_inline]] Address add(Nodes& nodes, NodeId id, std::size_t bytes,
+                                     std::uint32_t tag) noexcept {
+    Node& node = nodes[id];
+    node.state = kLive;
+    node.bin = static_cast<std::uint16_t>(node.size - bytes);
+    node.previous = tag;
+    retain_tag(tag);
+    node.stamp = ++last_id_;
+    table_.insert(nodes, id);
+    ++count_;
+    bytes_ += bytes;
+    largest_ = std::max(largest_, bytes);
+    return node.offset;
+  }
+
+  /// The link that holds the block's node. With no such block it holds node 0, which is not live.
+  NodeId& link_to(Nodes& nodes, Address address) noexcept { return table_.link_to(nodes, address); }
+  NodeId find(const Nodes& nodes, Address address) const noexcept {
+    return table_.find(nodes, address);
+  }
+
+  /// The node stays taken. A kShared one needs forget_users() too.
+  [[gnu::always_inline]] NodeId remove(Nodes& nodes, NodeId& link) noexcept {
+    const NodeId id = link;
+    OffsetTable::erase(nodes, link);
+    release_tag(nodes[id].previous);
+    bytes_ -= requested_bytes(nodes[id]);
+    --count_;
+    return id;
+  }
+
+  static std::size_t requested_bytes(const Node& node) noexcept { return node.size - node.bin; }
+  void fit_table(Nodes& nodes) { table_.fit(nodes); }
+
+  /// The stream that the block was allocated on, and those that were declared.
+  Waits users_of(const Nodes& nodes, NodeId id) const {
+    Waits users = nodes[id].state == kShared ? users_.at(id) : Waits();
+    if (const auto& own = nodes.lane_of(id).timeline) add_wait(users, *own, 0);
+    return users;
+  }
+  void add_user(Nodes& nodes, NodeId id, const PendingWork& use) {
+    if (nodes[id].state == kShared) return add_wait(users_.at(id), *use.timeline, use.stamp);
+    users_.emplace(id, Waits{use});
+    nodes[id].state = kShared;
+  }
+  /// The caller still holds their timelines, so none dies here.
+  void forget_users(NodeId id) noexcept { users_.erase(id); }
+
+  std::uint64_t last_id() const noexcept { return last_id_; }
+  std::uint64_t allocations() const noexcept { return last_id_ - first_id_; }
+  std::size_t count() const noexcept { return count_; }
+  std::size_t shared_count() const noexcept { return users_.size(); }
+  std::size_t bytes() const noexcept { return bytes_; }
+  std::size_t largest() const noexcept { return largest_; }
+  void forget_largest() noexcept { largest_ = 0; }
+
+ private:
+  OffsetTable table_;
+  std::uint64_t last_id_;
+  std::size_t count_ = 0;
+  std::size_t bytes_ = 0;
+  std::size_t largest_ = 0;
+  const std::uint64_t first_id_;
+  std::map<NodeId, Waits> users_;
+};
+
+}  // namespace snugfit::detail

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "device/timeline.hpp"
+#include "placement/block_map.hpp"
+
+namespace snugfit::detail {
+
+class Arena;
+
+/// What a taken node is. A free node has no state: its lane says all.
+enum NodeState : std::uint8_t {
+  kWall,     ///< The empty node that starts a span.
+  kLive,     ///< `previous` holds its tag, `stamp` its id and `bin` its padding.
+  kShared,   ///< Live, with declared use on other streams.
+  kKept,     ///< Freed during a capture, and kept until the graph is released.
+  kClaimed,  ///< Set aside while the driver is called about it.
+};
+
+inline bool is_live(const Node& node) noexcept {
+  return !node.is_free() && (node.state == kLive || node.state == kShared);
+}
+
+/// Free blocks of one arena that are alike, and merge. In a stream's lane, that stream may reuse
+/// them at once, and a block's stamp says when the others may.
+struct Lane {
+  static constinit inline const std::atomic<Stamp> kStoppedClock{0};
+
+  const std::atomic<Stamp>* clock = &kStoppedClock;
+  Stamp latest_stamp = 0;
+  std::shared_ptr<Timeline> timeline;  ///< Null unless it is a stream's.
+  /// A free that names no stream must tell the timeline, so it cannot take the warm path.
+  bool needs_its_stream_named = false;
+  /// Its arena has found it empty, and must be told when that changes.
+  bool is_dormant = false;
+  Arena* arena = nullptr;
+  FreeSet set;
+};
+
+/// The record of a freed block that no single lane can stand for.
+struct Deferral {
+  Waits waits;
+  Lane* home = nullptr;  ///< Where it goes once only that lane's own work is left.
+  unsigned graphs = 0;   ///< The announced graphs that keep it.
+};
+
+/// What the books are done with. A timeline calls the driver when it dies, so whatever holds one
+/// is dropped only once the shard's lock is released.
+struct Litter {
+  bool empty() const noexcept { return lanes.empty() && deferrals.empty(); }
+
+  std::list<Lane> lanes;
+  std::multimap<NodeId, Deferral> deferrals;
+};
+
+/// One shard's nodes, the lanes that they belong to, and a queue of those that were freed since
+/// the last search for idle memory found them of no use.
+class Nodes : public BlockMap {
+ public:
+  /// Makes sure of `count` spare nodes. References to nodes do not survive it.
+  void reserve(std::size_t count);
+
+  Lane& lane_of(NodeId id) const noexcept { return *lanes_[(*this)[id].set()]; }
+  bool has_lane(NodeId id) const noexcept {
+    return (*this)[id].set() < lanes_.size() && lanes_[(*this)[id].set()] != nullptr;
+  }
+  std::size_t lane_count() const noexcept { return lanes_.size() - unused_lane_ids_.size(); }
+  void reserve_lanes(std::size_t count);
+  /// Gives a lane its id. Needs one reserved.
+  void enrol(Lane& lane) noexcept;
+  void withdraw(const Lane& lane) noexcept;
+
+  /// A node is queued once at most, which its mark shows, so the queue never overflows. It may
+  /// have been taken or recycled by the time that it is popped.
+  void queue(NodeId id) noexcept;
+  NodeId pop() noexcept;
+  /// Puts a popped node back, at either end.
+  void queue_again(NodeId id, bool at_the_front) noexcept;
+  std::size_t queued() const noexcept { return queued_; }
+  /// How many have been queued, not counting those that were put back.
+  std::uint64_t arrivals() const noexcept { return arrivals_; }
+
+  Litter& litter() noexcept { return litter_; }
+
+ private:
+  std::vector<Lane*> lanes_;
+  std::vector<std::uint32_t> unused_lane_ids_;
+  std::vector<NodeId> ring_;
+  std::size_t front_ = 0;
+  std::size_t queued_ = 0;
+  std::uint64_t arrivals_ = 0;
+  Litter litter_;
+};
+
+}  // namespace snugfit::detail

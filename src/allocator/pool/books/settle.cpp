@@ -1,0 +1,141 @@
+// What an arena does as queued work finishes and streams die.
+#include "allocator/pool/books/arena.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+// A bounded look at the deferred blocks ends after this many that are still pending. The next one
+// goes on from there, so each block has its turn.
+constexpr std::size_t kDeferralsInView = 8;
+
+bool has_ended(const Timeline& timeline) { return timeline.is_retired() || timeline.is_graph(); }
+
+/// The work after which a lane has no reason to stay; none if a Stream vouches for it.
+PendingWork last_work_of(const Lane& lane) {
+  if (lane.timeline->is_bare()) return {lane.timeline, lane.latest_stamp};
+  return has_ended(*lane.timeline) ? PendingWork{lane.timeline, lane.timeline->now()}
+                                   : PendingWork{};
+}
+
+}  // namespace
+
+void Arena::defer(NodeId first, Range range) {
+  if (group_.is_graph) return;
+  for (NodeId id = first; id != kNoNode && nodes_[id].offset < range.end; id = nodes_[id].after) {
+    if (!is_idle(id) || is_finished(id)) continue;
+    if (is_deferred(id)) {
+      deferrals_.at(id).home = &ready_;  // Or it would settle beside its stream's later frees.
+      continue;
+    }
+    Lane& lane = nodes_.lane_of(id);
+    deferrals_.emplace(id, Deferral{{{lane.timeline, nodes_[id].stamp}}, &ready_});
+    nodes_.take(lane.set, id);
+    give(deferred_, id, 0);
+  }
+}
+
+void Arena::add_work_to_poll(Waits& waits, const Timeline* except, Depth depth) {
+  const auto note = [&](const std::shared_ptr<Timeline>& timeline, Stamp stamp) {
+    if (timeline.get() != except && !timeline->finished(stamp)) waits.push_back({timeline, stamp});
+  };
+  auto next = stocked_.begin();
+  for (std::size_t seen = 0; seen < lanes_in_view(depth);) {
+    const auto lane = next++;
+    lane->is_dormant = lane->set.count == 0;
+    if (lane->is_dormant) {
+      dormant_.splice(dormant_.end(), stocked_, lane);
+    } else {
+      note(lane->timeline, lane->latest_stamp);
+      ++seen;
+    }
+  }
+  auto entry = deferrals_.lower_bound(next_to_settle_);
+  const std::size_t most = depth == Depth::kWhole ? deferrals_.size() : kDeferralsInView;
+  for (std::size_t left = std::min(most, deferrals_.size()); left > 0; --left, ++entry) {
+    if (entry == deferrals_.end()) entry = deferrals_.begin();
+    if (entry->second.graphs > 0) continue;
+    for (const PendingWork& work : entry->second.waits) note(work.timeline, work.stamp);
+  }
+}
+
+void Arena::settle(Depth depth) noexcept {
+  // A stream keeps what it freed, for its warm path, unless that would hide it from the others.
+  const bool some_are_hidden = stocked_.size() > kLanesInView;
+  for (std::size_t left = lanes_in_view(depth); left > 0; --left) {
+    Lane& lane = stocked_.front();
+    if ((some_are_hidden || has_ended(*lane.timeline)) && !keeps_to_itself(lane) &&
+        lane.timeline->finished(lane.latest_stamp)) {
+      move_finished(lane, ready_);
+    }
+    lane.is_dormant = lane.set.count == 0;
+    Lanes& lanes = lane.is_dormant ? dormant_ : stocked_;
+    lanes.splice(lanes.end(), stocked_, stocked_.begin());
+  }
+  std::size_t misses = depth == Depth::kWhole ? deferrals_.size() : kDeferralsInView;
+  for (std::size_t left = deferrals_.size(); left > 0 && misses > 0; --left) {
+    auto entry = deferrals_.lower_bound(next_to_settle_);
+    if (entry == deferrals_.end()) entry = deferrals_.begin();
+    next_to_settle_ = entry->first + 1;
+    if (!try_settle(entry->first, entry->second)) --misses;
+  }
+}
+
+bool Arena::try_settle(NodeId id, const Deferral& deferral) noexcept {
+  Lane& home = *deferral.home;
+  Stamp own = 0;
+  const bool only_own_work_is_left = all_work(id, [&](Timeline& timeline, Stamp stamp) {
+    own = stamp;
+    return &timeline == home.timeline.get() && !timeline.is_open(stamp);
+  });
+  if (!only_own_work_is_left) {
+    if (is_idle(id)) nodes_.queue(id);  // A graph that held it may have died.
+    return false;
+  }
+  drop_deferral(id);
+  nodes_.take(deferred_.set, id);
+  give(home, id, own);
+  return true;
+}
+
+void Arena::drop_deferral(NodeId id) noexcept {
+  if (is_deferred(id)) nodes_.litter().deferrals.insert(deferrals_.extract(id));
+}
+
+void Arena::add_last_work(Waits& waits) const {
+  for (const auto& [slot, lane] : lanes_by_slot_) {
+    if (PendingWork work = last_work_of(*lane); work.timeline) waits.push_back(std::move(work));
+  }
+}
+
+void Arena::remove_spent_lanes(const std::function<void(NodeId, const PendingWork&)>& keep_user) {
+  std::vector<Lane*> spent;
+  for (const auto& [slot, lane] : lanes_by_slot_) {
+    const PendingWork work = last_work_of(*lane);
+    if (work.timeline && work.finished()) spent.push_back(&*lane);
+  }
+  if (spent.empty()) return;
+  std::vector<Lane*> by_address = spent;
+  std::sort(by_address.begin(), by_address.end());
+  const auto is_spent = [&](Lane* lane) {
+    return std::binary_search(by_address.begin(), by_address.end(), lane);
+  };
+  for_each_node([&](NodeId id) {
+    Lane& lane = nodes_.lane_of(id);
+    if (nodes_[id].is_free() || !is_spent(&lane)) return;
+    if (is_live(nodes_[id]) && !lane.timeline->is_retired()) keep_user(id, {lane.timeline});
+    nodes_[id].owner = ready_.set.id | Node::kTaken;
+  });
+  for (auto& [id, deferral] : deferrals_) {
+    if (is_spent(deferral.home)) deferral.home = &ready_;
+  }
+  for (Lane* lane : spent) {
+    move_finished(*lane, ready_);
+    if (only_taker_ == lane) only_taker_ = nullptr;
+    nodes_.withdraw(*lane);
+    Lanes& litter = nodes_.litter().lanes;
+    litter.splice(litter.end(), lane->is_dormant ? dormant_ : stocked_,
+                  lanes_by_slot_.extract(lane->timeline->slot()).mapped());
+  }
+}
+
+}  // namespace snugfit::detail

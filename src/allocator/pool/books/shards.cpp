@@ -1,0 +1,98 @@
+#include "allocator/pool/books/shards.hpp"
+
+#include <thread>
+
+namespace snugfit::detail {
+
+Shards::Shards(const Geometry& geometry, Poisoner poisoner)
+    : first_(0U, geometry, poisoner),
+      geometry_(geometry),
+      poisoner_(poisoner),
+      zone_bits_(geometry.zone_bits()) {
+  for (auto& home : homes_) home = &first_;
+}
+
+void Shards::move_stream(std::uint32_t slot) {
+  const unsigned count = count_;
+  if (count >= std::clamp(2 * std::thread::hardware_concurrency(), 2U, kMostShards)) {
+    const unsigned index = home_of(slot).with([](Books& books) { return books.index(); });
+    homes_[slot % kHomes] = shards_[(index + 1) % count];
+    return;
+  }
+  if (count == 1) zones_ = decltype(zones_)((geometry_.reserved.size() >> zone_bits_) + 1);
+  Shard& added = *others_.emplace_back(std::make_unique<Shard>(count, geometry_, poisoner_));
+  // Whoever takes every lock starts with this one, so none of them misses the new shard.
+  first_.with([&](Books& first) {
+    added.with([&](Books& books) {
+      books.set_captures(first.captures());
+      books.set_waiters(first.waiters());
+    });
+    shards_[count] = &added;
+    ++count_;
+  });
+  homes_[slot % kHomes] = &added;
+}
+
+void Shards::assign(Range span, unsigned shard) noexcept {
+  if (count_ == 1) return;
+  const Address base = geometry_.reserved.begin;
+  for (auto zone = (span.begin - base) >> zone_bits_; zone <= (span.end - 1 - base) >> zone_bits_;
+       ++zone) {
+    zones_[zone].store(static_cast<std::uint8_t>(shard), std::memory_order_release);
+  }
+}
+
+LiveTotals Shards::count_and_share_out() const noexcept {
+  LiveTotals totals;
+  for (unsigned index = 0; index < count_; ++index) {
+    const LiveBlocks& live = at(index).value().live();
+    totals.allocations += live.allocations();
+    totals.blocks += live.count();
+    totals.bytes += live.bytes();
+    totals.largest_block = std::max(totals.largest_block, live.largest());
+  }
+  totals.peak_bytes = peak_bytes_ = std::max(peak_bytes_, totals.bytes);
+  const std::size_t room = (peak_bytes_ - totals.bytes) / count_;
+  for (unsigned index = 0; index < count_; ++index) at(index).value().set_room_below_peak(room);
+  return totals;
+}
+
+LiveTotals Shards::totals() const noexcept {
+  lock_all();
+  const LiveTotals totals = count_and_share_out();
+  unlock_all();
+  return totals;
+}
+
+void Shards::reset_peaks() noexcept {
+  lock_all();
+  peak_bytes_ = 0;
+  for (unsigned index = 0; index < count_; ++index) at(index).value().forget_largest();
+  count_and_share_out();
+  unlock_all();
+}
+
+void Shards::add_waiters(int change) noexcept {
+  lock_all();
+  const int waiters = first_.value().waiters() + change;
+  for (unsigned index = 0; index < count_; ++index) at(index).value().set_waiters(waiters);
+  unlock_all();
+}
+
+void Shards::lock_all() const noexcept {
+  for (unsigned index = 0; index < count_; ++index) at(index).lock();
+}
+
+void Shards::unlock_all() const noexcept {
+  for (unsigned index = count_; index-- > 0;) at(index).unlock();
+}
+
+void Shards::unlock_all_in_child() noexcept {
+  for (unsigned index = 0; index < count_; ++index) {
+    at(index).value().set_waiters(0);
+    at(index).value().forget_routes();
+    at(index).unlock_in_child();
+  }
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,150 @@
+// The searches of an arena that cross lanes.
+#include "allocator/pool/books/arena.hpp"
+
+namespace snugfit::detail {
+
+/// Walks outwards from a few blocks of each lane in view: those that fit best, and the largest
+/// that do not, since a long run is likeliest around them.
+class Arena::Surveyor {
+ public:
+  Surveyor(const Arena& arena, const Request& request, Reuse reuse, Survey& survey)
+      : arena_(arena), nodes_(arena.nodes_), request_(request), reuse_(reuse), survey_(survey) {}
+
+  void bounded() {
+    // Large requests may take long walks, as the driver calls that a walk saves grow alike.
+    steps_each_way_ = kSeeds + request_.size / kMiB;
+    steps_left_ = kSeeds * steps_each_way_;
+    seed(arena_.top_);
+    for_each_lane([&](const Lane& lane) {
+      seed_upwards(lane, request_.size);
+      if (request_.slack() > 0) seed_upwards(lane, request_.size + request_.slack());
+    });
+    for_each_lane([&](const Lane& lane) {
+      std::size_t left = 4 * kSeeds;
+      nodes_.any_before(lane.set, Bins::of(request_.size),
+                        [&](NodeId id) { return !seed(id) || --left == 0; });
+    });
+  }
+
+  void whole() {
+    Address done = 0;
+    arena_.for_each_node([&](NodeId id) {
+      if (nodes_[id].offset >= done && is_usable(id)) done = walk(id).end;
+    });
+  }
+
+ private:
+  static constexpr std::size_t kSeeds = 8;
+
+  template <typename Visit>
+  void for_each_lane(Visit visit) const {
+    const auto own = request_.timeline != nullptr
+                         ? arena_.lanes_by_slot_.find(request_.timeline->slot())
+                         : arena_.lanes_by_slot_.end();
+    if (own != arena_.lanes_by_slot_.end()) visit(*own->second);
+    visit(arena_.ready_);
+    auto lane = arena_.stocked_.begin();
+    for (std::size_t left = arena_.lanes_in_view(Depth::kBounded); left > 0; --left, ++lane) {
+      if (lane->timeline.get() != request_.timeline) visit(*lane);
+    }
+    for (const Lane* other : {&arena_.parked_, &arena_.gaps_, &arena_.deferred_}) visit(*other);
+  }
+
+  void seed_upwards(const Lane& lane, std::size_t size) {
+    std::size_t left = kSeeds;
+    const auto visit = [&](NodeId id) { return !seed(id) || --left == 0; };
+    // Its own bin may be full of blocks that are just too small.
+    if (nodes_.any_from(lane.set, Bins::of(size), visit)) {
+      seed(lane.set.bins.head(lane.set.bins.next_from(Bins::of(size) + 1)));
+    }
+  }
+
+  /// False once the steps have run out.
+  bool seed(NodeId id) {
+    const Node& node = nodes_[id];
+    const bool is_alone = !nodes_[node.before].is_free() && !nodes_[node.after].is_free();
+    if (is_alone && node.size < request_.size) return true;
+    const auto holds_it = [&](const Range& run) { return run.contains(node.offset); };
+    if (std::any_of(survey_.seen.begin(), survey_.seen.end(), holds_it) || !is_usable(id))
+      return true;
+    survey_.seen.push_back(walk(id));
+    return steps_left_ > 0;
+  }
+
+  bool is_usable(NodeId id) const {
+    if (!nodes_[id].is_free()) return false;
+    if (arena_.group_.is_graph) {
+      const Lane& lane =
+          arena_.is_deferred(id) ? *arena_.deferrals_.at(id).home : nodes_.lane_of(id);
+      if (arena_.keeps_to_itself(lane) && lane.timeline.get() != request_.timeline) return false;
+    }
+    return arena_.all_work(id, [&](Timeline& other, Stamp stamp) {
+      return may_reuse(request_, reuse_, other, stamp);
+    });
+  }
+
+  NodeId farthest(NodeId id, NodeId Node::*next) {
+    for (std::size_t steps = steps_each_way_; steps > 0 && steps_left_ > 0;
+         --steps, --steps_left_) {
+      if (!is_usable(nodes_[id].*next)) break;
+      id = nodes_[id].*next;
+    }
+    return id;
+  }
+
+  Range walk(NodeId seed) {
+    const NodeId first = farthest(seed, &Node::before);
+    const NodeId last = farthest(seed, &Node::after);
+    const Range run{nodes_[first].offset, nodes_[last].end()};
+    const bool is_whole_span =
+        nodes_[nodes_[first].before].size == 0 && nodes_[last].after == kNoNode;
+    if (run.size() < request_.size || (request_.shareable && !is_whole_span)) return run;
+    for (NodeId id = first; id != nodes_[last].after; id = nodes_[id].after) {
+      survey_.pieces.push_back(
+          {{nodes_[id].offset, nodes_[id].end()}, arena_.is_gap(id), id == first});
+      survey_.nodes.push_back(id);
+    }
+    return run;
+  }
+
+  const Arena& arena_;
+  const Nodes& nodes_;
+  const Request& request_;
+  const Reuse reuse_;
+  Survey& survey_;
+  std::size_t steps_each_way_ = kMaxRequestBytes;
+  std::size_t steps_left_ = kMaxRequestBytes;
+};
+
+void Arena::survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) const {
+  survey.pieces.clear();
+  survey.nodes.clear();
+  survey.seen.clear();
+  Surveyor surveyor(*this, request, reuse, survey);
+  depth == Depth::kWhole ? surveyor.whole() : surveyor.bounded();
+}
+
+NodeId Arena::check_idle(NodeId near, Range range) const noexcept {
+  while (nodes_[near].offset > range.begin && nodes_[near].is_free()) near = nodes_[near].before;
+  while (nodes_[near].end() <= range.begin) near = nodes_[near].after;
+  for (NodeId id = near; id != kNoNode && nodes_[id].offset < range.end; id = nodes_[id].after) {
+    if (!is_idle(id)) return kNoNode;
+  }
+  return near;
+}
+
+Waits Arena::work_in(NodeId first, Range range) const {
+  Waits waits;
+  if (group_.is_asleep) return waits;  // It fell asleep only after its work had finished.
+  for (NodeId id = first; id != kNoNode && nodes_[id].offset < range.end; id = nodes_[id].after) {
+    all_work(id, [&](Timeline& timeline, Stamp stamp) {
+      waits.push_back({timeline.shared_from_this(), stamp});
+      return true;
+    });
+  }
+  if (!group_.last_replay.finished()) waits.push_back(group_.last_replay);
+  merge_waits(waits);
+  return waits;
+}
+
+}  // namespace snugfit::detail

@@ -1,0 +1,100 @@
+#include "allocator/pool/engine/growth.hpp"
+
+#include "allocator/pool/policy/sizes.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+SpanWish::Asker kind_of_asker(ArenaId arena, unsigned shard) {
+  using enum SpanWish::Asker;
+  if (arena.kind == ArenaKind::kSmall) return kSmallBlocks;
+  if (arena.group != Group{}) return kGroup;
+  return shard == 0 ? kFirstShard : kOtherShard;
+}
+
+}  // namespace
+
+bool Growth::widen(Shard& shard, ArenaId id, std::size_t bytes) {
+  const auto wish = shard.with([&](Books& books) -> std::optional<SpanWish> {
+    const Arena& arena = books.arena(id);
+    if (arena.largest_gap() >= bytes) return std::nullopt;
+    return SpanWish{kind_of_asker(id, books.index()), bytes, arena.span_bytes()};
+  });
+  if (!wish) return false;
+  const std::size_t reserved = memory_.geometry().reserved.size();
+  const auto lend = [&] {
+    return addresses_.lend(bytes, span_bytes(*wish, reserved, addresses_.unlent_bytes()));
+  };
+  std::optional<Range> span = lend();
+  if (!span && bytes < reserved / 2) {
+    shards_.change_each([&](Books& books) {
+      books.change_arenas([&](Arena& arena) {
+        if (const std::optional<Range> shortened = arena.shorten()) addresses_.shorten(*shortened);
+      });
+    });
+    span = lend();
+  }
+  if (!span) return false;
+  ScopeExit undo([&] { addresses_.take_back(*span); });
+  shard.with([&](Books& books) {
+    shards_.assign(*span, books.index());
+    books.arena(id).add_span(*span, nullptr);
+  });
+  undo.dismiss();
+  return true;
+}
+
+Result<Grant> Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed) {
+  if (arena.kind == ArenaKind::kShareable) return back_pedal(shard, arena, asker, needed, needed);
+  const std::size_t last =
+      shard.with([&](Books& books) { return books.arena(arena).last_span_bytes(); });
+  return back_pedal(shard, arena, asker, region_bytes(needed, last), needed);
+}
+
+Result<Grant> Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
+                                 std::size_t needed) {
+  const std::size_t room = round_down(memory_.budget().available_bytes(), kMinAlignment);
+  if (needed > room) return Grant::kOverBudget;
+  for (std::size_t bytes = std::min(wanted, room);; bytes = smaller_region_bytes(needed, bytes)) {
+    Range region;
+    Result<Grant> grant = memory_.add_region(bytes, arena.group, region);
+    if (!grant || (*grant != Grant::kGranted && bytes == needed)) return grant;
+    if (*grant != Grant::kGranted) continue;
+    ScopeExit undo([&] { (void)memory_.remove(region.begin); });
+    shard.with([&](Books& books) { books.arena(arena).add_span(region, asker); });
+    undo.dismiss();
+    return grant;
+  }
+}
+
+Status Growth::preallocate() {
+  Shard& shard = shards_.first();
+  const Geometry& geometry = memory_.geometry();
+  std::size_t bytes =
+      std::min({memory_.budget().available_bytes(), memory_.reach_bytes(), kMaxRequestBytes});
+  if (!geometry.is_paged()) {
+    SNUGFIT_TRY(
+        back_pedal(shard, {}, nullptr, round_down(bytes, kMinAlignment), 2 * kMinAlignment));
+    return {};
+  }
+  const Range span = shard.with([](Books& books) { return books.arena({}).spans().front(); });
+  for (bytes = round_down(std::min(bytes, span.size()), geometry.page_bytes); bytes > 0;) {
+    const Claim claim = shard.with([&](Books& books) {
+      Arena& arena = books.arena({});
+      return arena.claim(arena.node_at(span.begin), {span.begin, span.begin + bytes});
+    });
+    const Result<Grant> grant = catching([&] { return memory_.fill(claim.gaps, Group{}, true); });
+    const bool granted = grant && *grant == Grant::kGranted;
+    shard.with([&](Books& books) {
+      granted ? books.arena({}).end_as_ready(claim) : books.arena({}).put_back(claim);
+    });
+    if (!grant) return grant.error();
+    if (granted) break;
+    // What the driver did give is kept as spares.
+    const std::size_t given = memory_.held_bytes();
+    bytes = given < bytes ? given : round_down(bytes / 2, geometry.page_bytes);
+  }
+  return memory_.release_spares();
+}
+
+}  // namespace snugfit::detail

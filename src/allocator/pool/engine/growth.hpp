@@ -1,0 +1,31 @@
+#pragma once
+
+#include "allocator/pool/books/shards.hpp"
+#include "allocator/pool/memory/address_space.hpp"
+#include "allocator/pool/memory/memory.hpp"
+
+namespace snugfit::detail {
+
+/// Gives arenas spans: addresses in a pool of pages, and otherwise regions.
+class Growth {
+ public:
+  Growth(Shards& shards, Memory& memory, AddressSpace& addresses) noexcept
+      : shards_(shards), memory_(memory), addresses_(addresses) {}
+
+  /// Adds a span unless the arena has a gap of `bytes`. True if it did.
+  bool widen(Shard& shard, ArenaId arena, std::size_t bytes);
+  /// Adds a region of `needed` bytes or more, for `asker`'s stream.
+  Result<Grant> add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed);
+  /// Takes the whole limit, or as much of it as the driver gives.
+  Status preallocate();
+
+ private:
+  Result<Grant> back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
+                           std::size_t needed);
+
+  Shards& shards_;
+  Memory& memory_;
+  AddressSpace& addresses_;
+};
+
+}  // namespace snugfit::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <deque>
+
+#include "allocator/outcome.hpp"
+#include "allocator/pool/books/shards.hpp"
+#include "allocator/pool/memory/address_space.hpp"
+#include "allocator/pool/memory/memory.hpp"
+#include "allocator/pool/policy/donors.hpp"
+#include "allocator/stream_tracker.hpp"
+
+namespace snugfit::detail {
+
+/// Takes idle memory out of the arenas: for a request, for the device, or because its group ended.
+/// During a capture, which unmapping would break, it takes none.
+class Reclaimer {
+ public:
+  Reclaimer(Shards& shards, Memory& memory, AddressSpace& addresses, const StreamTracker& streams);
+
+  bool may_give_back() const noexcept { return !streams_.is_any_capture_on(); }
+
+  /// Makes spares of `bytes` of idle handles, or frees as much in regions, and gives nothing. Or
+  /// it takes none, and says what is in the way. See Request for `defers`.
+  std::optional<Outcome> make_room(std::size_t bytes, Depth depth, bool defers);
+  /// Gives the device `bytes`, or all the finished memory there is. If that falls short, returns
+  /// work after which there will be more.
+  Result<Waits> give_back(std::size_t bytes);
+  /// Gives back all that is finished, unless `room_bytes` would hold it several times over.
+  Status give_back_if_room_is_short(std::size_t room_bytes);
+  /// Parks the idle memory beyond `kept_bytes`, and gives back what was parked already.
+  Status park_or_release(std::size_t kept_bytes);
+
+  /// Takes all that is finished from one group, and removes the group if it is released and empty.
+  /// Returns how many nodes that took reading.
+  Result<std::size_t> empty_group(Group group);
+  /// From now on collect_released() sees to the group.
+  void add_released(Group group) { released_.push_front({group}); }
+  Status collect_released(Depth depth);
+
+  /// Learns all that can be learnt of every stream and graph without waiting.
+  void poll_everything();
+  void forget_spent_streams(Shard& shard);
+
+ private:
+  struct Released {
+    Group group{};
+    std::size_t turns_to_skip = 0;
+  };
+
+  std::vector<Idle> find_idle(std::size_t bytes, Depth depth);
+  Status evict_finished(const std::vector<Idle>& idle, const Shares& shares);
+  Waits work_on(const std::vector<Idle>& idle, const Shares& shares, bool defers);
+  Status evict(const Idle& idle, Range part);
+  Range last_part(const Idle& idle, std::size_t bytes) const noexcept;
+
+  Shards& shards_;
+  Memory& memory_;
+  AddressSpace& addresses_;
+  const StreamTracker& streams_;
+  const ExtentAt extent_at_;
+  std::deque<Released> released_;
+};
+
+/// What a request can still have of the limit. Where the driver refuses, that is the limit.
+class Room {
+ public:
+  explicit Room(const Memory& memory) noexcept : memory_(memory) {}
+
+  std::size_t bytes() const noexcept {
+    const std::size_t unspent = refused_at_ - std::min(refused_at_, memory_.held_bytes());
+    return std::min(unspent, memory_.budget().available_bytes()) + memory_.spare_bytes();
+  }
+  bool driver_refused() const noexcept { return refused_at_ != kNever; }
+  /// False if the driver had refused already, so that another try is not worth its calls.
+  bool note_refusal() noexcept {
+    return std::exchange(refused_at_, memory_.held_bytes()) == kNever;
+  }
+  /// Lets a failure say whether the driver had a part in it.
+  Outcome blame(Outcome outcome) const noexcept {
+    if (auto* refused = std::get_if<Refused>(&outcome)) refused->by_driver = driver_refused();
+    if (auto* blocked = std::get_if<Blocked>(&outcome)) blocked->by_driver = driver_refused();
+    return outcome;
+  }
+
+ private:
+  static constexpr std::size_t kNever = 2 * kMaxRequestBytes;
+
+  const Memory& memory_;
+  std::size_t refused_at_ = kNever;  // What was held then.
+};
+
+}  // namespace snugfit::detail

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "allocator/escalation.hpp"
+#include "allocator/pool/books/shards.hpp"
+#include "allocator/pool/memory/memory.hpp"
+
+// Reading the pool. Nothing here changes it, and each function takes the shards' locks itself.
+namespace snugfit::detail {
+
+BlockInfo describe(const Books& books, NodeId id);
+
+/// Visits every block that has memory, and the live ones of sleeping groups.
+void for_each_block(const Shards& shards,
+                    const std::function<void(const Books&, const Arena&, NodeId)>& visit);
+
+Stats read_stats(const Shards& shards, const MemoryUse& use, const Budget& budget,
+                 const Escalation& escalation) noexcept;
+Snapshot take_snapshot(const Shards& shards, const Memory& memory, const Stats& stats);
+
+/// Counts the books again, and holds them against the memory.
+Status audit(const Shards& shards, const Memory& memory);
+
+/// Why `pointer` is not the start of a live block.
+Error explain_misuse(const Allocator& pool, const Shards& shards, const Geometry& geometry,
+                     const void* pointer);
+/// Why a request of `bytes` failed.
+Error explain_refusal(const Allocator& pool, const Shards& shards, const Geometry& geometry,
+                      std::size_t bytes, const Refused& refused, bool during_a_capture);
+
+}  // namespace snugfit::detail

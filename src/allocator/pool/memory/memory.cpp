@@ -1,0 +1,259 @@
+#include "allocator/pool/memory/memory.hpp"
+
+#include <algorithm>
+
+#include "allocator/pool/policy/sizes.hpp"
+#include "allocator/request.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+// A limit may be far above any device's size, or stand for none at all.
+constexpr std::size_t kDefaultLargestHandle = 64 * kMiB;
+
+Range usable_part(Address address, std::size_t bytes) {
+  return {align_up(address, kMinAlignment), round_down(address + bytes, kMinAlignment)};
+}
+
+Result<Grant> grant_from(const Status& status) {
+  if (status) return Grant::kGranted;
+  if (status.error().code() == ErrorCode::kOutOfMemory) return Grant::kDriverRefused;
+  return status.error();
+}
+
+}  // namespace
+
+Memory::Memory(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget)
+    : device_(std::move(device)),
+      budget_(std::move(budget)),
+      poisoner_(device_->info().backend == "host") {}
+
+Memory::~Memory() {
+  // What the driver will not take back is charged to the budget no longer.
+  const ScopeExit write_off([&] { discharge(held_bytes()); });
+  if (abandoned_) return;
+  while (!extents_.empty()) {
+    const auto first = extents_.begin();
+    if (remove(first->first)) continue;
+    Record stuck = extents_.extract(first);
+    if (!is_region(stuck.key())) add_spare(std::move(stuck));
+  }
+  (void)release_spares();
+  if (!geometry_.is_paged()) return;
+  const Range reserved = geometry_.reserved;
+  (void)catching([&] { return device_->unreserve(to_pointer(reserved.begin), reserved.size()); });
+}
+
+std::size_t Memory::reach_bytes() const noexcept {
+  return reach_on(*device_, budget_->limit_bytes());
+}
+
+Status Memory::reserve_addresses(const PoolOptions& options) {
+  const DeviceInfo& info = device_->info();
+  if (info.page_bytes == 0) {
+    return Error(ErrorCode::kUnsupported, "device " + info.name + " cannot map pages");
+  }
+  const std::size_t page =
+      round_up(std::max(options.smallest_handle_bytes, info.page_bytes), info.page_bytes);
+  if (reach_bytes() < page && options.mode == PoolMode::kAuto) {
+    return Error(ErrorCode::kUnsupported,
+                 "the limit is less than one page of " + format_bytes(page));
+  }
+  std::size_t largest = round_up(options.largest_handle_bytes, page);
+  if (largest == 0 && !info.cheap_handles) largest = round_down(kDefaultLargestHandle, page);
+  const Reservation reservation =
+      reservation_for(reach_bytes(), info.total_bytes, page, options.mode == PoolMode::kPages);
+  for (std::size_t bytes = reservation.wanted_bytes;; bytes /= 2) {
+    bytes = std::max(round_down(bytes, page), reservation.fewest_bytes);
+    ++use_.driver_calls;
+    const Result<void*> base = device_->reserve(bytes);
+    if (base) {
+      geometry_ = {{to_address(*base), to_address(*base) + bytes}, page, std::max(largest, page)};
+      return {};
+    }
+    if (bytes == reservation.fewest_bytes) {
+      return Error(base.error().code(), "the driver refused to reserve " + format_bytes(bytes) +
+                                            " of addresses: " + base.error().message());
+    }
+  }
+}
+
+Memory::Record Memory::new_record() {
+  Extents scratch;
+  return scratch.extract(scratch.try_emplace(0).first);
+}
+
+template <typename Acquire>
+Result<Grant> Memory::charge(std::size_t bytes, Acquire acquire) {
+  if (!budget_->try_take(bytes)) return Grant::kOverBudget;
+  ++use_.driver_calls;
+  const Status status = catching(acquire);
+  if (status) {
+    use_.peak_held_bytes = std::max<std::size_t>(use_.peak_held_bytes, use_.held_bytes += bytes);
+  } else {
+    budget_->give_back(bytes);
+  }
+  return grant_from(status);
+}
+
+void Memory::discharge(std::size_t bytes) noexcept {
+  use_.held_bytes -= bytes;
+  budget_->give_back(bytes);
+}
+
+Result<Grant> Memory::add_region(std::size_t bytes, Group group, Range& usable) {
+  Record record = new_record();
+  Result<Grant> grant = charge(bytes, [&]() -> Status {
+    const Result<void*> address = device_->allocate(bytes);
+    if (address) record.key() = to_address(*address);
+    return address ? Status() : address.error();
+  });
+  if (!grant || *grant != Grant::kGranted) return grant;
+  const Address address = record.key();
+  record.mapped() = {.handle = {.bytes = bytes}, .group = group};
+  extents_.insert(std::move(record));
+  poisoner_.forbid(address, bytes);
+  usable = usable_part(address, bytes);
+  if (address % device_->info().plain_alignment == 0) return grant;
+  (void)remove(address);
+  return Error(ErrorCode::kDeviceError, "the device returned misaligned memory");
+}
+
+/// Sets `record` to a handle of `bytes`, or of less if that is what is at hand or to be had.
+Result<Grant> Memory::obtain_handle(std::size_t bytes, bool may_release, Record& record) {
+  // Shorter spares would do too, but then handles would grow ever shorter, and moves ever dearer.
+  auto spare = spares_.upper_bound(bytes);
+  if (spare != spares_.begin() && ((--spare)->first == bytes || !may_release)) {
+    spare_bytes_ -= spare->first;
+    record = spares_.extract(spare);
+    return Grant::kGranted;
+  }
+  record = new_record();
+  if (may_release) SNUGFIT_TRY(release_spares(bytes));
+  const std::size_t page = geometry_.page_bytes;
+  bytes = std::min(bytes, round_down(budget_->available_bytes(), page));
+  if (bytes == 0) return Grant::kOverBudget;
+  for (;; bytes = round_up(bytes / 2, page)) {
+    Result<Grant> grant = charge(bytes, [&]() -> Status {
+      const Result<PhysicalHandle> handle = device_->create_handle(bytes);
+      if (handle) record.mapped().handle = *handle;
+      return handle ? Status() : handle.error();
+    });
+    if (!grant || *grant != Grant::kDriverRefused || bytes == page) return grant;
+  }
+}
+
+Result<Grant> Memory::fill(std::span<const Range> gaps, Group group, bool may_release) {
+  Extents unmapped;
+  Extents mapped;
+  const ScopeExit roll_back([&] {
+    for (const auto& [address, extent] : mapped) (void)unmap(address, extent.handle);
+    unmapped.merge(mapped);
+    while (!unmapped.empty()) add_spare(unmapped.extract(unmapped.begin()));
+  });
+  const std::size_t whole_handle = handle_bytes(geometry_, reach_bytes());
+  for (Range gap : gaps) {
+    while (gap.size() > 0) {
+      Record record;
+      Result<Grant> grant = obtain_handle(std::min(whole_handle, gap.size()), may_release, record);
+      if (!grant || *grant != Grant::kGranted) return grant;
+      record.key() = std::exchange(gap.begin, gap.begin + record.mapped().handle.bytes);
+      record.mapped().group = group;
+      unmapped.insert(std::move(record));
+    }
+  }
+  while (!unmapped.empty()) {
+    Result<Grant> grant = map_run(unmapped, mapped);
+    if (!grant || *grant != Grant::kGranted) return grant;
+  }
+  extents_.merge(mapped);
+  return Grant::kGranted;
+}
+
+/// Maps the first handles that lie end to end, for which one call grants access.
+Result<Grant> Memory::map_run(Extents& unmapped, Extents& mapped) {
+  std::vector<PhysicalHandle> handles;
+  Range run{unmapped.begin()->first, unmapped.begin()->first};
+  for (auto next = unmapped.begin(); next != unmapped.end() && next->first == run.end; ++next) {
+    run.end += handles.emplace_back(next->second.handle).bytes;
+  }
+  std::uint64_t calls = 0;
+  const Status status = device_->map(to_pointer(run.begin), handles, &calls);
+  use_.driver_calls += calls;
+  if (!status) return grant_from(status);
+  poisoner_.forbid(run.begin, run.size());
+  for (std::size_t left = handles.size(); left > 0; --left) {
+    mapped.insert(mapped.end(), unmapped.extract(unmapped.begin()));
+  }
+  return Grant::kGranted;
+}
+
+Status Memory::unmap(Address address, PhysicalHandle handle) noexcept {
+  ++use_.driver_calls;
+  poisoner_.allow(address, handle.bytes);
+  return device_->unmap(to_pointer(address), handle);
+}
+
+Memory::Extents::const_iterator Memory::holder(const Extents& extents, Address address) noexcept {
+  auto found = extents.upper_bound(address);
+  if (found == extents.begin()) return extents.end();
+  --found;
+  return address - found->first < found->second.handle.bytes ? found : extents.end();
+}
+
+Range Memory::extent_at(Address address) const noexcept {
+  auto found = holder(extents_, address);
+  if (found == extents_.end()) found = holder(sleeping_, address);
+  return found == sleeping_.end() ? Range{} : usable_part(found->first, found->second.handle.bytes);
+}
+
+Status Memory::remove(Address address) noexcept {
+  const auto found = holder(extents_, address);
+  if (found == extents_.end()) {
+    sleeping_.erase(holder(sleeping_, address));
+    return {};
+  }
+  const PhysicalHandle handle = found->second.handle;
+  if (!is_region(address)) {
+    SNUGFIT_TRY(unmap(found->first, handle));
+    add_spare(extents_.extract(found));
+    return {};
+  }
+  ++use_.driver_calls;
+  poisoner_.allow(found->first, handle.bytes);
+  SNUGFIT_TRY(device_->deallocate(to_pointer(found->first), handle.bytes));
+  extents_.erase(found);
+  discharge(handle.bytes);
+  return {};
+}
+
+void Memory::add_spare(Record record) noexcept {
+  record.key() = record.mapped().handle.bytes;
+  spare_bytes_ += record.key();
+  spares_.insert(std::move(record));
+}
+
+Status Memory::release_spares(std::size_t bytes) noexcept {
+  for (std::size_t released = 0; released < bytes && !spares_.empty();) {
+    // The shortest first: whole ones are the likeliest to be used again.
+    const PhysicalHandle handle = spares_.begin()->second.handle;
+    ++use_.driver_calls;
+    SNUGFIT_TRY(catching([&] { return device_->release_handle(handle); }));
+    spares_.erase(spares_.begin());
+    spare_bytes_ -= handle.bytes;
+    discharge(handle.bytes);
+    released += handle.bytes;
+  }
+  return {};
+}
+
+std::vector<RegionInfo> Memory::regions() const {
+  std::vector<RegionInfo> regions;
+  for (const auto& [address, extent] : extents_) {
+    regions.push_back({to_pointer(address), extent.handle.bytes, extent.group});
+  }
+  return regions;
+}
+
+}  // namespace snugfit::detail

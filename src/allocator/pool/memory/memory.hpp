@@ -1,0 +1,113 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "allocator/pool/poison.hpp"
+#include "allocator/pool/policy/geometry.hpp"
+#include "snugfit/bfc_allocator.hpp"
+
+namespace snugfit::detail {
+
+/// The figures that Memory keeps for readers who hold no lock.
+struct MemoryUse {
+  std::atomic<std::size_t> held_bytes{0};
+  std::atomic<std::size_t> peak_held_bytes{0};
+  std::atomic<std::uint64_t> driver_calls{0};
+};
+
+/// How a call for more memory ended, unless it was with an error.
+enum class Grant { kGranted, kOverBudget, kDriverRefused };
+
+/// All that the pool has from the driver: its reservation, its handles and its regions. It makes
+/// every memory call, counts it and charges the budget, and knows nothing of blocks. Destroying it
+/// gives everything back.
+///
+/// Records move between its maps as nodes, so that nothing can fail between a call and its record.
+class Memory {
+ public:
+  Memory(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget);
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  ~Memory();
+
+  /// Makes the pool one of pages. Only before anything else.
+  Status reserve_addresses(const PoolOptions& options);
+  /// The driver must not be called again, even by the destructor.
+  void abandon() noexcept { abandoned_ = true; }
+  bool is_abandoned() const noexcept { return abandoned_; }
+
+  Device& device() const noexcept { return *device_; }
+  const Budget& budget() const noexcept { return *budget_; }
+  const Geometry& geometry() const noexcept { return geometry_; }
+  const Poisoner& poisoner() const noexcept { return poisoner_; }
+  const MemoryUse& use() const noexcept { return use_; }
+  std::size_t held_bytes() const noexcept { return use_.held_bytes; }
+  /// The most that it could ever hold under the present limit.
+  std::size_t reach_bytes() const noexcept;
+  void reset_peak() noexcept { use_.peak_held_bytes = held_bytes(); }
+
+  /// Maps handles under all the gaps or under none. No handle crosses from one gap to the next.
+  /// Unless `may_release`, it gives nothing to the driver on the way.
+  Result<Grant> fill(std::span<const Range> gaps, Group group, bool may_release);
+  /// Sets `usable` to the part of the new region that blocks can have.
+  Result<Grant> add_region(std::size_t bytes, Group group, Range& usable);
+
+  /// The handle, mapped or asleep, or the usable part of the region, that holds `address`.
+  Range extent_at(Address address) const noexcept;
+  /// Frees that region, or forgets that sleeping handle, or makes a spare of that mapped one.
+  Status remove(Address address) noexcept;
+
+  /// Spares are handles that are held but mapped nowhere. fill() uses them first.
+  std::size_t spare_bytes() const noexcept { return spare_bytes_; }
+  /// Releases spares until `bytes` have gone or none is left.
+  Status release_spares(std::size_t bytes = kMaxRequestBytes) noexcept;
+
+  /// Gives up the handles in `ranges`, and keeps a note of each, with its contents if asked.
+  Status sleep(std::span<const Range> ranges, bool keep_contents);
+  std::size_t sleeping_bytes(std::span<const Range> ranges) const;
+  /// Brings back all the sleeping handles in `ranges`, or none.
+  Result<Grant> wake(std::span<const Range> ranges, Group group);
+
+  /// The mapped handles and the regions, by address.
+  std::vector<RegionInfo> regions() const;
+
+ private:
+  struct Extent {
+    PhysicalHandle handle;  ///< Of a region, only the size.
+    Group group{};
+    std::unique_ptr<std::byte[]> saved{};  ///< The contents of a sleeping handle.
+  };
+  using Extents = std::map<Address, Extent>;
+  using Record = Extents::node_type;
+
+  static Record new_record();
+  static Extents::const_iterator holder(const Extents& extents, Address address) noexcept;
+  static std::vector<Range> ranges_in(const Extents& extents, std::span<const Range> ranges);
+  bool is_region(Address address) const noexcept { return !geometry_.reserved.contains(address); }
+
+  template <typename Acquire>
+  Result<Grant> charge(std::size_t bytes, Acquire acquire);
+  void discharge(std::size_t bytes) noexcept;
+  Result<Grant> obtain_handle(std::size_t bytes, bool may_release, Record& record);
+  Result<Grant> map_run(Extents& unmapped, Extents& mapped);
+  Status unmap(Address address, PhysicalHandle handle) noexcept;
+  void add_spare(Record record) noexcept;
+  Status copy_contents(Extents& extents, std::span<const Range> handles, CopyKind kind);
+
+  const std::shared_ptr<Device> device_;
+  const std::shared_ptr<Budget> budget_;
+  const Poisoner poisoner_;
+  Geometry geometry_;
+  Extents extents_;
+  Extents sleeping_;
+  std::multimap<std::size_t, Extent> spares_;  // By size.
+  std::size_t spare_bytes_ = 0;
+  MemoryUse use_;
+  bool abandoned_ = false;
+};
+
+}  // namespace snugfit::detail

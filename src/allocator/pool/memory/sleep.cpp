@@ -1,0 +1,82 @@
+// The part of Memory that gives a group's handles up and brings them back.
+#include <cstring>
+
+#include "allocator/pool/memory/memory.hpp"
+#include "core/status.hpp"
+#include "device/side_transfers.hpp"
+
+namespace snugfit::detail {
+
+std::vector<Range> Memory::ranges_in(const Extents& extents, std::span<const Range> ranges) {
+  std::vector<Range> found;
+  for (const Range& range : ranges) {
+    for (auto next = extents.lower_bound(range.begin);
+         next != extents.end() && next->first < range.end; ++next) {
+      found.push_back({next->first, next->first + next->second.handle.bytes});
+    }
+  }
+  return found;
+}
+
+Status Memory::copy_contents(Extents& extents, std::span<const Range> handles, CopyKind kind) {
+  SideTransfers transfers(*device_);
+  const bool saving = kind == CopyKind::kDeviceToHost;
+  for (const Range& handle : handles) {
+    poisoner_.allow(handle.begin, handle.size());
+    std::byte* const saved = extents.at(handle.begin).saved.get();
+    if (saved == nullptr) continue;
+    void* const to = saving ? saved : to_pointer(handle.begin);
+    const void* const from = saving ? to_pointer(handle.begin) : saved;
+    if (device_->info().has_copies || !device_->info().host_accessible) {
+      SNUGFIT_TRY(transfers.copy(to, from, handle.size(), kind));
+    } else {
+      std::memcpy(to, from, handle.size());
+    }
+  }
+  return {};
+}
+
+Status Memory::sleep(std::span<const Range> ranges, bool keep_contents) {
+  const std::vector<Range> handles = ranges_in(extents_, ranges);
+  const bool saves = keep_contents && device_->info().backend != "simulated";
+  Extents notes;
+  for (const Range& handle : handles) {
+    Extent& note = notes[handle.begin];
+    note.handle.bytes = handle.size();
+    if (saves) note.saved.reset(new std::byte[handle.size()]);
+  }
+  SNUGFIT_TRY(copy_contents(notes, handles, CopyKind::kDeviceToHost));
+  for (const Range& handle : handles) {
+    SNUGFIT_TRY(remove(handle.begin));
+    sleeping_.insert(notes.extract(handle.begin));
+  }
+  return {};
+}
+
+std::size_t Memory::sleeping_bytes(std::span<const Range> ranges) const {
+  std::size_t bytes = 0;
+  for (const Range& handle : ranges_in(sleeping_, ranges)) bytes += handle.size();
+  return bytes;
+}
+
+Result<Grant> Memory::wake(std::span<const Range> ranges, Group group) {
+  // Handles end where they did before, or a short block would come to pin its neighbours' memory.
+  const std::vector<Range> handles = ranges_in(sleeping_, ranges);
+  Result<Grant> grant = fill(handles, group, true);
+  if (!grant || *grant != Grant::kGranted) return grant;
+  ScopeExit roll_back([&] {
+    for (const Range& handle : handles) {
+      for (auto next = extents_.lower_bound(handle.begin);
+           next != extents_.end() && next->first < handle.end;) {
+        (void)unmap(next->first, next->second.handle);
+        add_spare(extents_.extract(next++));
+      }
+    }
+  });
+  SNUGFIT_TRY(copy_contents(sleeping_, handles, CopyKind::kHostToDevice));
+  roll_back.dismiss();
+  for (const Range& handle : handles) sleeping_.erase(handle.begin);
+  return grant;
+}
+
+}  // namespace snugfit::detail

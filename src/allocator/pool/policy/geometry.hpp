@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+
+#include "core/address.hpp"
+
+namespace snugfit::detail {
+
+struct Range {
+  std::size_t size() const noexcept { return end - begin; }
+  bool contains(Address address) const noexcept { return begin <= address && address < end; }
+  friend bool operator==(const Range&, const Range&) = default;
+
+  Address begin = 0;
+  Address end = 0;
+};
+
+/// Where a pool's pages lie. It is fixed when the pool is made, and empty for a pool of regions.
+struct Geometry {
+  bool is_paged() const noexcept { return page_bytes != 0; }
+  /// Small blocks are kept apart, or each could pin a large handle.
+  std::size_t largest_small_block() const noexcept { return page_bytes / 2; }
+  Address page_floor(Address address) const noexcept {
+    return reserved.begin + round_down(address - reserved.begin, page_bytes);
+  }
+  Address page_ceiling(Address address) const noexcept {
+    return page_floor(address + page_bytes - 1);
+  }
+  /// Addresses are lent in zones of 2^this bytes, so that a small table can tell a block's shard.
+  unsigned zone_bits() const noexcept {
+    constexpr std::size_t kMostZones = 1 << 18;
+    const std::size_t bytes = std::max(page_bytes, reserved.size() / kMostZones);
+    return static_cast<unsigned>(std::countr_zero(std::bit_ceil(bytes)));
+  }
+
+  Range reserved;
+  std::size_t page_bytes = 0;
+  std::size_t largest_handle_bytes = 0;
+};
+
+}  // namespace snugfit::detail

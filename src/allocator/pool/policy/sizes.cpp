@@ -1,0 +1,61 @@
+#include "allocator/pool/policy/sizes.hpp"
+
+#include <algorithm>
+
+#include "snugfit/bytes.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+// One live byte pins a whole handle, so this bounds both the waste at each end of a block, as a
+// share of the limit, and the driver calls that it takes to fill the limit.
+constexpr std::size_t kHandlesPerLimit = 2048;
+
+constexpr std::size_t kFirstRegionBytes = 2 * kMiB;
+
+// Addresses are cheap, and with many to spare a request always finds a long enough run.
+constexpr std::size_t kAddressesPerByte = 16;
+constexpr std::size_t kSmallestReservation = 16 * kGiB;
+constexpr std::size_t kLargestReservation = kMaxRequestBytes / 4;
+
+}  // namespace
+
+std::size_t handle_bytes(const Geometry& geometry, std::size_t limit_bytes) noexcept {
+  const std::size_t page = geometry.page_bytes;
+  const std::size_t nearest = round_down(limit_bytes / kHandlesPerLimit + page / 2, page);
+  return std::clamp(nearest, page, geometry.largest_handle_bytes);
+}
+
+std::size_t region_bytes(std::size_t needed, std::size_t last_bytes) noexcept {
+  std::size_t bytes = std::max(2 * last_bytes, kFirstRegionBytes);
+  while (bytes < needed) bytes *= 2;
+  return std::min(bytes, std::max(needed, kMaxRequestBytes));
+}
+
+std::size_t smaller_region_bytes(std::size_t needed, std::size_t refused) noexcept {
+  return std::max(needed, round_down(refused - refused / 10, kMinAlignment));
+}
+
+Reservation reservation_for(std::size_t limit_bytes, std::size_t device_bytes,
+                            std::size_t page_bytes, bool insists_on_pages) noexcept {
+  const std::size_t limit = std::clamp(limit_bytes, std::size_t{1}, kLargestReservation);
+  // The limit may be raised later, up to the whole device.
+  const std::size_t wanted =
+      std::min(std::max({kAddressesPerByte * limit, 2 * std::min(device_bytes, kLargestReservation),
+                         kSmallestReservation, 64 * page_bytes}),
+               kLargestReservation);
+  const std::size_t fewest = (insists_on_pages ? 2 : 4) * std::max(limit, page_bytes);
+  return {wanted, round_up(std::min(fewest, wanted), page_bytes)};
+}
+
+std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
+                       std::size_t unlent_bytes) noexcept {
+  using enum SpanWish::Asker;
+  if (wish.asker == kFirstShard && wish.owned_bytes == 0) return reserved_bytes / 2;
+  // Generous while addresses are plentiful, since blocks do not merge across spans.
+  const std::size_t shares = wish.asker == kSmallBlocks ? 2048 : wish.asker == kGroup ? 128 : 32;
+  const std::size_t share = unlent_bytes > reserved_bytes / 4 ? reserved_bytes / shares : 0;
+  return std::max({share, 2 * wish.needed_bytes, std::min(wish.owned_bytes, reserved_bytes / 16)});
+}
+
+}  // namespace snugfit::detail
