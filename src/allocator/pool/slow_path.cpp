@@ -87,8 +87,10 @@ Result<Address> Pool::allocate_in_lane(Books& books, const Request& request) con
     books.remember_route(*arena, request);
   if (request.address != 0 || releaser_.was_lost_to_fork()) return Address{0};
   const Address address = books.allocate_in_lane(*arena, request);
+  // Every lower rung of the ladder is known to fail, and a full pool may get here on every step.
   const bool borrows = address == 0 && arena->kind == ArenaKind::kSmall &&
-                       budget_->available_bytes() < geometry_.page_bytes;
+                       budget_->available_bytes() < geometry_.page_bytes &&
+                       !books.arena(*arena).has_several_takers();
   return borrows ? books.allocate_in_lane({arena->group, ArenaKind::kLarge}, request) : address;
 }
 

@@ -74,6 +74,7 @@ class Arena {
   }
   /// With no timeline, the lane of memory that is ready for anyone.
   Lane& lane_for(Timeline* timeline);
+  bool has_several_takers() const noexcept { return has_several_takers_; }
   /// Takes a block from the request's own lane, or gives kNoNode.
   NodeId take_from(Lane& lane, const Request& request);
   /// Frees a taken node after `waits`, and once `graphs` calls of stop_keeping() have come. All

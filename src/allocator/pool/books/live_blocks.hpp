@@ -25,7 +25,6 @@ class LiveBlocks {
     retain_tag(tag);
     node.stamp = ++last_id_;
     table_.insert(nodes, id);
-    ++count_;
     bytes_ += bytes;
     largest_ = std::max(largest_, bytes);
     return node.offset;
@@ -43,7 +42,7 @@ class LiveBlocks {
     OffsetTable::erase(nodes, link);
     release_tag(nodes[id].previous);
     bytes_ -= requested_bytes(nodes[id]);
-    --count_;
+    ++frees_;
     return id;
   }
 
@@ -66,7 +65,7 @@ class LiveBlocks {
 
   std::uint64_t last_id() const noexcept { return last_id_; }
   std::uint64_t allocations() const noexcept { return last_id_ - first_id_; }
-  std::size_t count() const noexcept { return count_; }
+  std::size_t count() const noexcept { return allocations() - frees_; }
   std::size_t shared_count() const noexcept { return users_.size(); }
   std::size_t bytes() const noexcept { return bytes_; }
   std::size_t largest() const noexcept { return largest_; }
@@ -74,11 +73,13 @@ class LiveBlocks {
 
  private:
   OffsetTable table_;
+  // No two that one call changes are neighbours: the compiler would join them in a vector store,
+  // which the next call's loads stall on.
   std::uint64_t last_id_;
-  std::size_t count_ = 0;
+  const std::uint64_t first_id_;
   std::size_t bytes_ = 0;
   std::size_t largest_ = 0;
-  const std::uint64_t first_id_;
+  std::uint64_t frees_ = 0;
   std::map<NodeId, Waits> users_;
 };
 

@@ -11,6 +11,7 @@ class Arena::Surveyor {
       : arena_(arena), nodes_(arena.nodes_), request_(request), reuse_(reuse), survey_(survey) {}
 
   void bounded() {
+    if (!request_.shareable && list_single_blocks()) return;
     // Large requests may take long walks, as the driver calls that a walk saves grow alike.
     steps_each_way_ = kSeeds + request_.size / kMiB;
     steps_left_ = kSeeds * steps_each_way_;
@@ -48,6 +49,20 @@ class Arena::Surveyor {
       if (lane->timeline.get() != request_.timeline) visit(*lane);
     }
     for (const Lane* other : {&arena_.parked_, &arena_.gaps_, &arena_.deferred_}) visit(*other);
+  }
+
+  /// Most requests end here, with no walk. The block before the top is left for last.
+  bool list_single_blocks() {
+    for_each_lane([&](const Lane& lane) {
+      const NodeId id = nodes_.find(lane.set, request_.size + request_.slack());
+      if (nodes_[id].bin != Bins::kLast && !arena_.is_gap(id) && is_usable(id)) list(id, true);
+    });
+    return !survey_.pieces.empty();
+  }
+
+  void list(NodeId id, bool starts_run) {
+    survey_.pieces.push_back({{nodes_[id].offset, nodes_[id].end()}, arena_.is_gap(id), starts_run});
+    survey_.nodes.push_back(id);
   }
 
   void seed_upwards(const Lane& lane, std::size_t size) {
@@ -99,11 +114,7 @@ class Arena::Surveyor {
     const bool is_whole_span =
         nodes_[nodes_[first].before].size == 0 && nodes_[last].after == kNoNode;
     if (run.size() < request_.size || (request_.shareable && !is_whole_span)) return run;
-    for (NodeId id = first; id != nodes_[last].after; id = nodes_[id].after) {
-      survey_.pieces.push_back(
-          {{nodes_[id].offset, nodes_[id].end()}, arena_.is_gap(id), id == first});
-      survey_.nodes.push_back(id);
-    }
+    for (NodeId id = first; id != nodes_[last].after; id = nodes_[id].after) list(id, id == first);
     return run;
   }
 

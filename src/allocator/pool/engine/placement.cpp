@@ -53,9 +53,8 @@ Outcome Placement::climb() {
     if (Rung outcome = reuse(arena_, Reuse::kFinished, 0)) return *outcome;
     poll(arena_);
     if (Rung outcome = grow()) return *outcome;
-    if (Rung outcome = borrow(Reuse::kFinished)) return *outcome;
     if (Rung outcome = reuse(arena_, Reuse::kBehindDeviceWait, room_.bytes())) return *outcome;
-    if (Rung outcome = borrow(Reuse::kBehindDeviceWait)) return *outcome;
+    if (Rung outcome = borrow()) return *outcome;
     if (Rung outcome = make_room()) return *outcome;
   }
   return Refused{};
@@ -97,11 +96,12 @@ Placement::Rung Placement::add_region() {
 
 /// With no page to be had, a small block goes among the large ones. Moving a page to it instead
 /// would undo the layout that the large blocks come back to.
-Placement::Rung Placement::borrow(Reuse how) {
+Placement::Rung Placement::borrow() {
   if (arena_.kind != ArenaKind::kSmall) return {};
   const ArenaId large{arena_.group, ArenaKind::kLarge};
-  if (how == Reuse::kFinished) poll(large);
-  return reuse(large, how, 0);
+  poll(large);
+  if (Rung outcome = reuse(large, Reuse::kFinished, 0)) return outcome;
+  return reuse(large, Reuse::kBehindDeviceWait, 0);
 }
 
 /// Gives nothing if another round may now succeed.

@@ -31,7 +31,7 @@ class Placement {
   void poll(ArenaId arena);
   Rung grow();
   Rung add_region();
-  Rung borrow(Reuse reuse);
+  Rung borrow();
   Rung make_room();
   Rung move_idle_memory();
   Rung free_regions();
