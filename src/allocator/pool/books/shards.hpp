@@ -43,14 +43,14 @@ class Shards {
  public:
   Shards(const Geometry& geometry, Poisoner poisoner);
 
-  Shard& first() noexcept { return first_; }
-  const Shard& first() const noexcept { return first_; }
+  Shard& first() const noexcept { return first_; }
   Shard& at(unsigned index) const noexcept { return *shards_[index]; }
   Shard& home_of(std::uint32_t slot) const noexcept {
     return *homes_[slot % kHomes].load(std::memory_order_acquire);
   }
   Shard& owner_of(Address address) const noexcept {
-    if (count_.load(std::memory_order_acquire) == 1) return at(0);
+    if (count_.load(std::memory_order_acquire) == 1) [[likely]]
+ return first_;
     const std::size_t zone = (address - geometry_.reserved.begin) >> zone_bits_;
     return at(zone < zones_.size() ? zones_[zone].load(std::memory_order_acquire) : 0);
   }
@@ -90,7 +90,7 @@ class Shards {
 
   LiveTotals count_and_share_out() const noexcept SNUGFIT_UNCHECKED_LOCKS;
 
-  Shard first_;
+  mutable Shard first_;
   std::atomic<unsigned> count_{1};
   std::array<Shard*, kMostShards> shards_{&first_};
   std::array<std::atomic<Shard*>, kHomes> homes_;  // By timeline slot.

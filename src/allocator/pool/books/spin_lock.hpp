@@ -1,48 +1,36 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <chrono>
-#include <thread>
+#include <mutex>
 
 namespace snugfit::detail {
 
-/// Guards a few dozen instructions. A waiter backs off for long enough that the holder runs many
-/// operations in a row, rather than passing the books between cores for each.
+/// Guards a few dozen instructions, for one atomic exchange and one store. A waiter first backs off
+/// for long enough that the holder runs many operations in a row, rather than passing the books
+/// between cores for each. If that fails it sleeps in a queue, which others may overtake
+/// only so often, so that no thread starves.
 class SpinLock {
  public:
-  bool try_lock() noexcept { return !held_.exchange(true, std::memory_order_acquire); }
+  bool try_lock() noexcept {
+    return take() && (last_.load(std::memory_order_relaxed) == nullptr || may_overtake());
+  }
   void lock() noexcept {
     if (!try_lock()) [[unlikely]]
       wait();
   }
-  void unlock() noexcept { held_.store(false, std::memory_order_release); }
+  void unlock() noexcept { is_held_.store(false, std::memory_order_release); }
 
  private:
-  static void pause() noexcept {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("isb");
-#else
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-#endif
-  }
+  struct Waiter;
 
-  [[gnu::noinline]] void wait() noexcept {
-    for (int round = 0;; ++round) {
-      if (round < 12) {
-        for (int spins = 32 << std::min(round, 4); spins > 0; --spins) pause();
-      } else if (round < 24) {
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(std::chrono::microseconds(50));
-      }
-      if (!held_.load(std::memory_order_relaxed) && try_lock()) return;
-    }
-  }
+  bool take() noexcept { return !is_held_.exchange(true, std::memory_order_acquire); }
+  [[gnu::cold]] bool may_overtake() noexcept;
+  void wait() noexcept;
 
-  std::atomic<bool> held_{false};
+  std::mutex queue_mutex_;
+  std::atomic<Waiter*> last_{nullptr};
+  int overtakes_ = 0;  // Of the head of the queue. The lock itself guards it.
+  std::atomic<bool> is_held_{false};
 };
 
 }  // namespace snugfit::detail
