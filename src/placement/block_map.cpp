@@ -32,7 +32,10 @@ NodeId BlockMap::split(NodeId id, std::uint64_t size) noexcept {
 }
 
 void BlockMap::erase_chain(NodeId first) noexcept {
-  for (NodeId id = first; id != kNoNode; id = nodes_[id].after) recycle(id);
+  for (NodeId id = first; id != kNoNode; id = nodes_[id].after) {
+    nodes_[id].owner = Node::kTaken;
+    recycle(id);
+  }
 }
 
 std::uint64_t BlockMap::largest(const FreeSet& set) const noexcept {

@@ -43,9 +43,11 @@ class BlockMap {
   [[gnu::always_inline]] NodeId find(const FreeSet& set, std::uint64_t size) const noexcept {
     const unsigned own_bin = Bins::of(size);
     NodeId id = set.bins.head(own_bin);
-    for (unsigned steps = walk_limit(set); id != kNoNode && steps > 0; --steps) {
+    if (id != kNoNode) {
       if (nodes_[id].size >= size) return id;
-      id = nodes_[id].next;
+      for (unsigned steps = walk_limit(set); --steps > 0 && (id = nodes_[id].next) != kNoNode;) {
+        if (nodes_[id].size >= size) return id;
+      }
     }
     id = set.bins.head(set.bins.next_from(own_bin + 1));
     return nodes_[id].size >= size ? id : kNoNode;
@@ -71,7 +73,7 @@ class BlockMap {
   }
 
   /// Takes a whole free block.
-  void take(FreeSet& set, NodeId id) noexcept {
+  [[gnu::always_inline]] void take(FreeSet& set, NodeId id) noexcept {
     unlink(set, nodes_[id]);
     nodes_[id].owner |= Node::kTaken;
     --set.count;
@@ -85,8 +87,7 @@ class BlockMap {
     if (nodes_[before].owner == set.id) {
       Node& left = nodes_[before];
       stamp = std::max(stamp, left.stamp);
-      unlink(set, left);
-      --set.count;
+      take(set, before);
       absorb_before(id);
     }
     if (nodes_[after].owner == set.id) {
@@ -120,7 +121,7 @@ class BlockMap {
   NodeId append(NodeId before, std::uint64_t offset, std::uint64_t size) noexcept;
   /// Moves the first `size` bytes of a taken block to a new node like it, and returns that.
   NodeId split(NodeId id, std::uint64_t size) noexcept;
-  /// Forgets a whole chain of taken blocks, given its first.
+  /// Forgets a whole chain, given its first block. A set that has any of them must go too.
   void erase_chain(NodeId first) noexcept;
 
   /// Extends a block over the taken one before it.
@@ -182,8 +183,8 @@ class BlockMap {
     return front_id;
   }
 
+  /// The node is taken, so a stale id never looks free.
   void recycle(NodeId id) noexcept {
-    nodes_[id].owner = Node::kTaken;  // A stale id must not look free.
     nodes_[id].next = spare_;
     spare_ = id;
   }

@@ -1,5 +1,4 @@
 #include "allocator/pool/pool.hpp"
-#include "core/current_tag.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -20,7 +19,7 @@ namespace {
   Shard& shard = shards_.home_of(slot);
   if (!shard.try_lock()) [[unlikely]]
     return allocate_after_a_collision(shard, slot, bytes, options);
-  const Address address = shard.value().try_allocate(slot, bytes, effective_tag_id(options.tag));
+  const Address address = shard.value().try_allocate(slot, bytes, options.tag);
   const bool may_be_a_peak = shard.value().is_past_its_share();
   shard.unlock();
   if (address == 0) [[unlikely]]
@@ -55,8 +54,7 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
   shard.lock();
   Books& books = shard.value();
   const bool moves = shards_.may_move(slot) && books.note_collision(slot);
-  const Address address =
-      moves ? 0 : books.try_allocate(slot, bytes, effective_tag_id(options.tag));
+  const Address address = moves ? 0 : books.try_allocate(slot, bytes, options.tag);
   const bool may_be_a_peak = books.is_past_its_share();
   shard.unlock();
   if (moves) move_stream(slot);

@@ -5,6 +5,7 @@
 #include "allocator/pool/books/arena.hpp"
 #include "allocator/pool/books/live_blocks.hpp"
 #include "allocator/pool/poison.hpp"
+#include "core/current_tag.hpp"
 
 namespace snugfit::detail {
 
@@ -57,7 +58,7 @@ class Books {
   // The warm path. Each gives 0 or false, and changes nothing, if the slow path is needed.
 
   [[gnu::always_inline]] Address try_allocate(std::uint32_t slot, std::size_t bytes,
-                                              std::uint32_t tag) noexcept {
+                                              const Tag& tag) noexcept {
     last_slot_ = slot;
     const std::size_t size = align_up(bytes, kMinAlignment);
     Lane* const lane = slot < route_count_ ? routes_[slot][size > largest_small_block_] : nullptr;
@@ -66,7 +67,8 @@ class Books {
     const NodeId id = nodes_.find(lane->set, size);
     if (id == kNoNode) [[unlikely]]
       return 0;
-    return live_.add(nodes_, nodes_.take_front(lane->set, id, size), bytes, tag);
+    const NodeId block = nodes_.take_front(lane->set, id, size);
+    return live_.add(nodes_, block, bytes, effective_tag_id(tag));
   }
 
   /// `timeline` is the stream's, or null for none on a device that has no default stream.

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <map>
 
 #include "allocator/pool/books/nodes.hpp"
 #include "placement/offset_table.hpp"
+#include "snugfit/bytes.hpp"
 #include "snugfit/tag.hpp"
 
 namespace snugfit::detail {
@@ -20,13 +20,14 @@ class LiveBlocks {
                                      std::uint32_t tag) noexcept {
     Node& node = nodes[id];
     node.state = kLive;
-    node.bin = static_cast<std::uint16_t>(node.size - bytes);
+    node.bin = static_cast<std::uint16_t>((0 - bytes) % kMinAlignment);
     node.previous = tag;
     retain_tag(tag);
     node.stamp = ++last_id_;
     table_.insert(nodes, id);
     bytes_ += bytes;
-    largest_ = std::max(largest_, bytes);
+    if (bytes > largest_) [[unlikely]]
+      largest_ = bytes;
     return node.offset;
   }
 
@@ -73,8 +74,6 @@ class LiveBlocks {
 
  private:
   OffsetTable table_;
-  // No two that one call changes are neighbours: the compiler would join them in a vector store,
-  // which the next call's loads stall on.
   std::uint64_t last_id_;
   const std::uint64_t first_id_;
   std::size_t bytes_ = 0;

@@ -50,7 +50,7 @@ class Shards {
   }
   Shard& owner_of(Address address) const noexcept {
     if (count_.load(std::memory_order_acquire) == 1) [[likely]]
- return first_;
+      return first_;
     const std::size_t zone = (address - geometry_.reserved.begin) >> zone_bits_;
     return at(zone < zones_.size() ? zones_[zone].load(std::memory_order_acquire) : 0);
   }

@@ -7,7 +7,7 @@
 namespace snugfit::detail {
 namespace {
 
-constexpr int kSpinningRounds = 12;
+constexpr int kSpinningRounds = 24;
 // Enough that waking the next thread is a small part of a turn.
 constexpr int kMostOvertakes = 2048;
 
@@ -32,8 +32,8 @@ struct SpinLock::Waiter {
   Waiter* next = nullptr;
 };
 
-/// Gives the lock up again if the head of the queue has waited long enough.
-bool SpinLock::may_overtake() noexcept {
+bool SpinLock::try_to_overtake() noexcept {
+  if (!take()) return false;
   if (overtakes_ < kMostOvertakes) return ++overtakes_ > 0;
   unlock();
   return false;
@@ -45,6 +45,7 @@ void SpinLock::wait() noexcept {
     back_off(round);
     if (!is_held_.load(std::memory_order_relaxed) && try_lock()) return;
   }
+  if (try_to_overtake()) return;
   Waiter self;
   std::unique_lock queue(queue_mutex_);
   if (Waiter* const before = last_.exchange(&self)) {
@@ -53,7 +54,7 @@ void SpinLock::wait() noexcept {
   }
   queue.unlock();
 
-  for (int round = 0; !take(); ++round) back_off(round);
+  for (int round = 0; is_held_ || !take(); ++round) back_off(round);
   overtakes_ = 0;
 
   queue.lock();

@@ -12,7 +12,11 @@ namespace snugfit::detail {
 class SpinLock {
  public:
   bool try_lock() noexcept {
-    return take() && (last_.load(std::memory_order_relaxed) == nullptr || may_overtake());
+    if (!take()) return false;
+    if (last_.load(std::memory_order_relaxed) == nullptr) [[likely]]
+      return true;
+    unlock();
+    return false;
   }
   void lock() noexcept {
     if (!try_lock()) [[unlikely]]
@@ -24,7 +28,7 @@ class SpinLock {
   struct Waiter;
 
   bool take() noexcept { return !is_held_.exchange(true, std::memory_order_acquire); }
-  [[gnu::cold]] bool may_overtake() noexcept;
+  bool try_to_overtake() noexcept;
   void wait() noexcept;
 
   std::mutex queue_mutex_;

@@ -61,7 +61,8 @@ class Arena::Surveyor {
   }
 
   void list(NodeId id, bool starts_run) {
-    survey_.pieces.push_back({{nodes_[id].offset, nodes_[id].end()}, arena_.is_gap(id), starts_run});
+    survey_.pieces.push_back(
+        {{nodes_[id].offset, nodes_[id].end()}, arena_.is_gap(id), starts_run});
     survey_.nodes.push_back(id);
   }
 
