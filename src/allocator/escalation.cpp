@@ -22,8 +22,6 @@ std::size_t overdraft(const Budget* budget) {
   return std::max(budget->used_bytes(), limit) - limit;
 }
 
-bool is_refusal(const Outcome& outcome) { return std::holds_alternative<Refused>(outcome); }
-
 }  // namespace
 
 Status check_retry_time(std::chrono::milliseconds retry_time) noexcept {
@@ -44,8 +42,8 @@ Escalation::Escalation(const Allocator& owner, std::chrono::milliseconds retry_t
 
 Outcome Escalation::run(const Urgency& urgency, const Attempt& attempt) {
   Outcome outcome = ask_others(urgency, attempt);
-  if (is_refusal(outcome) && urgency.retries) outcome = wait_for_frees(urgency, attempt);
-  if (is_refusal(outcome)) ++failures_;
+  if (is<Refused>(outcome) && urgency.retries) outcome = wait_for_frees(urgency, attempt);
+  if (is<Refused>(outcome)) ++failures_;
   return outcome;
 }
 
@@ -82,7 +80,7 @@ Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
                                       [&] {
                                         if (!std::exchange(was_askers_turn, false))
                                           outcome = wait_for_work(urgency, attempt);
-                                        return !is_refusal(outcome);
+                                        return !is<Refused>(outcome);
                                       });
   }
   return outcome;
@@ -101,7 +99,7 @@ Outcome Escalation::wait_for_frees(const Urgency& urgency, const Attempt& attemp
     Outcome outcome = ask_others(urgency, attempt);
     const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(
         std::chrono::steady_clock::now() - start);
-    if (!is_refusal(outcome) || waited >= retry_time_) return outcome;
+    if (!is<Refused>(outcome) || waited >= retry_time_) return outcome;
     freed_.wait_past(frees, std::min(retry_time_ - waited, kRetryInterval));
   }
 }

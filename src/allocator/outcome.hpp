@@ -27,4 +27,13 @@ struct Blocked {
 /// How one try at getting memory ends.
 using Outcome = std::variant<Served, Blocked, Refused, Error>;
 
+template <typename Kind>
+bool is(const Outcome& outcome) noexcept {
+  return std::holds_alternative<Kind>(outcome);
+}
+
+inline bool is_drivers_refusal(const Outcome& outcome) noexcept {
+  return is<Refused>(outcome) && std::get<Refused>(outcome).by_driver;
+}
+
 }  // namespace snugfit::detail

@@ -82,7 +82,7 @@ void Pool::after_fork_in_parent() noexcept {
 
 void Pool::after_fork_in_child() noexcept {
   lost_to_fork_ = !device_->info().survives_fork;
-  if (lost_to_fork_) engine_.value().abandon();
+  if (lost_to_fork_) engine_.value().memory().abandon();
   releaser_.forget_thread_in_child();
   shards_.unlock_all_in_child();
   engine_.unlock();
@@ -119,10 +119,8 @@ Result<std::size_t> Pool::give_back(std::size_t bytes, bool wait) {
 Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
   Result<std::size_t> given = give_back(kMaxRequestBytes, options.wait);
   if (!given) return given;
-  return exclusively([&](Engine& engine) {
-    for (unsigned index = 0; index < shards_.count(); ++index) {
-      engine.reclaimer().forget_spent_streams(shards_.at(index));
-    }
+  return exclusively([&](Engine&) {
+    shards_.change_each([](Books& books) { books.remove_spent_lanes(Depth::kWhole); });
     return given;
   });
 }
@@ -142,7 +140,7 @@ Stats Pool::stats() const noexcept {
 
 void Pool::reset_peaks() noexcept {
   shards_.reset_peaks();
-  engine_.with([](Engine& engine) { engine.reset_peak(); });
+  engine_.with([](Engine& engine) { engine.memory().reset_peak(); });
 }
 
 Result<Snapshot> Pool::snapshot() const noexcept {

@@ -51,7 +51,7 @@ Request make_request(std::size_t bytes, const AllocationOptions& options, const 
                        {.may_block = request.may_block, .retries = options.retry_on_failure},
                        [&](Engine& engine) {
                          Outcome outcome = engine.place(shard, request);
-                         request.defers |= std::holds_alternative<Blocked>(outcome);
+                         request.defers |= is<Blocked>(outcome);
                          return outcome;
                        });
     }

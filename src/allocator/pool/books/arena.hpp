@@ -39,6 +39,12 @@ struct Survey {
 /// Addresses that are set aside, so that the driver can be called about them without the shard's
 /// lock. The arena that made a claim must end it, once.
 struct Claim {
+  std::size_t missing_bytes() const noexcept {
+    std::size_t bytes = 0;
+    for (const Range& gap : gaps) bytes += gap.size();
+    return bytes;
+  }
+
   ArenaId arena;
   Range block;
   Range range;  ///< The block, and the rest of each page of a gap that it touches.
@@ -94,13 +100,10 @@ class Arena {
   void add_work_to_poll(Waits& waits, const Timeline* except, Depth depth);
   /// Moves blocks whose work is known to have finished to where they are found at once.
   void settle(Depth depth) noexcept;
-  /// The work after which the lanes of dead streams, dead graphs and bare handles may go.
-  void add_last_work(Waits& waits) const;
-  /// Removes those whose work has finished. `keep_user` is told of each live block whose stream
-  /// may yet queue work on it.
-  void remove_spent_lanes(const std::function<void(NodeId, const PendingWork&)>& keep_user);
+  /// Removes the lanes of dead streams, dead graphs and bare handles that no block refers to.
+  void remove_spent_lanes();
 
-  // Addresses: spans.cpp
+  // Addresses: arena.cpp
 
   /// A paged arena gets addresses with no memory; any other gets a region, for `asker`.
   void add_span(Range range, Timeline* asker);

@@ -84,11 +84,6 @@ void Books::remember_route(ArenaId id, const Request& request) {
   routes_[slot][request.size > largest_small_block_] = &arena(id).lane_for(request.timeline);
 }
 
-void Books::forget_routes() noexcept {
-  routes_.clear();
-  route_count_ = 0;
-}
-
 std::optional<Claim> Books::claim_address(ArenaId id, const Request& request) {
   const Range block{request.address, request.address + request.size};
   // Blocks are mostly brought back in address order.
@@ -141,11 +136,6 @@ Freed Books::free(NodeId id, const Waits& waits) {
   kept_.merge(keepers);
   if (is_in_a_lane && waits.empty()) poisoner_.forbid(node.offset, node.size);
   return {node.size, is_in_a_lane};
-}
-
-void Books::set_waiters(int count) noexcept {
-  waiters_ = count;
-  frees_are_watched_ = waiters_ > 0 || !captures_->empty();
 }
 
 Result<GroupState> Books::group_state(Group group) const {
@@ -208,26 +198,17 @@ void Books::stop_keeping(Group graph) noexcept {
   }
 }
 
-bool Books::has_many_new_lanes() const noexcept {
-  return nodes_.lane_count() >=
-         2 * lanes_after_last_look_ + kFewestNewLanes + nodes_.capacity() / kNodesPerNewLane;
-}
-
-void Books::remove_spent_lanes() {
+void Books::remove_spent_lanes(Depth depth) {
+  const std::size_t due =
+      2 * lanes_after_last_look_ + kFewestNewLanes + nodes_.capacity() / kNodesPerNewLane;
+  if (depth == Depth::kBounded && nodes_.lane_count() < due) return;
   const ScopeExit unroute([&] {
     for (const Lane& lane : litter().lanes) {
       if (lane.timeline->slot() < route_count_) routes_[lane.timeline->slot()] = {};
     }
   });
-  const auto keep_user = [this](NodeId id, const PendingWork& use) {
-    live_.add_user(nodes_, id, use);
-  };
-  change_arenas([&](Arena& arena) { arena.remove_spent_lanes(keep_user); });
+  change_arenas([](Arena& arena) { arena.remove_spent_lanes(); });
   lanes_after_last_look_ = nodes_.lane_count();
-}
-
-void Books::change_arenas(const std::function<void(Arena&)>& change) {
-  for_each_arena([&](const Arena& each) { change(arena(each.id())); });
 }
 
 void Books::for_each_arena(const std::function<void(const Arena&)>& visit,

@@ -106,7 +106,10 @@ class Books {
   Address allocate_in_lane(ArenaId id, const Request& request);
   /// Lets the stream's next plain request of this size take the warm path.
   void remember_route(ArenaId id, const Request& request);
-  void forget_routes() noexcept;
+  void forget_routes() noexcept {
+    routes_.clear();
+    route_count_ = 0;
+  }
   /// Claims the request's own address, if all there is free.
   std::optional<Claim> claim_address(ArenaId id, const Request& request);
   /// Makes a claim the request's block. Its lane must exist.
@@ -119,7 +122,10 @@ class Books {
   void declare_use(NodeId id, const PendingWork& use);
   Freed free(NodeId id, const Waits& waits);
   /// Frees take the slow path while someone waits for one.
-  void set_waiters(int count) noexcept;
+  void set_waiters(int count) noexcept {
+    waiters_ = count;
+    frees_are_watched_ = waiters_ > 0 || !captures_->empty();
+  }
   int waiters() const noexcept { return waiters_; }
 
   // Groups and captures
@@ -151,10 +157,10 @@ class Books {
 
   // Housekeeping
 
-  /// So many lanes have been added that a look for spent ones pays for itself.
-  bool has_many_new_lanes() const noexcept;
-  void remove_spent_lanes();
-  void change_arenas(const std::function<void(Arena&)>& change);
+  void remove_spent_lanes(Depth depth);
+  void change_arenas(const std::function<void(Arena&)>& change) {
+    for_each_arena([&](const Arena& each) { change(arena(each.id())); });
+  }
   Litter& litter() noexcept { return nodes_.litter(); }
 
   // Reading

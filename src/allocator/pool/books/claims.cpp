@@ -67,7 +67,7 @@ void Arena::put_back(const Claim& claim) noexcept {
 }
 
 void Arena::end_in(const Claim& claim, Lane& lane) noexcept {
-  for (const Range& gap : claim.gaps) backed_bytes_ += gap.size();
+  backed_bytes_ += claim.missing_bytes();
   for_each_piece(claim, [&](NodeId id) {
     drop_deferral(id);
     give(lane, id, 0);
@@ -75,7 +75,7 @@ void Arena::end_in(const Claim& claim, Lane& lane) noexcept {
 }
 
 NodeId Arena::end_as_block(const Claim& claim, Lane& lane) noexcept {
-  for (const Range& gap : claim.gaps) backed_bytes_ += gap.size();
+  backed_bytes_ += claim.missing_bytes();
   Lane& for_the_rest = lane_for_new_memory(lane);
   NodeId block = kNoNode;
   for_each_piece(claim, [&](NodeId id) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <list>
 #include <map>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "device/timeline.hpp"
@@ -62,24 +64,64 @@ struct Litter {
 class Nodes : public BlockMap {
  public:
   /// Makes sure of `count` spare nodes. References to nodes do not survive it.
-  void reserve(std::size_t count);
+  void reserve(std::size_t count) {
+    // The ring grows first: if that fails, no node is left without a place in it.
+    const std::size_t size = capacity_for(count);
+    if (size > ring_.size()) {
+      std::vector<NodeId> larger(size);
+      const auto front = ring_.begin() + static_cast<std::ptrdiff_t>(std::exchange(front_, 0));
+      std::rotate_copy(ring_.begin(), front, ring_.end(), larger.begin());
+      ring_.swap(larger);
+    }
+    grow_to(size);
+  }
 
   Lane& lane_of(NodeId id) const noexcept { return *lanes_[(*this)[id].set()]; }
   bool has_lane(NodeId id) const noexcept {
     return (*this)[id].set() < lanes_.size() && lanes_[(*this)[id].set()] != nullptr;
   }
   std::size_t lane_count() const noexcept { return lanes_.size() - unused_lane_ids_.size(); }
-  void reserve_lanes(std::size_t count);
+  void reserve_lanes(std::size_t count) {
+    if (lanes_.size() + count <= unused_lane_ids_.capacity()) return;
+    lanes_.reserve(2 * lanes_.size() + count);
+    unused_lane_ids_.reserve(lanes_.capacity());
+  }
   /// Gives a lane its id. Needs one reserved.
-  void enrol(Lane& lane) noexcept;
-  void withdraw(const Lane& lane) noexcept;
+  void enrol(Lane& lane) noexcept {
+    if (unused_lane_ids_.empty()) {
+      unused_lane_ids_.push_back(static_cast<std::uint32_t>(lanes_.size()));
+      lanes_.push_back(nullptr);
+    }
+    lane.set.id = unused_lane_ids_.back();
+    unused_lane_ids_.pop_back();
+    lanes_[lane.set.id] = &lane;
+  }
+  void withdraw(const Lane& lane) noexcept {
+    lanes_[lane.set.id] = nullptr;
+    unused_lane_ids_.push_back(lane.set.id);
+  }
 
   /// A node is queued once at most, which its mark shows, so the queue never overflows. It may
   /// have been taken or recycled by the time that it is popped.
-  void queue(NodeId id) noexcept;
-  NodeId pop() noexcept;
+  void queue(NodeId id) noexcept {
+    if ((*this)[id].mark) return;
+    queue_again(id, true);
+    ++arrivals_;
+  }
+  NodeId pop() noexcept {
+    const NodeId id = ring_[front_];
+    front_ = front_ + 1 == ring_.size() ? 0 : front_ + 1;
+    --queued_;
+    (*this)[id].mark = false;
+    return id;
+  }
   /// Puts a popped node back, at either end.
-  void queue_again(NodeId id, bool at_the_front) noexcept;
+  void queue_again(NodeId id, bool at_the_front) noexcept {
+    (*this)[id].mark = true;
+    if (at_the_front) front_ = (front_ == 0 ? ring_.size() : front_) - 1;
+    ring_[at_the_front ? front_ : (front_ + queued_) % ring_.size()] = id;
+    ++queued_;
+  }
   std::size_t queued() const noexcept { return queued_; }
   /// How many have been queued, not counting those that were put back.
   std::uint64_t arrivals() const noexcept { return arrivals_; }

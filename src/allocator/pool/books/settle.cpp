@@ -1,4 +1,6 @@
 // What an arena does as queued work finishes and streams die.
+#include <set>
+
 #include "allocator/pool/books/arena.hpp"
 
 namespace snugfit::detail {
@@ -9,13 +11,6 @@ namespace {
 constexpr std::size_t kDeferralsInView = 8;
 
 bool has_ended(const Timeline& timeline) { return timeline.is_retired() || timeline.is_graph(); }
-
-/// The work after which a lane has no reason to stay; none if a Stream vouches for it.
-PendingWork last_work_of(const Lane& lane) {
-  if (lane.timeline->is_bare()) return {lane.timeline, lane.latest_stamp};
-  return has_ended(*lane.timeline) ? PendingWork{lane.timeline, lane.timeline->now()}
-                                   : PendingWork{};
-}
 
 }  // namespace
 
@@ -101,41 +96,20 @@ void Arena::drop_deferral(NodeId id) noexcept {
   if (is_deferred(id)) nodes_.litter().deferrals.insert(deferrals_.extract(id));
 }
 
-void Arena::add_last_work(Waits& waits) const {
-  for (const auto& [slot, lane] : lanes_by_slot_) {
-    if (PendingWork work = last_work_of(*lane); work.timeline) waits.push_back(std::move(work));
-  }
-}
-
-void Arena::remove_spent_lanes(const std::function<void(NodeId, const PendingWork&)>& keep_user) {
-  std::vector<Lane*> spent;
-  for (const auto& [slot, lane] : lanes_by_slot_) {
-    const PendingWork work = last_work_of(*lane);
-    if (work.timeline && work.finished()) spent.push_back(&*lane);
-  }
-  if (spent.empty()) return;
-  std::vector<Lane*> by_address = spent;
-  std::sort(by_address.begin(), by_address.end());
-  const auto is_spent = [&](Lane* lane) {
-    return std::binary_search(by_address.begin(), by_address.end(), lane);
-  };
-  for_each_node([&](NodeId id) {
-    Lane& lane = nodes_.lane_of(id);
-    if (nodes_[id].is_free() || !is_spent(&lane)) return;
-    if (is_live(nodes_[id]) && !lane.timeline->is_retired()) keep_user(id, {lane.timeline});
-    nodes_[id].owner = ready_.set.id | Node::kTaken;
-  });
-  for (auto& [id, deferral] : deferrals_) {
-    if (is_spent(deferral.home)) deferral.home = &ready_;
-  }
-  for (Lane* lane : spent) {
-    move_finished(*lane, ready_);
-    if (only_taker_ == lane) only_taker_ = nullptr;
+void Arena::remove_spent_lanes() {
+  std::set<const Lane*> in_use;
+  for_each_node([&](NodeId id) { in_use.insert(&nodes_.lane_of(id)); });
+  for (const auto& [id, deferral] : deferrals_) in_use.insert(deferral.home);
+  Lanes& litter = nodes_.litter().lanes;
+  std::erase_if(lanes_by_slot_, [&](const auto& entry) {
+    const Lanes::iterator lane = entry.second;
+    const bool may_return = !lane->timeline->is_bare() && !has_ended(*lane->timeline);
+    if (may_return || in_use.contains(&*lane)) return false;
+    if (only_taker_ == &*lane) only_taker_ = nullptr;
     nodes_.withdraw(*lane);
-    Lanes& litter = nodes_.litter().lanes;
-    litter.splice(litter.end(), lane->is_dormant ? dormant_ : stocked_,
-                  lanes_by_slot_.extract(lane->timeline->slot()).mapped());
-  }
+    litter.splice(litter.end(), lane->is_dormant ? dormant_ : stocked_, lane);
+    return true;
+  });
 }
 
 }  // namespace snugfit::detail

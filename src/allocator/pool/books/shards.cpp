@@ -42,41 +42,35 @@ void Shards::assign(Range span, unsigned shard) noexcept {
   }
 }
 
-LiveTotals Shards::count_and_share_out() const noexcept {
+template <typename Body>
+void Shards::with_all(Body body) const noexcept {
+  lock_all();
+  std::array<Books*, kMostShards> all;
+  for (unsigned index = 0; index < count_; ++index) all[index] = &at(index).value();
+  body(std::span(all).first(count_));
+  unlock_all();
+}
+
+LiveTotals Shards::totals(bool resets_peaks) const noexcept {
   LiveTotals totals;
-  for (unsigned index = 0; index < count_; ++index) {
-    const LiveBlocks& live = at(index).value().live();
-    totals.allocations += live.allocations();
-    totals.blocks += live.count();
-    totals.bytes += live.bytes();
-    totals.largest_block = std::max(totals.largest_block, live.largest());
-  }
-  totals.peak_bytes = peak_bytes_ = std::max(peak_bytes_, totals.bytes);
-  const std::size_t room = (peak_bytes_ - totals.bytes) / count_;
-  for (unsigned index = 0; index < count_; ++index) at(index).value().set_room_below_peak(room);
+  with_all([&](std::span<Books* const> all) {
+    for (Books* books : all) {
+      if (resets_peaks) books->forget_largest();
+      totals.allocations += books->live().allocations();
+      totals.blocks += books->live().count();
+      totals.bytes += books->live().bytes();
+      totals.largest_block = std::max(totals.largest_block, books->live().largest());
+    }
+    totals.peak_bytes = peak_bytes_ = std::max(resets_peaks ? 0 : peak_bytes_, totals.bytes);
+    for (Books* books : all) books->set_room_below_peak((peak_bytes_ - totals.bytes) / all.size());
+  });
   return totals;
-}
-
-LiveTotals Shards::totals() const noexcept {
-  lock_all();
-  const LiveTotals totals = count_and_share_out();
-  unlock_all();
-  return totals;
-}
-
-void Shards::reset_peaks() noexcept {
-  lock_all();
-  peak_bytes_ = 0;
-  for (unsigned index = 0; index < count_; ++index) at(index).value().forget_largest();
-  count_and_share_out();
-  unlock_all();
 }
 
 void Shards::add_waiters(int change) noexcept {
-  lock_all();
-  const int waiters = first_.value().waiters() + change;
-  for (unsigned index = 0; index < count_; ++index) at(index).value().set_waiters(waiters);
-  unlock_all();
+  with_all([&](std::span<Books* const> all) {
+    for (Books* books : all) books->set_waiters(books->waiters() + change);
+  });
 }
 
 void Shards::lock_all() const noexcept {

@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "allocator/pool/books/books.hpp"
-#include "allocator/pool/books/spin_lock.hpp"
 #include "core/locks.hpp"
+#include "core/spin_lock.hpp"
 #include "core/status.hpp"
 
 namespace snugfit::detail {
@@ -72,13 +72,12 @@ class Shards {
   void read_each(Visit&& visit) const {
     for (unsigned index = 0; index < count_; ++index) std::as_const(at(index)).with(visit);
   }
-  unsigned count() const noexcept { return count_; }
 
   /// Also raises the peak, and shares the room below it out again. So the peak is exact, though
   /// shards share no counter: only one that passes its share has to call this.
-  LiveTotals totals() const noexcept SNUGFIT_UNCHECKED_LOCKS;
-  void reset_peaks() noexcept SNUGFIT_UNCHECKED_LOCKS;
-  void add_waiters(int change) noexcept SNUGFIT_UNCHECKED_LOCKS;
+  LiveTotals totals() const noexcept { return totals(false); }
+  void reset_peaks() noexcept { totals(true); }
+  void add_waiters(int change) noexcept;
 
   void lock_all() const noexcept SNUGFIT_UNCHECKED_LOCKS;
   void unlock_all() const noexcept SNUGFIT_UNCHECKED_LOCKS;
@@ -88,7 +87,9 @@ class Shards {
  private:
   static constexpr std::size_t kHomes = 256;
 
-  LiveTotals count_and_share_out() const noexcept SNUGFIT_UNCHECKED_LOCKS;
+  template <typename Body>
+  void with_all(Body body) const noexcept SNUGFIT_UNCHECKED_LOCKS;
+  LiveTotals totals(bool resets_peaks) const noexcept;
 
   mutable Shard first_;
   std::atomic<unsigned> count_{1};

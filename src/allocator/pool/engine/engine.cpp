@@ -1,7 +1,5 @@
 #include "allocator/pool/engine/engine.hpp"
 
-#include "allocator/pool/engine/placement.hpp"
-
 namespace snugfit::detail {
 
 Engine::Engine(Shards& shards, std::unique_ptr<Memory> memory, const StreamTracker& streams)
@@ -30,40 +28,9 @@ Status Engine::start(bool preallocate) {
   return preallocate ? growth_.preallocate() : Status();
 }
 
-/// What was taken for a request that then failed is of more use to the device.
-template <typename Attempt>
-Outcome Engine::keeping_nothing_on_failure(Attempt attempt) {
-  const std::size_t held = memory_->held_bytes();
-  Outcome outcome = catching(attempt);
-  if (!std::holds_alternative<Served>(outcome) && memory_->held_bytes() > held &&
-      reclaimer_.may_give_back()) {
-    (void)memory_->release_spares();
-  }
-  return outcome;
-}
-
-Outcome Engine::place(Shard& shard, const Request& request) {
-  return keeping_nothing_on_failure([&]() -> Outcome {
-    SNUGFIT_TRY(keep_house(shard));
-    // Anew for each try: its group may have been released or put to sleep meanwhile.
-    const Result<ArenaId> arena =
-        shard.with([&](Books& books) { return books.arena_for(request); });
-    if (!arena) return arena.error();
-    return Placement({shards_, *memory_, growth_, reclaimer_, groups_, survey_}, shard, request,
-                     *arena)
-        .run();
-  });
-}
-
-Outcome Engine::wake(Group group) {
-  return keeping_nothing_on_failure([&] { return groups_.wake(group); });
-}
-
 /// Forgets dead streams and released groups, and meets a limit that was lowered.
 Status Engine::keep_house(Shard& shard) {
-  if (shard.with([](const Books& books) { return books.has_many_new_lanes(); })) {
-    reclaimer_.forget_spent_streams(shard);
-  }
+  shard.change([](Books& books) { books.remove_spent_lanes(Depth::kBounded); });
   SNUGFIT_TRY(reclaimer_.collect_released(Depth::kBounded));
   const std::size_t used = memory_->budget().used_bytes();
   const std::size_t limit = memory_->budget().limit_bytes();

@@ -17,19 +17,29 @@ class Engine {
   Status start(bool preallocate);
   /// One try at a request that its own lane could not serve.
   Outcome place(Shard& shard, const Request& request);
-  Outcome wake(Group group);
-  /// The driver must not be called again.
-  void abandon() noexcept { memory_->abandon(); }
+  Outcome wake(Group group) {
+    return keeping_nothing_on_failure([&] { return groups_.wake(group); });
+  }
 
   const Memory& memory() const noexcept { return *memory_; }
-  void reset_peak() noexcept { memory_->reset_peak(); }
+  Memory& memory() noexcept { return *memory_; }
   Groups& groups() noexcept { return groups_; }
   Reclaimer& reclaimer() noexcept { return reclaimer_; }
 
  private:
+  class Placement;
+
   Status keep_house(Shard& shard);
+  /// What was taken for a request that then failed is of more use to the device.
   template <typename Attempt>
-  Outcome keeping_nothing_on_failure(Attempt attempt);
+  Outcome keeping_nothing_on_failure(Attempt attempt) {
+    const std::size_t held = memory_->held_bytes();
+    Outcome outcome = catching(attempt);
+    if (!is<Served>(outcome) && memory_->held_bytes() > held && reclaimer_.may_give_back()) {
+      (void)memory_->release_spares();
+    }
+    return outcome;
+  }
 
   Shards& shards_;
   const std::unique_ptr<Memory> memory_;
@@ -37,7 +47,7 @@ class Engine {
   Growth growth_;
   Reclaimer reclaimer_;
   Groups groups_;
-  Survey survey_;
+  Survey survey_;  // Scratch space, kept so that a request seldom needs the heap.
 };
 
 }  // namespace snugfit::detail

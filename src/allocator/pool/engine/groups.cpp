@@ -23,23 +23,6 @@ bool has_live_blocks(const Books& books, Group group) {
 
 }  // namespace
 
-Result<GroupState> Groups::state_of(Group group) const {
-  return shards_.first().with([&](const Books& books) { return books.group_state(group); });
-}
-
-void Groups::set_state(Group group, const GroupState& state) noexcept {
-  shards_.first().with([&](Books& books) { books.set_group_state(group, state); });
-}
-
-CaptureList Groups::captures() const {
-  return shards_.first().with([](const Books& books) { return books.captures(); });
-}
-
-/// The caller holds the old list, so no timeline dies under a shard's lock.
-void Groups::publish(const CaptureList& captures) noexcept {
-  shards_.change_each([&](Books& books) { books.set_captures(captures); });
-}
-
 Group Groups::create() {
   const Group group{++last_group};
   shards_.first().with([&](Books& books) { books.add_group(group); });
@@ -70,6 +53,17 @@ Status Groups::release(Group group, const PendingWork& last_use) {
   return {};
 }
 
+/// Nothing may be unmapped during a capture, so idle memory goes back before one, unless the room
+/// that is left would hold it several times over.
+Status Groups::make_room_for_a_graph() {
+  const Result<std::size_t> free = memory_.device().free_bytes();
+  const std::size_t room =
+      std::min(memory_.budget().available_bytes(), free ? *free : kMaxRequestBytes);
+  if (memory_.held_bytes() >= shards_.totals().bytes + room / 4)
+    SNUGFIT_TRY(reclaimer_.give_back(kMaxRequestBytes));
+  return {};
+}
+
 Status Groups::begin_capture(Group graph, const std::shared_ptr<Timeline>& stream) {
   const Result<GroupState> state = state_of(graph);
   if (!state) return state.error();
@@ -86,10 +80,7 @@ Status Groups::begin_capture(Group graph, const std::shared_ptr<Timeline>& strea
   auto capture = capture_into(*changed, graph);
   const bool is_first = capture == changed->end();
   if (is_first) {
-    // Nothing may be unmapped during a capture, so the graph's room is made before it.
-    const Result<std::size_t> free = memory_.device().free_bytes();
-    SNUGFIT_TRY(reclaimer_.give_back_if_room_is_short(
-        std::min(memory_.budget().available_bytes(), free ? *free : kMaxRequestBytes)));
+    SNUGFIT_TRY(make_room_for_a_graph());
     capture = changed->insert(capture, {.graph = graph});
     shards_.read_each([&](const Books& books) {
       capture->last_older_ids[books.index()] = books.live().last_id();

@@ -34,12 +34,22 @@ class Groups {
   Waits queued_work(std::optional<Group> group, bool& is_complete) const;
 
  private:
-  Result<GroupState> state_of(Group group) const;
+  Result<GroupState> state_of(Group group) const {
+    return shards_.first().with([&](const Books& books) { return books.group_state(group); });
+  }
   Result<GroupState> state_for_sleep(Group group) const;
-  void set_state(Group group, const GroupState& state) noexcept;
+  void set_state(Group group, const GroupState& state) noexcept {
+    shards_.first().with([&](Books& books) { books.set_group_state(group, state); });
+  }
   void set_asleep(Group group, GroupState& state, bool asleep) noexcept;
-  CaptureList captures() const;
-  void publish(const CaptureList& captures) noexcept;
+  CaptureList captures() const {
+    return shards_.first().with([](const Books& books) { return books.captures(); });
+  }
+  /// The caller holds the old list, so no timeline dies under a shard's lock.
+  void publish(const CaptureList& captures) noexcept {
+    shards_.change_each([&](Books& books) { books.set_captures(captures); });
+  }
+  Status make_room_for_a_graph();
   void finish(const Capture& capture) noexcept;
   std::vector<Range> spans_of(Group group) const;
 

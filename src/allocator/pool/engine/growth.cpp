@@ -44,22 +44,22 @@ bool Growth::widen(Shard& shard, ArenaId id, std::size_t bytes) {
   return true;
 }
 
-Result<Grant> Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed) {
+Outcome Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed) {
   if (arena.kind == ArenaKind::kShareable) return back_pedal(shard, arena, asker, needed, needed);
   const std::size_t last =
       shard.with([&](Books& books) { return books.arena(arena).last_span_bytes(); });
   return back_pedal(shard, arena, asker, region_bytes(needed, last), needed);
 }
 
-Result<Grant> Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
-                                 std::size_t needed) {
+Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
+                           std::size_t needed) {
   const std::size_t room = round_down(memory_.budget().available_bytes(), kMinAlignment);
-  if (needed > room) return Grant::kOverBudget;
+  if (needed > room) return Refused{};
   for (std::size_t bytes = std::min(wanted, room);; bytes = smaller_region_bytes(needed, bytes)) {
     Range region;
-    Result<Grant> grant = memory_.add_region(bytes, arena.group, region);
-    if (!grant || (*grant != Grant::kGranted && bytes == needed)) return grant;
-    if (*grant != Grant::kGranted) continue;
+    Outcome grant = memory_.add_region(bytes, arena.group, region);
+    if (is<Refused>(grant) && bytes > needed) continue;
+    if (!is<Served>(grant)) return grant;
     ScopeExit undo([&] { (void)memory_.remove(region.begin); });
     shard.with([&](Books& books) { books.arena(arena).add_span(region, asker); });
     undo.dismiss();
@@ -73,9 +73,9 @@ Status Growth::preallocate() {
   std::size_t bytes =
       std::min({memory_.budget().available_bytes(), memory_.reach_bytes(), kMaxRequestBytes});
   if (!geometry.is_paged()) {
-    SNUGFIT_TRY(
-        back_pedal(shard, {}, nullptr, round_down(bytes, kMinAlignment), 2 * kMinAlignment));
-    return {};
+    const Outcome grant =
+        back_pedal(shard, {}, nullptr, round_down(bytes, kMinAlignment), 2 * kMinAlignment);
+    return is<Error>(grant) ? std::get<Error>(grant) : Status();
   }
   const Range span = shard.with([](Books& books) { return books.arena({}).spans().front(); });
   for (bytes = round_down(std::min(bytes, span.size()), geometry.page_bytes); bytes > 0;) {
@@ -83,13 +83,12 @@ Status Growth::preallocate() {
       Arena& arena = books.arena({});
       return arena.claim(arena.node_at(span.begin), {span.begin, span.begin + bytes});
     });
-    const Result<Grant> grant = catching([&] { return memory_.fill(claim.gaps, Group{}, true); });
-    const bool granted = grant && *grant == Grant::kGranted;
+    const Outcome grant = catching([&] { return memory_.fill(claim.gaps, Group{}, true); });
     shard.with([&](Books& books) {
-      granted ? books.arena({}).end_as_ready(claim) : books.arena({}).put_back(claim);
+      is<Served>(grant) ? books.arena({}).end_as_ready(claim) : books.arena({}).put_back(claim);
     });
-    if (!grant) return grant.error();
-    if (granted) break;
+    if (is<Error>(grant)) return std::get<Error>(grant);
+    if (is<Served>(grant)) break;
     // What the driver did give is kept as spares.
     const std::size_t given = memory_.held_bytes();
     bytes = given < bytes ? given : round_down(bytes / 2, geometry.page_bytes);

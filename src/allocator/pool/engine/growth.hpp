@@ -15,13 +15,13 @@ class Growth {
   /// Adds a span unless the arena has a gap of `bytes`. True if it did.
   bool widen(Shard& shard, ArenaId arena, std::size_t bytes);
   /// Adds a region of `needed` bytes or more, for `asker`'s stream.
-  Result<Grant> add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed);
+  Outcome add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed);
   /// Takes the whole limit, or as much of it as the driver gives.
   Status preallocate();
 
  private:
-  Result<Grant> back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
-                           std::size_t needed);
+  Outcome back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
+                     std::size_t needed);
 
   Shards& shards_;
   Memory& memory_;

@@ -131,15 +131,6 @@ Result<Waits> Reclaimer::give_back(std::size_t bytes) {
   return work_on(idle, shares, true);
 }
 
-Status Reclaimer::give_back_if_room_is_short(std::size_t room_bytes) {
-  if (!may_give_back()) return {};
-  std::vector<Idle> idle = find_idle(kEverything, Depth::kWhole);
-  const Shares shares = shares_to_move(donors_of(idle), kEverything);
-  if (sum(shares) < room_bytes / 4) return {};
-  SNUGFIT_TRY(evict_finished(idle, shares));
-  return memory_.release_spares();
-}
-
 Status Reclaimer::park_or_release(std::size_t kept_bytes) {
   poll_everything();
   SNUGFIT_TRY(collect_released(Depth::kWhole));
@@ -205,15 +196,6 @@ void Reclaimer::poll_everything() {
   poll_each(std::move(waits));
   shards_.change_each(
       [](Books& books) { books.change_arenas([](Arena& arena) { arena.settle(Depth::kWhole); }); });
-}
-
-void Reclaimer::forget_spent_streams(Shard& shard) {
-  Waits waits;
-  shard.with([&](Books& books) {
-    books.for_each_arena([&](const Arena& arena) { arena.add_last_work(waits); });
-  });
-  poll_each(std::move(waits));
-  shard.change([](Books& books) { books.remove_spent_lanes(); });
 }
 
 }  // namespace snugfit::detail

@@ -25,8 +25,6 @@ class Reclaimer {
   /// Gives the device `bytes`, or all the finished memory there is. If that falls short, returns
   /// work after which there will be more.
   Result<Waits> give_back(std::size_t bytes);
-  /// Gives back all that is finished, unless `room_bytes` would hold it several times over.
-  Status give_back_if_room_is_short(std::size_t room_bytes);
   /// Parks the idle memory beyond `kept_bytes`, and gives back what was parked already.
   Status park_or_release(std::size_t kept_bytes);
 
@@ -39,7 +37,6 @@ class Reclaimer {
 
   /// Learns all that can be learnt of every stream and graph without waiting.
   void poll_everything();
-  void forget_spent_streams(Shard& shard);
 
  private:
   struct Released {
@@ -60,6 +57,9 @@ class Reclaimer {
   const ExtentAt extent_at_;
   std::deque<Released> released_;
 };
+
+/// A request tries again after making room, which another thread or allocator may yet take.
+inline constexpr int kMostRounds = 64;
 
 /// What a request can still have of the limit. Where the driver refuses, that is the limit.
 class Room {

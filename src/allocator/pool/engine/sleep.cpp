@@ -2,12 +2,6 @@
 #include "allocator/pool/engine/groups.hpp"
 
 namespace snugfit::detail {
-namespace {
-
-// Each round but the last has made room, which another allocator may yet take.
-constexpr int kMostWakingRounds = 8;
-
-}  // namespace
 
 Result<GroupState> Groups::state_for_sleep(Group group) const {
   Result<GroupState> state = state_of(group);
@@ -52,16 +46,13 @@ Result<Waits> Groups::work_before_sleep(Group group) {
 Status Groups::sleep(Group group, SleepMode mode) {
   Result<GroupState> state = state_for_sleep(group);
   if (!state) return state.error();
-  const std::vector<Range> spans_before = spans_of(group);
+  const std::vector<Range> spans = spans_of(group);
   const bool was_asleep = state->is_asleep;
   set_asleep(group, *state, true);
   Status status = catching([&]() -> Status {
     if (!state->is_graph) SNUGFIT_TRY(reclaimer_.empty_group(group));
-    const std::vector<Range> spans = spans_of(group);
-    const auto is_region = [&](Range span) {
-      return !memory_.geometry().reserved.contains(span.begin);
-    };
-    if (std::any_of(spans.begin(), spans.end(), is_region)) {
+    const auto is_region = [&](Range span) { return memory_.is_region(span.begin); };
+    if (std::ranges::any_of(spans_of(group), is_region)) {
       return Error(ErrorCode::kFailedPrecondition,
                    "the group has shareable blocks, which can never be remapped");
     }
@@ -69,8 +60,8 @@ Status Groups::sleep(Group group, SleepMode mode) {
   });
   if (!status && !was_asleep) {
     // The handles that were unmapped are still at hand. If even this fails, the group stays asleep.
-    const Result<Grant> woken = catching([&] { return memory_.wake(spans_before, group); });
-    if (woken && *woken == Grant::kGranted) set_asleep(group, *state, false);
+    if (is<Served>(catching([&] { return memory_.wake(spans, group); })))
+      set_asleep(group, *state, false);
   }
   // A handle that the driver will not release stays a spare, for the next trim.
   (void)memory_.release_spares();
@@ -90,21 +81,17 @@ Outcome Groups::wake(Group group) {
   Result<GroupState> state = state_of(group);
   if (!state) return state.error();
   Room room(memory_);
-  for (int round = 0; round < kMostWakingRounds; ++round) {
+  for (int round = 0; round < kMostRounds; ++round) {
     if (*bytes > room.bytes()) {
+      // The memory of a graph that has died shows only after a poll.
       if (round > 0) reclaimer_.poll_everything();
       const auto outcome = reclaimer_.make_room(*bytes - room.bytes(), Depth::kWhole, true);
-      if (outcome && (round > 0 || !std::holds_alternative<Refused>(*outcome)))
-        return room.blame(*outcome);
-      if (*bytes > room.bytes()) continue;
+      if (outcome && (round > 0 || !is<Refused>(*outcome))) return room.blame(*outcome);
     }
-    const Result<Grant> grant = memory_.wake(spans_of(group), group);
-    if (!grant) return grant.error();
-    if (*grant == Grant::kGranted) {
-      set_asleep(group, *state, false);
-      return Served{};
-    }
-    if (*grant == Grant::kDriverRefused && !room.note_refusal()) break;
+    if (*bytes > room.bytes()) continue;
+    Outcome grant = memory_.wake(spans_of(group), group);
+    if (is<Served>(grant)) set_asleep(group, *state, false);
+    if (!is<Refused>(grant) || (is_drivers_refusal(grant) && !room.note_refusal())) return grant;
   }
   return room.blame(Refused{});
 }

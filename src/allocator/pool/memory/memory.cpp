@@ -16,9 +16,9 @@ Range usable_part(Address address, std::size_t bytes) {
   return {align_up(address, kMinAlignment), round_down(address + bytes, kMinAlignment)};
 }
 
-Result<Grant> grant_from(const Status& status) {
-  if (status) return Grant::kGranted;
-  if (status.error().code() == ErrorCode::kOutOfMemory) return Grant::kDriverRefused;
+Outcome grant_from(const Status& status) {
+  if (status) return Served{};
+  if (status.error().code() == ErrorCode::kOutOfMemory) return Refused{.by_driver = true};
   return status.error();
 }
 
@@ -85,8 +85,8 @@ Memory::Record Memory::new_record() {
 }
 
 template <typename Acquire>
-Result<Grant> Memory::charge(std::size_t bytes, Acquire acquire) {
-  if (!budget_->try_take(bytes)) return Grant::kOverBudget;
+Outcome Memory::charge(std::size_t bytes, Acquire acquire) {
+  if (!budget_->try_take(bytes)) return Refused{};
   ++use_.driver_calls;
   const Status status = catching(acquire);
   if (status) {
@@ -102,14 +102,14 @@ void Memory::discharge(std::size_t bytes) noexcept {
   budget_->give_back(bytes);
 }
 
-Result<Grant> Memory::add_region(std::size_t bytes, Group group, Range& usable) {
+Outcome Memory::add_region(std::size_t bytes, Group group, Range& usable) {
   Record record = new_record();
-  Result<Grant> grant = charge(bytes, [&]() -> Status {
+  Outcome grant = charge(bytes, [&]() -> Status {
     const Result<void*> address = device_->allocate(bytes);
     if (address) record.key() = to_address(*address);
     return address ? Status() : address.error();
   });
-  if (!grant || *grant != Grant::kGranted) return grant;
+  if (!is<Served>(grant)) return grant;
   const Address address = record.key();
   record.mapped() = {.handle = {.bytes = bytes}, .group = group};
   extents_.insert(std::move(record));
@@ -121,30 +121,30 @@ Result<Grant> Memory::add_region(std::size_t bytes, Group group, Range& usable) 
 }
 
 /// Sets `record` to a handle of `bytes`, or of less if that is what is at hand or to be had.
-Result<Grant> Memory::obtain_handle(std::size_t bytes, bool may_release, Record& record) {
+Outcome Memory::obtain_handle(std::size_t bytes, bool may_release, Record& record) {
   // Shorter spares would do too, but then handles would grow ever shorter, and moves ever dearer.
   auto spare = spares_.upper_bound(bytes);
   if (spare != spares_.begin() && ((--spare)->first == bytes || !may_release)) {
     spare_bytes_ -= spare->first;
     record = spares_.extract(spare);
-    return Grant::kGranted;
+    return Served{};
   }
   record = new_record();
   if (may_release) SNUGFIT_TRY(release_spares(bytes));
   const std::size_t page = geometry_.page_bytes;
   bytes = std::min(bytes, round_down(budget_->available_bytes(), page));
-  if (bytes == 0) return Grant::kOverBudget;
+  if (bytes == 0) return Refused{};
   for (;; bytes = round_up(bytes / 2, page)) {
-    Result<Grant> grant = charge(bytes, [&]() -> Status {
+    Outcome grant = charge(bytes, [&]() -> Status {
       const Result<PhysicalHandle> handle = device_->create_handle(bytes);
       if (handle) record.mapped().handle = *handle;
       return handle ? Status() : handle.error();
     });
-    if (!grant || *grant != Grant::kDriverRefused || bytes == page) return grant;
+    if (!is_drivers_refusal(grant) || bytes == page) return grant;
   }
 }
 
-Result<Grant> Memory::fill(std::span<const Range> gaps, Group group, bool may_release) {
+Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release) {
   Extents unmapped;
   Extents mapped;
   const ScopeExit roll_back([&] {
@@ -156,23 +156,23 @@ Result<Grant> Memory::fill(std::span<const Range> gaps, Group group, bool may_re
   for (Range gap : gaps) {
     while (gap.size() > 0) {
       Record record;
-      Result<Grant> grant = obtain_handle(std::min(whole_handle, gap.size()), may_release, record);
-      if (!grant || *grant != Grant::kGranted) return grant;
+      Outcome grant = obtain_handle(std::min(whole_handle, gap.size()), may_release, record);
+      if (!is<Served>(grant)) return grant;
       record.key() = std::exchange(gap.begin, gap.begin + record.mapped().handle.bytes);
       record.mapped().group = group;
       unmapped.insert(std::move(record));
     }
   }
   while (!unmapped.empty()) {
-    Result<Grant> grant = map_run(unmapped, mapped);
-    if (!grant || *grant != Grant::kGranted) return grant;
+    Outcome grant = map_run(unmapped, mapped);
+    if (!is<Served>(grant)) return grant;
   }
   extents_.merge(mapped);
-  return Grant::kGranted;
+  return Served{};
 }
 
 /// Maps the first handles that lie end to end, for which one call grants access.
-Result<Grant> Memory::map_run(Extents& unmapped, Extents& mapped) {
+Outcome Memory::map_run(Extents& unmapped, Extents& mapped) {
   std::vector<PhysicalHandle> handles;
   Range run{unmapped.begin()->first, unmapped.begin()->first};
   for (auto next = unmapped.begin(); next != unmapped.end() && next->first == run.end; ++next) {
@@ -186,7 +186,7 @@ Result<Grant> Memory::map_run(Extents& unmapped, Extents& mapped) {
   for (std::size_t left = handles.size(); left > 0; --left) {
     mapped.insert(mapped.end(), unmapped.extract(unmapped.begin()));
   }
-  return Grant::kGranted;
+  return Served{};
 }
 
 Status Memory::unmap(Address address, PhysicalHandle handle) noexcept {

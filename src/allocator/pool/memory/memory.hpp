@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "allocator/outcome.hpp"
 #include "allocator/pool/poison.hpp"
 #include "allocator/pool/policy/geometry.hpp"
 #include "snugfit/bfc_allocator.hpp"
@@ -18,9 +19,6 @@ struct MemoryUse {
   std::atomic<std::size_t> peak_held_bytes{0};
   std::atomic<std::uint64_t> driver_calls{0};
 };
-
-/// How a call for more memory ended, unless it was with an error.
-enum class Grant { kGranted, kOverBudget, kDriverRefused };
 
 /// All that the pool has from the driver: its reservation, its handles and its regions. It makes
 /// every memory call, counts it and charges the budget, and knows nothing of blocks. Destroying it
@@ -52,12 +50,13 @@ class Memory {
 
   /// Maps handles under all the gaps or under none. No handle crosses from one gap to the next.
   /// Unless `may_release`, it gives nothing to the driver on the way.
-  Result<Grant> fill(std::span<const Range> gaps, Group group, bool may_release);
+  Outcome fill(std::span<const Range> gaps, Group group, bool may_release);
   /// Sets `usable` to the part of the new region that blocks can have.
-  Result<Grant> add_region(std::size_t bytes, Group group, Range& usable);
+  Outcome add_region(std::size_t bytes, Group group, Range& usable);
 
   /// The handle, mapped or asleep, or the usable part of the region, that holds `address`.
   Range extent_at(Address address) const noexcept;
+  bool is_region(Address address) const noexcept { return !geometry_.reserved.contains(address); }
   /// Frees that region, or forgets that sleeping handle, or makes a spare of that mapped one.
   Status remove(Address address) noexcept;
 
@@ -70,7 +69,7 @@ class Memory {
   Status sleep(std::span<const Range> ranges, bool keep_contents);
   std::size_t sleeping_bytes(std::span<const Range> ranges) const;
   /// Brings back all the sleeping handles in `ranges`, or none.
-  Result<Grant> wake(std::span<const Range> ranges, Group group);
+  Outcome wake(std::span<const Range> ranges, Group group);
 
   /// The mapped handles and the regions, by address.
   std::vector<RegionInfo> regions() const;
@@ -87,13 +86,12 @@ class Memory {
   static Record new_record();
   static Extents::const_iterator holder(const Extents& extents, Address address) noexcept;
   static std::vector<Range> ranges_in(const Extents& extents, std::span<const Range> ranges);
-  bool is_region(Address address) const noexcept { return !geometry_.reserved.contains(address); }
 
   template <typename Acquire>
-  Result<Grant> charge(std::size_t bytes, Acquire acquire);
+  Outcome charge(std::size_t bytes, Acquire acquire);
   void discharge(std::size_t bytes) noexcept;
-  Result<Grant> obtain_handle(std::size_t bytes, bool may_release, Record& record);
-  Result<Grant> map_run(Extents& unmapped, Extents& mapped);
+  Outcome obtain_handle(std::size_t bytes, bool may_release, Record& record);
+  Outcome map_run(Extents& unmapped, Extents& mapped);
   Status unmap(Address address, PhysicalHandle handle) noexcept;
   void add_spare(Record record) noexcept;
   Status copy_contents(Extents& extents, std::span<const Range> handles, CopyKind kind);

@@ -59,11 +59,11 @@ std::size_t Memory::sleeping_bytes(std::span<const Range> ranges) const {
   return bytes;
 }
 
-Result<Grant> Memory::wake(std::span<const Range> ranges, Group group) {
+Outcome Memory::wake(std::span<const Range> ranges, Group group) {
   // Handles end where they did before, or a short block would come to pin its neighbours' memory.
   const std::vector<Range> handles = ranges_in(sleeping_, ranges);
-  Result<Grant> grant = fill(handles, group, true);
-  if (!grant || *grant != Grant::kGranted) return grant;
+  Outcome grant = fill(handles, group, true);
+  if (!is<Served>(grant)) return grant;
   ScopeExit roll_back([&] {
     for (const Range& handle : handles) {
       for (auto next = extents_.lower_bound(handle.begin);

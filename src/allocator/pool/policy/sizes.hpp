@@ -1,25 +1,53 @@
 #pragma once
 
 #include "allocator/pool/policy/geometry.hpp"
+#include "snugfit/bytes.hpp"
 
 // How much the pool takes at a time: of memory, and of addresses.
 namespace snugfit::detail {
 
 /// The size of a physical handle under a limit. The handle that ends a growth may be shorter.
-std::size_t handle_bytes(const Geometry& geometry, std::size_t limit_bytes) noexcept;
+inline std::size_t handle_bytes(const Geometry& geometry, std::size_t limit_bytes) noexcept {
+  // One live byte pins a whole handle, so this bounds both the waste at each end of a block, as a
+  // share of the limit, and the driver calls that it takes to fill the limit.
+  constexpr std::size_t kHandlesPerLimit = 2048;
+  const std::size_t page = geometry.page_bytes;
+  const std::size_t nearest = round_down(limit_bytes / kHandlesPerLimit + page / 2, page);
+  return std::clamp(nearest, page, geometry.largest_handle_bytes);
+}
 
 /// The region to ask for first, after one of `last_bytes`, or after none if that is 0.
-std::size_t region_bytes(std::size_t needed, std::size_t last_bytes) noexcept;
+inline std::size_t region_bytes(std::size_t needed, std::size_t last_bytes) noexcept {
+  std::size_t bytes = std::max(2 * last_bytes, 2 * kMiB);
+  while (bytes < needed) bytes *= 2;
+  return std::min(bytes, std::max(needed, kMaxRequestBytes));
+}
+
 /// The region to ask for after the driver has refused one.
-std::size_t smaller_region_bytes(std::size_t needed, std::size_t refused) noexcept;
+inline std::size_t smaller_region_bytes(std::size_t needed, std::size_t refused) noexcept {
+  return std::max(needed, round_down(refused - refused / 10, kMinAlignment));
+}
 
 struct Reservation {
   std::size_t wanted_bytes = 0;
   std::size_t fewest_bytes = 0;  ///< With less, regions would serve better.
 };
 
-Reservation reservation_for(std::size_t limit_bytes, std::size_t device_bytes,
-                            std::size_t page_bytes, bool insists_on_pages) noexcept;
+inline Reservation reservation_for(std::size_t limit_bytes, std::size_t device_bytes,
+                                   std::size_t page_bytes, bool insists_on_pages) noexcept {
+  // Addresses are cheap, and with many to spare a request always finds a long enough run.
+  constexpr std::size_t kAddressesPerByte = 16;
+  constexpr std::size_t kSmallestReservation = 16 * kGiB;
+  constexpr std::size_t kLargestReservation = kMaxRequestBytes / 4;
+  const std::size_t limit = std::clamp(limit_bytes, std::size_t{1}, kLargestReservation);
+  // The limit may be raised later, up to the whole device.
+  const std::size_t wanted =
+      std::min(std::max({kAddressesPerByte * limit, 2 * std::min(device_bytes, kLargestReservation),
+                         kSmallestReservation, 64 * page_bytes}),
+               kLargestReservation);
+  const std::size_t fewest = (insists_on_pages ? 2 : 4) * std::max(limit, page_bytes);
+  return {wanted, round_up(std::min(fewest, wanted), page_bytes)};
+}
 
 /// An arena that needs more addresses.
 struct SpanWish {
@@ -30,7 +58,14 @@ struct SpanWish {
   std::size_t owned_bytes = 0;
 };
 
-std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
-                       std::size_t unlent_bytes) noexcept;
+inline std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
+                              std::size_t unlent_bytes) noexcept {
+  using enum SpanWish::Asker;
+  if (wish.asker == kFirstShard && wish.owned_bytes == 0) return reserved_bytes / 2;
+  // Generous while addresses are plentiful, since blocks do not merge across spans.
+  const std::size_t shares = wish.asker == kSmallBlocks ? 2048 : wish.asker == kGroup ? 128 : 32;
+  const std::size_t share = unlent_bytes > reserved_bytes / 4 ? reserved_bytes / shares : 0;
+  return std::max({share, 2 * wish.needed_bytes, std::min(wish.owned_bytes, reserved_bytes / 16)});
+}
 
 }  // namespace snugfit::detail

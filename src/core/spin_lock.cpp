@@ -1,4 +1,4 @@
-#include "allocator/pool/books/spin_lock.hpp"
+#include "core/spin_lock.hpp"
 
 #include <algorithm>
 #include <condition_variable>
