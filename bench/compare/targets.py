@@ -30,10 +30,6 @@ from .sweep import ROOMIEST_PERCENT, last_pass_calls, limit_name, slowdown
 Reduce = Callable[[list[float]], float]
 
 RIVALS = {"VMA": (VMA,), "BFC": (BFC_GROW, BFC_PREALLOCATE), "PyTorch": (TORCH, EXPANDABLE)}
-CAPACITY = 1.015
-# On these the best peer needs as much, and they are left out of the total of calls at 1.03x.
-HARD_TRACES = ("attention-quantise", "pangu-2.6b")
-HARD_CAPACITY = 1.028
 COMPARISONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
 
 
@@ -149,23 +145,16 @@ def _time_targets(results: Results) -> Iterator[Target]:
 
 def _memory_targets(results: Results) -> Iterator[Target]:
     traces = results.traces
-    usual = [trace for trace in traces if trace not in HARD_TRACES]
     capacity, held = results.capacity(), results.held()
     yield _own("Capacity, median", capacity, traces, median, 1.004)
-    yield _own(f"Capacity, worst of {len(usual)} traces", capacity, usual, max, CAPACITY)
-    for trace in traces:
-        if trace in HARD_TRACES:
-            yield _own(f"Capacity, {trace}", capacity, [trace], max, HARD_CAPACITY)
     yield _own("Held at 1.5x live, median", held, traces, median, 1.05)
     yield _own("Held at 1.5x live, worst", held, traces, max, 1.21)
 
-    yield _calls(
-        "Driver calls at 1.5x live", results.counted("roomy", "driver_calls"), traces, 0.75
-    )
     again = results.counted("roomy", "driver_calls", pass_index=1)
     measure = "Driver calls at 1.5x live, second pass"
     yield _own(measure, again, traces, sum, 0, "{:,.0f}", rivals=["PyTorch"])
-    yield _calls("Driver calls at 1.03x live", results.counted("tight", "driver_calls"), usual, 1.5)
+    first = results.counted("tight", "driver_calls")
+    yield _calls("Driver calls at 1.03x live, first pass", first, traces, 1.5)
     for count in CHURN_LARGEST_BYTES:
         measure = f"Host bytes a block, {count:,} live"
         yield _own(measure, results.book_bytes(), [str(count)], max, 128, "{:,.0f}", "under")

@@ -14,9 +14,6 @@ constexpr std::size_t kSqueezedBytes = 32 * kMiB;
 constexpr std::size_t kSqueezedSmallBytes = 512 * kKiB;
 constexpr std::size_t kSpareBytes = kSqueezedBytes * 3 / 2;
 constexpr std::size_t kRoomFactor = 4;
-/// Left to the pool, handles grow with the limit: ten times the memory would not be ten times the
-/// handles, and live blocks would pin the holes between them.
-constexpr std::size_t kHandleBytes = 2 * kMiB;
 
 ScalingCase find_case(const std::string& name) {
   if (scaling_cases().contains(name)) return scaling_cases().at(name);
@@ -42,7 +39,7 @@ void run_case(const std::string& mode, Arguments arguments) {
 }  // namespace
 
 void Trial::open(std::size_t needed_bytes) {
-  pool_.emplace((needed_bytes + kSpareBytes) * (at_limit_ ? 1 : kRoomFactor), kHandleBytes);
+  pool_.emplace((needed_bytes + kSpareBytes) * (at_limit_ ? 1 : kRoomFactor));
 }
 
 void* Trial::allocate(std::size_t bytes, const AllocationOptions& options) {

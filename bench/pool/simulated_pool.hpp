@@ -16,11 +16,9 @@ inline StreamRef name_in_mode(const std::string& mode, const Stream& stream) {
 
 /// A pool with default options, but for its limit, on a simulated device of that size.
 struct SimulatedPool {
-  explicit SimulatedPool(std::size_t limit_bytes, std::size_t largest_handle_bytes = 0)
+  explicit SimulatedPool(std::size_t limit_bytes)
       : device(check(SimulatedDevice::create({.capacity_bytes = limit_bytes}))),
-        allocator(
-            check(BfcAllocator::create(device, {.limit = {.bytes = limit_bytes},
-                                                .largest_handle_bytes = largest_handle_bytes}))) {}
+        allocator(check(BfcAllocator::create(device, {.limit = {.bytes = limit_bytes}}))) {}
 
   DriverUse driver_use() const {
     const Calls event_calls =

@@ -63,7 +63,8 @@ TEST_F(Options, ADeviceThatCannotMapGetsRegionsAndTheReason) {
 }
 
 TEST_F(Options, HandlesStayWithinTheirBounds) {
-  open({.limit = {kGiB}, .smallest_handle_bytes = 3 * kMiB, .largest_handle_bytes = 16 * kMiB});
+  open(
+      {.limit = {64 * kGiB}, .smallest_handle_bytes = 3 * kMiB, .largest_handle_bytes = 16 * kMiB});
   for (const std::size_t bytes : {kKiB, 5 * kMiB, 333 * kMiB, 601 * kMiB}) take(bytes);
   const Snapshot snapshot = must(pool->snapshot());
   for (const RegionInfo& handle : snapshot.regions) {

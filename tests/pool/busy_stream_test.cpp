@@ -46,12 +46,6 @@ TEST_F(BusyStream, DoesNotStarveARequestWithoutAStream) {
   EXPECT_LT(pool->stats().host_waits, 50U);
 }
 
-TEST_F(BusyStream, DoesNotStarveARequestThatWouldCutItsHandle) {
-  start({.largest_handle_bytes = 64 * kMiB}, 64 * kMiB);
-  must(pool->deallocate(must(pool->allocate(3 * kMiB, {.stream = stream}))));
-  EXPECT_LT(pool->stats().host_waits, 50U);
-}
-
 TEST_F(BusyStream, DoesNotStarveRequestsThatMayNotWait) {
   start({}, 2 * kMiB);
   EXPECT_TRUE(eventually([&, served = false]() mutable {

@@ -57,11 +57,17 @@ TEST_F(Pages, GrowingFitsAsMuchAsPreallocating) {
   }
 }
 
-TEST_F(Pages, MemoryMovesBetweenSmallAndLargeBlocks) {
+TEST_F(Pages, LargeBlocksTakeSmallOnesPagesAndSmallBlocksBorrowThemBack) {
   open(64 * kMiB);
   free_many(*pool, allocate_many(*pool, 1024, 64 * kKiB));
   give(take(64 * kMiB));
-  allocate_many(*pool, 1024, 64 * kKiB);
+  const std::uint64_t calls = device->calls(Calls::kMemory);
+  const Stream streams[] = {new_stream(), new_stream()};
+  for (const Stream& on : streams) {
+    free_many(*pool, allocate_many(*pool, 1024, 64 * kKiB, {.stream = on}));
+    give(take(64 * kMiB));
+  }
+  EXPECT_EQ(device->calls(Calls::kMemory), calls);
 }
 
 TEST_F(Pages, TheDriversRefusalCountsAsTheLimit) {
@@ -89,27 +95,46 @@ TEST_F(Pages, TrimLeavesOnlyThePagesThatAreInUse) {
   EXPECT_EQ(device->usage().physical_bytes, 0U);
 }
 
-TEST_F(Pages, AfterATrimAnOversizedAttemptCostsNoMoreCalls) {
-  open({.limit = {kGiB}, .largest_handle_bytes = 64 * kMiB});
-  give(take(kGiB));
-  must(pool->trim());
-  give(take(64 * kMiB));
-  const std::uint64_t calls = device->calls(Calls::kMemory);
-  give(take(3 * kMiB));
-  EXPECT_EQ(device->calls(Calls::kMemory), calls);
-}
-
-TEST_F(Pages, ARefusedRequestCostsNoLaterCalls) {
-  open({.limit = {kGiB}, .largest_handle_bytes = 64 * kMiB});
-  void* const block = take(64 * kMiB);
+TEST_F(Pages, FreeMemoryIsReusedWithNoDriverCallHoweverFullThePoolHasBeen) {
+  open(64 * kGiB);
+  void* const everything = take(64 * kGiB);
   EXPECT_FALSE(pool->allocate(kGiB));
-  give(block);
+  give(everything);
   const std::uint64_t calls = device->calls(Calls::kMemory);
-  give(take(3 * kMiB));
+  for (const std::size_t bytes : {3 * kMiB, 63 * kGiB, kKiB, 33 * kMiB}) take(bytes);
   EXPECT_EQ(device->calls(Calls::kMemory), calls);
 }
 
-TEST_F(Pages, WakingLeavesSmallBlocksTheirOwnHandles) {
+TEST_F(Pages, GrowthTakesWholeHandlesAndEndsOnTheBlocksLastPage) {
+  open(64 * kGiB);
+  take(69 * kMiB);
+  take(4 * kMiB);
+  std::vector<std::size_t> mebibytes;
+  const Snapshot snapshot = must(pool->snapshot());
+  for (const RegionInfo& handle : snapshot.regions) mebibytes.push_back(handle.bytes / kMiB);
+  EXPECT_EQ(mebibytes, (std::vector<std::size_t>{32, 32, 6, 4}));
+}
+
+TEST_F(Pages, ATableReturnsAmongTheSurvivorsThatTookItsPlace) {
+  for (const std::size_t mebibytes : {24, 48, 100}) {
+    open(16 * kGiB + 256 * kMiB);
+    void* const table = take(9 * kGiB);
+    take(2 * kGiB);
+    give(table);
+    free_many(*pool, allocate_many(*pool, 9 * kKiB / mebibytes, mebibytes * kMiB), 2);
+    take(9 * kGiB);
+  }
+}
+
+TEST_F(Pages, AnIdleHandleThatTheBestPlaceOnlyTouchesMovesToo) {
+  open(64 * kGiB);
+  take(64 * kGiB - 96 * kMiB);
+  const std::vector<void*> handles = allocate_many(*pool, 3, 32 * kMiB);
+  free_many(*pool, handles, 2);
+  take(64 * kMiB, {.alignment = 64 * kMiB});
+}
+
+TEST_F(Pages, WakingLeavesShortBlocksTheirOwnHandles) {
   open(64 * kGiB);
   const Group group = must(pool->create_group());
   std::vector<void*> large;

@@ -161,8 +161,9 @@ TEST_F(Visitors, ThreadsAndStreamsThatComeAndGoStrandNoMemoryFarBelowTheLimit) {
 // A callback stands for another thread that acts at the worst moment.
 using Interleaving = PoolTest;
 
-TEST_F(Interleaving, ThreadsCutHandlesUnderQueuedWork) {
-  open({.limit = {2 * kGiB}, .largest_handle_bytes = 64 * kMiB, .release = {.idle_time = 1ms}});
+TEST_F(Interleaving, ThreadsMoveHandlesOfManyPagesUnderQueuedWork) {
+  use_device({.page_bytes = 64 * kKiB});
+  open({.limit = {2 * kGiB}, .release = {.idle_time = 1ms}});
   const Stream streams[] = {new_stream(), new_stream(), new_stream()};
   std::barrier together(4);  // Threads that ran one after another would never reach the limit.
   run_threads(4, [&](int thread) {
@@ -189,7 +190,7 @@ TEST_F(Interleaving, ThreadsCutHandlesUnderQueuedWork) {
 }
 
 TEST_F(Interleaving, ATrimSparesAPageThatWasUsedAgainSinceItLooked) {
-  open({.limit = {kGiB}, .largest_handle_bytes = kPage});
+  open(kGiB);
   const Stream stream = new_stream();
   device->complete(leave_pending(2 * kPage, stream));
   bool first = true;

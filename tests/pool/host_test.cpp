@@ -79,6 +79,27 @@ TEST_F(KernelThatAllocates, ANewOwnerWaitsForNoKernelThatWasQueuedAfterTheFree) 
   EXPECT_TRUE(pool->allocate(8 * kMiB));
 }
 
+TEST(QueuedWork, MayDropThePoolsLastReference) {
+  const auto host = must(HostDevice::create());
+  const Stream stream = must(Stream::create(host));
+  auto pool = make_pool(host, 8 * kMiB);
+  auto* const block = static_cast<char*>(must(pool->allocate(kMiB, {.stream = stream})));
+  const Gate queued;
+  must(host->enqueue(stream.native(), [&, last = std::move(pool)]() mutable {
+    queued.wait();
+    last.reset();
+  }));
+  bool still_held = false;
+  must(host->enqueue(stream.native(), [&] {
+    still_held = must(host->free_bytes()) < host->info().total_bytes;
+    if (still_held) block[0] = 1;
+  }));
+  queued.open();
+  must(stream.synchronize());
+  EXPECT_TRUE(still_held);
+  EXPECT_TRUE(eventually([&] { return must(host->free_bytes()) == host->info().total_bytes; }));
+}
+
 TEST(IdleHostMemory, GoesBackUnaskedUnlessItIsToBeKept) {
   std::vector<std::shared_ptr<Allocator>> pools;
   for (const std::string options : {"idle_time=off", "preallocate=on", "device=simulated", ""}) {

@@ -209,7 +209,26 @@ TEST(HostStreams, ASlowDeclaredReadSeesTheOriginalBytes) {
   EXPECT_EQ(static_cast<char*>(second)[kBytes - 1], 2);
 }
 
-using PagedStreams = PoolTest;
+TEST_F(PagedStreams, ATrimIsNotUndoneByAMergeWithTheFinishedPartOfAPage) {
+  open(kGiB);
+  const Stream owner = new_stream();
+  const Stream users[] = {new_stream(), new_stream()};
+  void* const pending = take(kPage * 3 / 4, {.stream = users[0]});
+  void* const finished = take(kPage * 9 / 16, {.stream = owner});
+  void* const on_the_next_page = take(kPage * 9 / 16, {.stream = owner});
+  take(kPage * 3 / 4, {.stream = owner});
+  give(finished);
+  must(owner.synchronize());
+  must(device->queue_work(owner.native()));
+  write(on_the_next_page, users[1]);
+  must(pool->record_use(on_the_next_page, users[1]));
+  give(on_the_next_page);
+  must(users[0].wait_for(users[1]));
+  write(pending, users[0]);
+  give(pending);
+  must(pool->trim({.wait = true}));
+  EXPECT_EQ(held(), 2 * kPage);
+}
 
 TEST_F(PagedStreams, ATrimIsNotUndoneByAMergeWithLaterWork) {
   open(kGiB);

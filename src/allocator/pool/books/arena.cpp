@@ -135,6 +135,7 @@ bool Arena::free(NodeId id, const Waits& waits, unsigned graphs,
       graphs > 0 || waits.size() > 1 || (work.timeline && work.timeline->is_open(work.stamp));
   Lane& lane = is_deferred ? deferred_ : lane_for(work.timeline.get());
   if (is_deferred) deferrals_.emplace(id, Deferral{waits, &nodes_.lane_of(id), graphs});
+  new_deferrals_ += is_deferred ? 1 : 0;
   stops_living();
   if (graphs > 0) {
     nodes_[id].state = kKept;

@@ -92,7 +92,7 @@ class Arena {
 
   // Work that finishes: settle.cpp
 
-  /// Takes the pending blocks in `range` out of their lanes until their work has finished. A merge
+  /// Takes the blocks in `range` out of their streams' lanes until their work has finished. A merge
   /// keeps the later stamp, so a busy stream that reuses the edge of a free block would otherwise
   /// keep all of it pending for ever.
   void defer(NodeId first, Range range);
@@ -202,6 +202,12 @@ class Arena {
   std::size_t lanes_in_view(Depth depth) const noexcept {
     return depth == Depth::kWhole ? stocked_.size() : std::min(stocked_.size(), kLanesInView);
   }
+  /// A look goes on where the last one ended, and passes a few pending blocks for each new one. So
+  /// it costs a constant for each free, and stalled blocks do not hold the others up for long.
+  std::size_t deferrals_in_view(Depth depth) const noexcept {
+    return std::min(deferrals_.size(),
+                    depth == Depth::kWhole ? SIZE_MAX : 8 * (new_deferrals_ + 1));
+  }
 
   void note_free(Lane& lane, NodeId id) noexcept;
   void give(Lane& lane, NodeId id, Stamp stamp) noexcept;
@@ -237,6 +243,7 @@ class Arena {
 
   std::map<NodeId, Deferral> deferrals_;  // Of kept blocks too.
   NodeId next_to_settle_ = kNoNode;
+  std::size_t new_deferrals_ = 0;  // Since the last look.
 
   std::map<Address, Span> spans_;
   NodeId top_ = kNoNode;  // The gap that ends the newest span.

@@ -6,10 +6,6 @@
 namespace snugfit::detail {
 namespace {
 
-// A bounded look at the deferred blocks ends after this many that are still pending. The next one
-// goes on from there, so each block has its turn.
-constexpr std::size_t kDeferralsInView = 8;
-
 bool has_ended(const Timeline& timeline) { return timeline.is_retired() || timeline.is_graph(); }
 
 }  // namespace
@@ -17,12 +13,13 @@ bool has_ended(const Timeline& timeline) { return timeline.is_retired() || timel
 void Arena::defer(NodeId first, Range range) {
   if (group_.is_graph) return;
   for (NodeId id = first; id != kNoNode && nodes_[id].offset < range.end; id = nodes_[id].after) {
-    if (!is_idle(id) || is_finished(id)) continue;
+    if (!is_idle(id)) continue;
     if (is_deferred(id)) {
       deferrals_.at(id).home = &ready_;  // Or it would settle beside its stream's later frees.
       continue;
     }
     Lane& lane = nodes_.lane_of(id);
+    if (!lane.timeline) continue;
     deferrals_.emplace(id, Deferral{{{lane.timeline, nodes_[id].stamp}}, &ready_});
     nodes_.take(lane.set, id);
     give(deferred_, id, 0);
@@ -45,8 +42,7 @@ void Arena::add_work_to_poll(Waits& waits, const Timeline* except, Depth depth) 
     }
   }
   auto entry = deferrals_.lower_bound(next_to_settle_);
-  const std::size_t most = depth == Depth::kWhole ? deferrals_.size() : kDeferralsInView;
-  for (std::size_t left = std::min(most, deferrals_.size()); left > 0; --left, ++entry) {
+  for (std::size_t left = deferrals_in_view(depth); left > 0; --left, ++entry) {
     if (entry == deferrals_.end()) entry = deferrals_.begin();
     if (entry->second.graphs > 0) continue;
     for (const PendingWork& work : entry->second.waits) note(work.timeline, work.stamp);
@@ -66,7 +62,8 @@ void Arena::settle(Depth depth) noexcept {
     Lanes& lanes = lane.is_dormant ? dormant_ : stocked_;
     lanes.splice(lanes.end(), stocked_, stocked_.begin());
   }
-  std::size_t misses = depth == Depth::kWhole ? deferrals_.size() : kDeferralsInView;
+  std::size_t misses = deferrals_in_view(depth);
+  new_deferrals_ = 0;
   for (std::size_t left = deferrals_.size(); left > 0 && misses > 0; --left) {
     auto entry = deferrals_.lower_bound(next_to_settle_);
     if (entry == deferrals_.end()) entry = deferrals_.begin();
