@@ -34,8 +34,7 @@ struct AllocationOptions {
   Group group{};
   /// Wait, up to the allocator's retry time, for other threads to free memory.
   bool retry_on_failure = false;
-  /// At the limit, or once demand has come near it, block until queued work has finished with
-  /// freed memory.
+  /// At the limit, block until queued work has finished with freed memory.
   bool allow_host_wait = true;
   /// A plain driver allocation that is never remapped, as legacy IPC and RDMA need.
   bool shareable = false;

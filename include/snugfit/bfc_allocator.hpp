@@ -35,7 +35,8 @@ struct PoolOptions {
   /// Unless this, `preallocate` or `release` is set, a pool of the host device gives back what went
   /// unused for a second, or for longer in a busy job that has been seen to come back for it.
   bool keep_host_memory = false;
-  /// Bounds on a physical handle, rounded up to whole pages. 0 lets the pool choose.
+  /// Bounds on a physical handle, which is otherwise the limit over 2,048 and 64 MiB at most. They
+  /// are rounded up to whole pages, and 0 sets none.
   std::size_t smallest_handle_bytes = 0;
   std::size_t largest_handle_bytes = 0;
   ReleasePolicy release{};
