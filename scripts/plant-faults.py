@@ -97,8 +97,20 @@ FAULTS = [
     Fault(
         "a refusal after a bounded search alone",
         "allocator/pool/engine/placement.cpp",
-        "if (!would_fail ||",
-        "if (true ||",
+        "return look_everywhere() ? Rung() : outcome;",
+        "return outcome;",
+    ),
+    Fault(
+        "other threads' streams asked during a capture",
+        "allocator/pool/engine/placement.cpp",
+        " || !reclaimer_.may_give_back()) return false;",
+        ") return false;",
+    ),
+    Fault(
+        "growth beside finished memory",
+        "allocator/pool/engine/placement.cpp",
+        "shard_.with(hides) &&",
+        "false &&",
     ),
     Fault(
         "a trim undone by a later merge",

@@ -139,6 +139,7 @@ class Capture : public PoolTestInBothModes {
   const Stream other = new_stream();
 };
 SNUGFIT_RUN_IN_BOTH_MODES(Capture);
+using PagedCapture = PoolTest;
 
 TEST_P(Capture, AGraphReusesItsMemoryAndNobodyElseGetsItWhileItLives) {
   for (const bool bare : {false, true}) {
@@ -228,6 +229,21 @@ TEST_P(Capture, ThatWasNotAnnouncedIsNamedInAFailure) {
   EXPECT_TRUE(
       refused_for(pool->allocate(128 * kMiB, {.stream = other}), OutOfMemoryCause::kGraphMemory));
   must(device->set_capturing(stream.native(), false));
+}
+
+TEST_F(PagedCapture, ARefusalMeanwhileRecordsNothingOnTheDefaultStream) {
+  use_device({.has_default_stream = true});
+  open(64 * kMiB);
+  const Stream capturing = new_stream();
+  take(40 * kMiB, {.stream = capturing});
+  void* const unnamed = take(4 * kKiB);
+  must(device->queue_work(nullptr));
+  give(unnamed);
+  must(device->set_capturing(capturing.native(), true));
+  const std::uint64_t events = device->calls(Calls::kRecordEvent);
+  EXPECT_FALSE(pool->allocate(24 * kMiB - 4 * kKiB, {.stream = capturing}));
+  EXPECT_EQ(device->calls(Calls::kRecordEvent), events);
+  must(device->set_capturing(capturing.native(), false));
 }
 
 TEST_P(Capture, MayBeAnnouncedLateForAStreamThatJoins) {
@@ -323,6 +339,18 @@ TEST_P(Capture, EndsWithItsPool) {
   must(pool->begin_capture(must(pool->create_group()), stream));
   pool.reset();
   EXPECT_EQ(device->active_captures(), 0);
+}
+
+TEST_F(Sleep, DoesNotKeepACaptureFromMakingRoom) {
+  open(kGiB);
+  const Group weights = must(pool->create_group());
+  take(600 * kMiB, {.group = weights});
+  must(pool->sleep(weights, SleepMode::kDiscardContents));
+  take(500 * kMiB);
+  give(take(500 * kMiB));
+  const Stream stream = new_stream();
+  must(pool->begin_capture(must(pool->create_group()), stream));
+  take(100 * kMiB, {.stream = stream});
 }
 
 TEST_F(Sleep, DiscardingAGraphsMemoryKeepsEveryAddressThatAReplayUses) {

@@ -71,10 +71,60 @@ TEST_P(ManyInBothModes, StalledFreesDoNotKeepFinishedOnesFromReuse) {
   };
   for (std::size_t index = 0; index < kMany; ++index) free_after_use_on(users[0]);
   const std::size_t before = held();
-  for (std::size_t index = 0; index < 5 * kMany; ++index)
+  for (std::size_t index = 0; index < 20 * kMany; ++index)
     device->complete(free_after_use_on(users[1]));
   // A region may be as large as all the earlier ones.
   EXPECT_LE(held(), GetParam() == PoolMode::kPages ? before / 4 * 5 : before * 9 / 4);
+}
+
+TEST_F(Many, BlocksThatAGraphKeepsDoNotHideAFinishedBuffer) {
+  open(64 * kGiB);
+  const Stream streams[] = {new_stream(), new_stream()};
+  const std::vector<void*> older = allocate_many(*pool, 200, kPage, {.stream = streams[0]});
+  const Group graph = must(pool->create_group());
+  must(pool->begin_capture(graph, streams[0]));
+  free_many(*pool, older);
+  must(pool->end_capture(graph));
+  const std::size_t before = held();
+  for (int round = 0; round < 200; ++round) {
+    void* const buffer = take(256 * kMiB, {.stream = streams[0]});
+    must(pool->record_use(buffer, streams[1]));
+    device->complete(write(buffer, streams[1]));
+    give(buffer);
+  }
+  EXPECT_EQ(held(), before + 256 * kMiB);
+}
+
+TEST_F(Many, StagingBuffersInFlightDoNotHideTheFinishedOnes) {
+  for (const std::size_t limit : {200 * kPage, 64 * kGiB}) {
+    open(limit);
+    const Stream stream = new_stream();
+    const AllocationOptions staging{.stream = stream, .synchronous = true};
+    free_many(*pool, allocate_many(*pool, 200, kPage, staging), 2);
+    std::deque<Ticket> in_flight;
+    for (int step = 0; step < 2000; ++step) {
+      void* const buffer = take(kPage, staging);
+      in_flight.push_back(write(buffer, stream));
+      give(buffer, stream);
+      for (; in_flight.size() > 16; in_flight.pop_front()) device->complete(in_flight.front());
+    }
+    EXPECT_EQ(held(), 200 * kPage);
+    EXPECT_EQ(pool->stats().host_waits, 0U);
+  }
+}
+
+TEST_P(ManyInBothModes, ShareableBlocksThatAreJustTooSmallDoNotHideANewRegion) {
+  open(8 * kGiB);
+  free_many(*pool, allocate_many(*pool, 100, 4 * kMiB, {.shareable = true}));
+  const std::uint64_t calls = device->calls(Calls::kMemory);
+  take(4 * kMiB + 4 * kKiB, {.shareable = true});
+  EXPECT_EQ(device->calls(Calls::kMemory), calls + 1);
+}
+
+TEST_P(ManyInBothModes, DeadStreamsLeaveNoEventsWithTheirLiveBlocks) {
+  open(kGiB);
+  for (std::size_t index = 0; index < kMany; ++index) take(kKiB, {.stream = new_stream()});
+  EXPECT_LT(device->usage().events, kMany / 10);
 }
 
 TEST_F(Many, BlocksThatAreJustTooSmallDoNotHideOneThatFits) {

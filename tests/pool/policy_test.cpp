@@ -71,12 +71,6 @@ TEST(Policy, AWindowLiesWithinOneRun) {
   EXPECT_FALSE(best_window(two_regions, {3 * kQuarter}, Geometry{}));
 }
 
-TEST(Policy, AShareableBlockTakesOnlyARegionOfItsOwnSize) {
-  const Shape shape{.size = 2 * kQuarter, .fills_its_run = true};
-  EXPECT_FALSE(best_window(pieces_of("aaa"), shape, Geometry{}));
-  EXPECT_EQ(best_window(pieces_of("aaa#bb"), shape, Geometry{}).value().first_piece, 1U);
-}
-
 TEST(Policy, AHandleIsAFixedShareOfTheLimitInWholePages) {
   const std::pair<std::size_t, std::size_t> cases[] = {
       {0, 2 * kMiB},          {5 * kGiB, 2 * kMiB},   {7 * kGiB, 4 * kMiB}, {80 * kGiB, 40 * kMiB},

@@ -99,9 +99,15 @@ void Pool::move_stream(std::uint32_t slot) noexcept {
 Result<std::size_t> Pool::give_back(std::size_t bytes, bool wait) {
   std::size_t given = 0;
   const auto give = [&](Engine& engine) {
-    const std::size_t held = engine.memory().held_bytes();
-    Result<Waits> more = engine.reclaimer().give_back(bytes - given);
-    given += held - engine.memory().held_bytes();
+    Result<Waits> more = Waits();
+    // Another allocator may ask at each of its requests, so the books are read whole only if need
+    // be.
+    for (const Depth depth : {Depth::kBounded, Depth::kWhole}) {
+      if (!more || given >= bytes) break;
+      const std::size_t held = engine.memory().held_bytes();
+      more = engine.reclaimer().give_back(bytes - given, depth);
+      given += held - engine.memory().held_bytes();
+    }
     return more;
   };
   const Result<Waits> more = exclusively(give);
@@ -120,7 +126,7 @@ Result<std::size_t> Pool::do_trim(const TrimOptions& options) noexcept {
   Result<std::size_t> given = give_back(kMaxRequestBytes, options.wait);
   if (!given) return given;
   return exclusively([&](Engine&) {
-    shards_.change_each([](Books& books) { books.remove_spent_lanes(Depth::kWhole); });
+    shards_.change_each([](Books& books) { books.remove_spent_lanes(); });
     return given;
   });
 }

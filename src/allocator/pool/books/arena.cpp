@@ -135,7 +135,6 @@ bool Arena::free(NodeId id, const Waits& waits, unsigned graphs,
       graphs > 0 || waits.size() > 1 || (work.timeline && work.timeline->is_open(work.stamp));
   Lane& lane = is_deferred ? deferred_ : lane_for(work.timeline.get());
   if (is_deferred) deferrals_.emplace(id, Deferral{waits, &nodes_.lane_of(id), graphs});
-  new_deferrals_ += is_deferred ? 1 : 0;
   stops_living();
   if (graphs > 0) {
     nodes_[id].state = kKept;
@@ -174,6 +173,8 @@ std::size_t Arena::largest_free_block() const noexcept {
 void Arena::add_span(Range range, Timeline* asker) {
   Lane& lane = lane_for(asker);
   nodes_.reserve(2);
+  // The request that a region is for must find it, however many others there are.
+  Leads lead{{range.size(), kNoNode}};
   Span& span = spans_[range.begin];
   span = {nodes_.append(kNoNode, range.begin, 0), range.size()};
   span_bytes_ += last_span_bytes_ = range.size();
@@ -183,7 +184,8 @@ void Arena::add_span(Range range, Timeline* asker) {
     set_top(body);
   } else {
     backed_bytes_ += range.size();
-    give(lane_for_new_memory(lane), body, 0);
+    give(lane_for_new_memory(lane), lead.begin()->second = body, 0);
+    leads_[static_cast<std::size_t>(Reuse::kFinished)].swap(lead);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <optional>
 
@@ -121,7 +122,10 @@ class Arena {
   // Searches: survey.cpp
 
   /// Lists runs that are long enough for the request, and that it may use.
-  void survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) const;
+  void survey(const Request& request, Reuse reuse, Depth depth, Survey& survey);
+  /// Whether a bounded survey may miss other streams' finished blocks.
+  bool hides_blocks_from(const Timeline* asker) const noexcept;
+  std::size_t cost_of_whole_search() const noexcept;
   /// The node that holds the first byte of `range`, or kNoNode if a live block or a graph touches
   /// it. `near` overlaps it.
   NodeId check_idle(NodeId near, Range range) const noexcept;
@@ -183,6 +187,9 @@ class Arena {
 
  private:
   using Lanes = std::list<Lane>;
+  /// Where the last whole survey found room, by size, so that the next requests need none. They
+  /// may be stale.
+  using Leads = std::multimap<std::size_t, NodeId>;
   class Surveyor;
 
   /// Contiguous addresses, and so one chain of nodes.
@@ -191,8 +198,10 @@ class Arena {
     std::size_t bytes = 0;
   };
 
-  /// A bounded search sees this many streams' lanes, and takes turns over the rest.
+  // A bounded search sees this many streams' lanes, and this many deferred blocks or likely ones of
+  // a lane. The rest take turns.
   static constexpr std::size_t kLanesInView = 16;
+  static constexpr std::size_t kBlocksInView = 8;
 
   bool is_deferred(NodeId id) const noexcept { return nodes_[id].set() == deferred_.set.id; }
   /// PyTorch's graphs may share a group on different streams, and count on sharing no block then.
@@ -202,11 +211,8 @@ class Arena {
   std::size_t lanes_in_view(Depth depth) const noexcept {
     return depth == Depth::kWhole ? stocked_.size() : std::min(stocked_.size(), kLanesInView);
   }
-  /// A look goes on where the last one ended, and passes a few pending blocks for each new one. So
-  /// it costs a constant for each free, and stalled blocks do not hold the others up for long.
   std::size_t deferrals_in_view(Depth depth) const noexcept {
-    return std::min(deferrals_.size(),
-                    depth == Depth::kWhole ? SIZE_MAX : 8 * (new_deferrals_ + 1));
+    return depth == Depth::kWhole ? deferrals_.size() : std::min(deferrals_.size(), kBlocksInView);
   }
 
   void note_free(Lane& lane, NodeId id) noexcept;
@@ -243,7 +249,7 @@ class Arena {
 
   std::map<NodeId, Deferral> deferrals_;  // Of kept blocks too.
   NodeId next_to_settle_ = kNoNode;
-  std::size_t new_deferrals_ = 0;  // Since the last look.
+  std::array<Leads, 3> leads_;  // By Reuse.
 
   std::map<Address, Span> spans_;
   NodeId top_ = kNoNode;  // The gap that ends the newest span.

@@ -9,6 +9,11 @@ namespace {
 constexpr unsigned kCollisionsToMove = 16;
 constexpr std::uint64_t kCollisionWindow = 1 << 18;
 
+// What pays for reading a block: a part of each allocation and free, and the bytes that the search
+// may spare the driver.
+constexpr std::uint64_t kReadsPerCall = 4;
+constexpr std::size_t kBytesPerRead = 16 * kKiB;
+
 // Looking for spent lanes reads every lane and node, so it waits for new lanes in proportion.
 constexpr std::size_t kFewestNewLanes = 32;
 constexpr std::size_t kNodesPerNewLane = 128;
@@ -84,7 +89,17 @@ void Books::remember_route(ArenaId id, const Request& request) {
   routes_[slot][request.size > largest_small_block_] = &arena(id).lane_for(request.timeline);
 }
 
+bool Books::pay_for_whole_search(ArenaId id, const Request& request) {
+  search_debt_ -= static_cast<std::int64_t>(request.size / kBytesPerRead);
+  const std::uint64_t calls = 2 * live_.allocations() - live_.count();
+  if (search_debt_ > static_cast<std::int64_t>(kReadsPerCall * calls)) return false;
+  search_debt_ +=
+      static_cast<std::int64_t>(std::max(arena(id).cost_of_whole_search(), nodes_.queued()));
+  return true;
+}
+
 std::optional<Claim> Books::claim_address(ArenaId id, const Request& request) {
+  live_.fit_table(nodes_);
   const Range block{request.address, request.address + request.size};
   // Blocks are mostly brought back in address order.
   const NodeId near = find_live(std::exchange(last_chosen_address_, request.address));
@@ -198,10 +213,12 @@ void Books::stop_keeping(Group graph) noexcept {
   }
 }
 
-void Books::remove_spent_lanes(Depth depth) {
-  const std::size_t due =
-      2 * lanes_after_last_look_ + kFewestNewLanes + nodes_.capacity() / kNodesPerNewLane;
-  if (depth == Depth::kBounded && nodes_.lane_count() < due) return;
+bool Books::has_many_new_lanes() const noexcept {
+  return nodes_.lane_count() >=
+         2 * lanes_after_last_look_ + kFewestNewLanes + nodes_.capacity() / kNodesPerNewLane;
+}
+
+void Books::remove_spent_lanes() {
   const ScopeExit unroute([&] {
     for (const Lane& lane : litter().lanes) {
       if (lane.timeline->slot() < route_count_) routes_[lane.timeline->slot()] = {};

@@ -110,6 +110,9 @@ class Books {
     routes_.clear();
     route_count_ = 0;
   }
+  /// Whether a request that could do without may read the whole arena, and all idle memory. Such
+  /// searches are paid for by other calls, so that each of those costs only a constant more.
+  bool pay_for_whole_search(ArenaId id, const Request& request);
   /// Claims the request's own address, if all there is free.
   std::optional<Claim> claim_address(ArenaId id, const Request& request);
   /// Makes a claim the request's block. Its lane must exist.
@@ -137,6 +140,7 @@ class Books {
   bool has_group(Group group) const noexcept { return groups_.contains(group); }
   /// Removes a released group if it has no memory left, and returns its spans.
   std::optional<std::vector<Range>> remove_if_empty(Group group);
+  /// The caller holds the old list, so that no timeline dies here.
   void set_captures(CaptureList captures) noexcept;
   const CaptureList& captures() const noexcept { return captures_; }
   const Capture* capture_of(const Timeline* timeline) const noexcept;
@@ -146,7 +150,8 @@ class Books {
 
   // Idle memory: idle.cpp
 
-  /// Adds idle memory until there is `bytes` of it to choose from, or all that there is.
+  /// Adds idle memory until there is `bytes` of it to choose from, or all that there is. Only a
+  /// whole search goes on past pending memory for what has finished.
   void find_idle(std::size_t bytes, Depth depth, const ExtentAt& extent_at,
                  std::vector<Idle>& found);
   /// Adds all of one group's, and returns how many nodes that took reading.
@@ -157,7 +162,8 @@ class Books {
 
   // Housekeeping
 
-  void remove_spent_lanes(Depth depth);
+  bool has_many_new_lanes() const noexcept;
+  void remove_spent_lanes();
   void change_arenas(const std::function<void(Arena&)>& change) {
     for_each_arena([&](const Arena& each) { change(arena(each.id())); });
   }
@@ -201,7 +207,7 @@ class Books {
   unsigned collisions_ = 0;
   std::uint64_t first_collision_id_ = 0;
   std::size_t lanes_after_last_look_ = 0;
-  std::uint64_t pending_passed_ = 0;
+  std::int64_t search_debt_ = 0;
   Address last_chosen_address_ = 0;
 };
 

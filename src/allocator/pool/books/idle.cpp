@@ -7,9 +7,6 @@ namespace {
 
 // A search goes on until it has this many blocks to choose from, even if fewer would do.
 constexpr std::size_t kBlocksToChooseFrom = 64;
-// Beyond those it passes pending blocks only this often for each that was queued, so that many
-// of them cost a constant each, however many searches there are.
-constexpr std::uint64_t kPassesPerArrival = 4;
 
 /// Finds the idle handles that free nodes touch.
 class IdleFinder {
@@ -72,12 +69,8 @@ void Books::find_idle(std::size_t bytes, Depth depth, const ExtentAt& extent_at,
   std::size_t finished = 0;
   std::size_t pending = 0;
   while (nodes_.queued() > 0) {
-    if (useful.size() >= kBlocksToChooseFrom) {
-      if (finished >= bytes) break;
-      const bool must_pay = depth == Depth::kBounded && finished + pending >= bytes;
-      if (must_pay && pending_passed_ >= kPassesPerArrival * nodes_.arrivals()) break;
-      pending_passed_ += must_pay ? 1 : 0;
-    }
+    const std::size_t enough = finished + (depth == Depth::kBounded ? pending : 0);
+    if (useful.size() >= kBlocksToChooseFrom && enough >= bytes) break;
     NodeId& id = useful.emplace_back();
     id = nodes_.pop();
     const std::size_t known = found.size();

@@ -104,9 +104,7 @@ class Nodes : public BlockMap {
   /// A node is queued once at most, which its mark shows, so the queue never overflows. It may
   /// have been taken or recycled by the time that it is popped.
   void queue(NodeId id) noexcept {
-    if ((*this)[id].mark) return;
-    queue_again(id, true);
-    ++arrivals_;
+    if (!(*this)[id].mark) queue_again(id, true);
   }
   NodeId pop() noexcept {
     const NodeId id = ring_[front_];
@@ -123,8 +121,6 @@ class Nodes : public BlockMap {
     ++queued_;
   }
   std::size_t queued() const noexcept { return queued_; }
-  /// How many have been queued, not counting those that were put back.
-  std::uint64_t arrivals() const noexcept { return arrivals_; }
 
   Litter& litter() noexcept { return litter_; }
 
@@ -134,7 +130,6 @@ class Nodes : public BlockMap {
   std::vector<NodeId> ring_;
   std::size_t front_ = 0;
   std::size_t queued_ = 0;
-  std::uint64_t arrivals_ = 0;
   Litter litter_;
 };
 

@@ -45,7 +45,7 @@ inline bool may_reuse(const Request& request, Reuse reuse, Timeline& other, Stam
          other.device().info().backend == request.timeline->device().info().backend;
 }
 
-/// How much of the books a search reads. Only a request that would otherwise fail reads them all.
+/// How much of the books a search reads.
 enum class Depth { kBounded, kWhole };
 
 }  // namespace snugfit::detail

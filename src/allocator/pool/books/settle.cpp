@@ -41,6 +41,9 @@ void Arena::add_work_to_poll(Waits& waits, const Timeline* except, Depth depth) 
       ++seen;
     }
   }
+  for (auto lane = dormant_.begin(); depth == Depth::kWhole && lane != dormant_.end(); ++lane) {
+    if (lane->timeline->is_retired()) note(lane->timeline, lane->timeline->now());
+  }
   auto entry = deferrals_.lower_bound(next_to_settle_);
   for (std::size_t left = deferrals_in_view(depth); left > 0; --left, ++entry) {
     if (entry == deferrals_.end()) entry = deferrals_.begin();
@@ -51,7 +54,7 @@ void Arena::add_work_to_poll(Waits& waits, const Timeline* except, Depth depth) 
 
 void Arena::settle(Depth depth) noexcept {
   // A stream keeps what it freed, for its warm path, unless that would hide it from the others.
-  const bool some_are_hidden = stocked_.size() > kLanesInView;
+  const bool some_are_hidden = depth == Depth::kWhole && stocked_.size() > kLanesInView;
   for (std::size_t left = lanes_in_view(depth); left > 0; --left) {
     Lane& lane = stocked_.front();
     if ((some_are_hidden || has_ended(*lane.timeline)) && !keeps_to_itself(lane) &&
@@ -63,7 +66,6 @@ void Arena::settle(Depth depth) noexcept {
     lanes.splice(lanes.end(), stocked_, stocked_.begin());
   }
   std::size_t misses = deferrals_in_view(depth);
-  new_deferrals_ = 0;
   for (std::size_t left = deferrals_.size(); left > 0 && misses > 0; --left) {
     auto entry = deferrals_.lower_bound(next_to_settle_);
     if (entry == deferrals_.end()) entry = deferrals_.begin();
@@ -95,7 +97,15 @@ void Arena::drop_deferral(NodeId id) noexcept {
 
 void Arena::remove_spent_lanes() {
   std::set<const Lane*> in_use;
-  for_each_node([&](NodeId id) { in_use.insert(&nodes_.lane_of(id)); });
+  for_each_node([&](NodeId id) {
+    // A stream that has died and finished has no more to do with its live blocks.
+    Timeline* const own = nodes_.lane_of(id).timeline.get();
+    if (is_live(nodes_[id]) && own != nullptr && own->is_retired() && !own->is_whole_device() &&
+        own->finished(own->now())) {
+      nodes_[id].owner = ready_.set.id | Node::kTaken;
+    }
+    in_use.insert(&nodes_.lane_of(id));
+  });
   for (const auto& [id, deferral] : deferrals_) in_use.insert(deferral.home);
   Lanes& litter = nodes_.litter().lanes;
   std::erase_if(lanes_by_slot_, [&](const auto& entry) {

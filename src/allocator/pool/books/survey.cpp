@@ -7,45 +7,55 @@ namespace snugfit::detail {
 /// that do not, since a long run is likeliest around them.
 class Arena::Surveyor {
  public:
-  Surveyor(const Arena& arena, const Request& request, Reuse reuse, Survey& survey)
+  Surveyor(Arena& arena, const Request& request, Reuse reuse, Survey& survey)
       : arena_(arena), nodes_(arena.nodes_), request_(request), reuse_(reuse), survey_(survey) {}
 
   void bounded() {
-    if (!request_.shareable && list_single_blocks()) return;
+    if ((!request_.shareable && list_single_blocks()) || follow_a_lead()) return;
     // Large requests may take long walks, as the driver calls that a walk saves grow alike.
-    steps_each_way_ = kSeeds + request_.size / kMiB;
-    steps_left_ = kSeeds * steps_each_way_;
+    steps_each_way_ = kBlocksInView + request_.size / kMiB;
+    steps_left_ = kBlocksInView * steps_each_way_;
     seed(arena_.top_);
     for_each_lane([&](const Lane& lane) {
       seed_upwards(lane, request_.size);
       if (request_.slack() > 0) seed_upwards(lane, request_.size + request_.slack());
     });
     for_each_lane([&](const Lane& lane) {
-      std::size_t left = 4 * kSeeds;
+      std::size_t left = 4 * kBlocksInView;
       nodes_.any_before(lane.set, Bins::of(request_.size),
                         [&](NodeId id) { return !seed(id) || --left == 0; });
     });
   }
 
   void whole() {
-    Address done = 0;
-    arena_.for_each_node([&](NodeId id) {
-      if (nodes_[id].offset >= done && is_usable(id)) done = walk(id).end;
-    });
+    leads_.clear();
+    for_each_lane(
+        [&](const Lane& lane) {
+          nodes_.any_from(lane.set, 0, [&](NodeId id) {
+            if (!is_usable(nodes_[id].before) && is_usable(id)) walk(id);
+            return false;
+          });
+        },
+        Depth::kWhole);
+    // Each stretch of a run that has memory throughout is a lead.
+    const std::vector<Piece>& pieces = survey_.pieces;
+    for (std::size_t first = 0, end = 1; first < pieces.size(); first = end++) {
+      if (pieces[first].is_gap) continue;
+      while (end < pieces.size() && !pieces[end].is_gap && !pieces[end].starts_run) ++end;
+      add_lead(pieces[end - 1].range.end - pieces[first].range.begin, survey_.nodes[first]);
+    }
   }
 
  private:
-  static constexpr std::size_t kSeeds = 8;
-
   template <typename Visit>
-  void for_each_lane(Visit visit) const {
+  void for_each_lane(Visit visit, Depth depth = Depth::kBounded) const {
     const auto own = request_.timeline != nullptr
                          ? arena_.lanes_by_slot_.find(request_.timeline->slot())
                          : arena_.lanes_by_slot_.end();
     if (own != arena_.lanes_by_slot_.end()) visit(*own->second);
     visit(arena_.ready_);
     auto lane = arena_.stocked_.begin();
-    for (std::size_t left = arena_.lanes_in_view(Depth::kBounded); left > 0; --left, ++lane) {
+    for (std::size_t left = arena_.lanes_in_view(depth); left > 0; --left, ++lane) {
       if (lane->timeline.get() != request_.timeline) visit(*lane);
     }
     for (const Lane* other : {&arena_.parked_, &arena_.gaps_, &arena_.deferred_}) visit(*other);
@@ -60,6 +70,28 @@ class Arena::Surveyor {
     return !survey_.pieces.empty();
   }
 
+  void add_lead(std::size_t bytes, NodeId first) {
+    if (bytes >= request_.size) leads_.emplace(bytes, first);
+  }
+
+  /// Each lead is followed once, so the search that left it has paid for that.
+  bool follow_a_lead() {
+    const std::size_t needed = request_.size + (request_.shareable ? 0 : request_.slack());
+    for (auto lead = leads_.lower_bound(needed); lead != leads_.end();) {
+      const auto [bytes, first] = *lead;
+      lead = leads_.erase(lead);
+      if (!nodes_[first].is_free() || nodes_.lane_of(first).arena != &arena_) continue;
+      const Address end = nodes_[first].offset + needed;
+      NodeId last = first;
+      const auto has_memory = [&](NodeId id) { return is_usable(id) && !arena_.is_gap(id); };
+      while (has_memory(last) && nodes_[last].end() < end) last = nodes_[last].after;
+      if (!has_memory(last) || !list_run(first, last)) continue;
+      add_lead(bytes - needed, nodes_[last].end() > end ? last : nodes_[last].after);
+      return true;
+    }
+    return false;
+  }
+
   void list(NodeId id, bool starts_run) {
     survey_.pieces.push_back(
         {{nodes_[id].offset, nodes_[id].end()}, arena_.is_gap(id), starts_run});
@@ -67,7 +99,7 @@ class Arena::Surveyor {
   }
 
   void seed_upwards(const Lane& lane, std::size_t size) {
-    std::size_t left = kSeeds;
+    std::size_t left = kBlocksInView;
     const auto visit = [&](NodeId id) { return !seed(id) || --left == 0; };
     // Its own bin may be full of blocks that are just too small.
     if (nodes_.any_from(lane.set, Bins::of(size), visit)) {
@@ -111,29 +143,53 @@ class Arena::Surveyor {
   Range walk(NodeId seed) {
     const NodeId first = farthest(seed, &Node::before);
     const NodeId last = farthest(seed, &Node::after);
-    const Range run{nodes_[first].offset, nodes_[last].end()};
-    const bool is_whole_span =
-        nodes_[nodes_[first].before].size == 0 && nodes_[last].after == kNoNode;
-    if (run.size() < request_.size || (request_.shareable && !is_whole_span)) return run;
-    for (NodeId id = first; id != nodes_[last].after; id = nodes_[id].after) list(id, id == first);
-    return run;
+    list_run(first, last);
+    return {nodes_[first].offset, nodes_[last].end()};
   }
 
-  const Arena& arena_;
+  bool list_run(NodeId first, NodeId last) {
+    const std::size_t bytes = nodes_[last].end() - nodes_[first].offset;
+    // A shareable block has a whole region, and leaves none of it to spare.
+    const bool is_its_region = nodes_[nodes_[first].before].size == 0 &&
+                               nodes_[last].after == kNoNode &&
+                               bytes <= request_.size + request_.alignment;
+    if (bytes < request_.size || (request_.shareable && !is_its_region)) return false;
+    for (NodeId id = first; id != nodes_[last].after; id = nodes_[id].after) list(id, id == first);
+    return true;
+  }
+
+  Arena& arena_;
   const Nodes& nodes_;
   const Request& request_;
   const Reuse reuse_;
   Survey& survey_;
+  Leads& leads_ = arena_.leads_[static_cast<std::size_t>(reuse_)];
   std::size_t steps_each_way_ = kMaxRequestBytes;
   std::size_t steps_left_ = kMaxRequestBytes;
 };
 
-void Arena::survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) const {
+void Arena::survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) {
   survey.pieces.clear();
   survey.nodes.clear();
   survey.seen.clear();
   Surveyor surveyor(*this, request, reuse, survey);
   depth == Depth::kWhole ? surveyor.whole() : surveyor.bounded();
+}
+
+bool Arena::hides_blocks_from(const Timeline* asker) const noexcept {
+  const auto is_crowded = [&](const Lane& lane) {
+    return lane.timeline.get() != asker && lane.set.count > kBlocksInView;
+  };
+  return stocked_.size() > kLanesInView || deferrals_.size() > kBlocksInView ||
+         std::any_of(stocked_.begin(), stocked_.end(), is_crowded);
+}
+
+std::size_t Arena::cost_of_whole_search() const noexcept {
+  // A stream that is asked about costs as much as several blocks that are read.
+  std::size_t cost = 16 * lanes_by_slot_.size() + deferrals_.size();
+  for (const Lane* lane : {&ready_, &parked_, &gaps_}) cost += lane->set.count;
+  for (const Lane& lane : stocked_) cost += lane.set.count;
+  return cost;
 }
 
 NodeId Arena::check_idle(NodeId near, Range range) const noexcept {
@@ -147,7 +203,8 @@ NodeId Arena::check_idle(NodeId near, Range range) const noexcept {
 
 Waits Arena::work_in(NodeId first, Range range) const {
   Waits waits;
-  if (group_.is_asleep) return waits;  // It fell asleep only after its work had finished.
+  if (group_.is_asleep && is_paged())
+    return waits;  // It fell asleep only after its work had finished.
   for (NodeId id = first; id != kNoNode && nodes_[id].offset < range.end; id = nodes_[id].after) {
     all_work(id, [&](Timeline& timeline, Stamp stamp) {
       waits.push_back({timeline.shared_from_this(), stamp});

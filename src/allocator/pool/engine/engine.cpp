@@ -30,11 +30,14 @@ Status Engine::start(bool preallocate) {
 
 /// Forgets dead streams and released groups, and meets a limit that was lowered.
 Status Engine::keep_house(Shard& shard) {
-  shard.change([](Books& books) { books.remove_spent_lanes(Depth::kBounded); });
+  if (shard.with([](const Books& books) { return books.has_many_new_lanes(); })) {
+    reclaimer_.poll_everything(&Timeline::poll_in_passing);
+    shard.change([](Books& books) { books.remove_spent_lanes(); });
+  }
   SNUGFIT_TRY(reclaimer_.collect_released(Depth::kBounded));
   const std::size_t used = memory_->budget().used_bytes();
   const std::size_t limit = memory_->budget().limit_bytes();
-  if (used > limit) SNUGFIT_TRY(reclaimer_.give_back(used - limit));
+  if (used > limit) SNUGFIT_TRY(reclaimer_.give_back(used - limit, Depth::kBounded));
   return {};
 }
 

@@ -47,7 +47,6 @@ Status Groups::release(Group group, const PendingWork& last_use) {
   reclaimer_.add_released(group);
   shards_.change_each([&](Books& books) { books.stop_keeping(group); });
   set_state(group, {.is_asleep = state->is_asleep, .is_released = true, .last_replay = last_use});
-  sleepers_ -= state->is_asleep ? 1 : 0;
   // The group is gone either way; a later slow request collects what is left.
   (void)catching([&] { return reclaimer_.collect_released(Depth::kBounded); });
   return {};
@@ -59,8 +58,9 @@ Status Groups::make_room_for_a_graph() {
   const Result<std::size_t> free = memory_.device().free_bytes();
   const std::size_t room =
       std::min(memory_.budget().available_bytes(), free ? *free : kMaxRequestBytes);
-  if (memory_.held_bytes() >= shards_.totals().bytes + room / 4)
-    SNUGFIT_TRY(reclaimer_.give_back(kMaxRequestBytes));
+  const bool is_short =
+      memory_.held_bytes() + memory_.sleeping_bytes() >= shards_.totals().bytes + room / 4;
+  if (is_short) SNUGFIT_TRY(reclaimer_.give_back(kMaxRequestBytes, Depth::kWhole));
   return {};
 }
 
@@ -82,15 +82,15 @@ Status Groups::begin_capture(Group graph, const std::shared_ptr<Timeline>& strea
   if (is_first) {
     SNUGFIT_TRY(make_room_for_a_graph());
     capture = changed->insert(capture, {.graph = graph});
-    shards_.read_each([&](const Books& books) {
-      capture->last_older_ids[books.index()] = books.live().last_id();
-    });
   }
   capture->streams.push_back(stream);
   SNUGFIT_TRY(stream->begin_capture());
   if (is_first) begin_announced_capture(memory_.device());
   set_state(graph, {.is_graph = true});
-  publish(changed);
+  shards_.change_each([&](Books& books) {
+    if (is_first) capture->last_older_ids[books.index()] = books.live().last_id();
+    books.set_captures(changed);
+  });
   return {};
 }
 
@@ -103,7 +103,7 @@ Status Groups::end_capture(Group graph) {
   }
   const auto changed = std::make_shared<std::vector<Capture>>(*old);
   changed->erase(capture_into(*changed, graph));
-  publish(changed);
+  shards_.change_each([&](Books& books) { books.set_captures(changed); });
   finish(*capture);
   return {};
 }

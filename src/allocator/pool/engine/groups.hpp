@@ -26,7 +26,6 @@ class Groups {
   /// What waking has to find. Forgets first the memory that was freed during the sleep.
   Result<std::size_t> bytes_to_wake(Group group);
   Outcome wake(Group group);
-  bool any_is_asleep() const noexcept { return sleepers_ > 0; }
 
   /// All that may be queued on the blocks of one group, or of all, whether live or freed. Graphs
   /// are left out, as nobody can wait for them. `is_complete` is cleared if a live block's stream
@@ -41,13 +40,8 @@ class Groups {
   void set_state(Group group, const GroupState& state) noexcept {
     shards_.first().with([&](Books& books) { books.set_group_state(group, state); });
   }
-  void set_asleep(Group group, GroupState& state, bool asleep) noexcept;
   CaptureList captures() const {
     return shards_.first().with([](const Books& books) { return books.captures(); });
-  }
-  /// The caller holds the old list, so no timeline dies under a shard's lock.
-  void publish(const CaptureList& captures) noexcept {
-    shards_.change_each([&](Books& books) { books.set_captures(captures); });
   }
   Status make_room_for_a_graph();
   void finish(const Capture& capture) noexcept;
@@ -57,7 +51,6 @@ class Groups {
   Memory& memory_;
   Reclaimer& reclaimer_;
   const StreamTracker& streams_;
-  std::size_t sleepers_ = 0;
 };
 
 }  // namespace snugfit::detail

@@ -19,12 +19,12 @@ class Engine::Placement {
   /// The ladder. Growth comes before any wait, which would serialise streams meant to overlap.
   Outcome climb() {
     for (int round = 0; round < kMostRounds; ++round) {
-      if (Rung outcome = reuse(arena_, Reuse::kFinished, 0)) return *outcome;
-      poll(arena_);
+      if (round == kMostRounds / 2) depth_ = Depth::kWhole;
+      if (Rung outcome = reuse_finished()) return *outcome;
       if (Rung outcome = grow()) return *outcome;
       if (Rung outcome = reuse(arena_, Reuse::kBehindDeviceWait, room_.bytes())) return *outcome;
       if (Rung outcome = borrow()) return *outcome;
-      if (Rung outcome = make_room()) return *outcome;
+      if (Rung outcome = move_or_wait()) return *outcome;
     }
     return Refused{};
   }
@@ -35,17 +35,36 @@ class Engine::Placement {
     return claimed ? finish(*claimed) : std::nullopt;
   }
 
+  /// Every request polls, even if it could do without: a poll is what fences a stream's frees, so
+  /// that they are known to have finished by the time that they are needed.
+  Rung reuse_finished() {
+    poll(arena_);
+    const auto hides = [&](Books& books) {
+      return books.arena(arena_).hides_blocks_from(request_.timeline);
+    };
+    if (Rung outcome = reuse(arena_, Reuse::kFinished, 0)) return outcome;
+    // The pool must not grow for ever while pending blocks hide the finished ones.
+    if (shard_.with(hides) && go_deeper_if_paid_for()) poll(arena_);
+    return {};
+  }
+
+  bool go_deeper_if_paid_for() {
+    const auto pay = [&](Books& books) { return books.pay_for_whole_search(arena_, request_); };
+    if (depth_ == Depth::kWhole || !shard_.with(pay)) return false;
+    depth_ = Depth::kWhole;
+    return true;
+  }
+
   void poll(ArenaId arena) {
     Waits waits;
     shard_.with([&](Books& books) {
-      books.arena(arena).add_work_to_poll(waits, request_.timeline, Depth::kBounded);
+      books.arena(arena).add_work_to_poll(waits, request_.timeline, depth_);
     });
-    merge_waits(waits);
-    for (const PendingWork& work : waits) work.timeline->poll_in_passing(work.stamp);
-    shard_.change([&](Books& books) { books.arena(arena).settle(Depth::kBounded); });
+    poll_each(std::move(waits), &Timeline::poll_in_passing);
+    shard_.change([&](Books& books) { books.arena(arena).settle(depth_); });
   }
 
-  /// Takes as little new memory as will do, and none if the poll has brought enough to light.
+  /// Takes as little new memory as will do.
   Rung grow() {
     if (Rung outcome = reuse(arena_, Reuse::kFinished, room_.bytes())) return outcome;
     if (!is_paged()) return add_region();
@@ -54,10 +73,11 @@ class Engine::Placement {
   }
 
   Rung add_region() {
+    if (room_.bytes() == 0) return {};
     if (memory_.spare_bytes() > 0 && reclaimer_.may_give_back())
       SNUGFIT_TRY(memory_.release_spares());
     const Outcome grant =
-        engine_.growth_.add_region(shard_, arena_, request_.timeline, region_bytes());
+        engine_.growth_.add_region(shard_, arena_, request_.timeline, plain_bytes());
     if (is_drivers_refusal(grant)) room_.note_refusal();
     if (is<Served>(grant)) return reuse(arena_, Reuse::kFinished, 0);
     return is<Error>(grant) ? Rung(grant) : Rung();
@@ -74,7 +94,7 @@ class Engine::Placement {
   }
 
   /// Gives nothing if another round may now succeed.
-  Rung make_room() {
+  Rung move_or_wait() {
     if (is_hopeless()) return Refused{};
     Rung outcome = is_paged() ? move_idle_memory() : free_regions();
     if (!outcome) return {};
@@ -84,11 +104,19 @@ class Engine::Placement {
       if (!blocked && arena_.kind == ArenaKind::kSmall) blocked = wait_in_place({arena_.group}, 0);
       if (blocked) outcome = blocked;
     }
-    const bool would_fail = is<Refused>(*outcome) || (is<Blocked>(*outcome) && !request_.may_block);
-    if (!would_fail || std::exchange(depth_, Depth::kWhole) == Depth::kWhole) return outcome;
+    if (is<Error>(*outcome)) return outcome;
+    if (is<Blocked>(*outcome) && request_.may_block)
+      return go_deeper_if_paid_for() ? Rung() : outcome;
+    return look_everywhere() ? Rung() : outcome;
+  }
+
+  /// A request that is about to fail reads its whole arena, and then polls all the others. False
+  /// once there is nothing more to learn.
+  bool look_everywhere() {
+    if (std::exchange(depth_, Depth::kWhole) == Depth::kBounded) return true;
+    if (std::exchange(has_polled_everything_, true) || !reclaimer_.may_give_back()) return false;
     reclaimer_.poll_everything();
-    SNUGFIT_TRY(reclaimer_.collect_released(Depth::kWhole));
-    return {};
+    return reclaimer_.collect_released(Depth::kWhole).ok();
   }
 
   Rung move_idle_memory() {
@@ -112,11 +140,12 @@ class Engine::Placement {
 
   Rung free_regions() {
     const std::size_t room = memory_.budget().available_bytes();
-    if (room < region_bytes())
-      return reclaimer_.make_room(region_bytes() - room, depth_, request_.defers);
+    if (room < plain_bytes())
+      return reclaimer_.make_room(plain_bytes() - room, depth_, request_.defers);
+    if (!room_.driver_refused()) return {};
     // How much a refusing driver lacks is unknown, so whatever there is may help.
     const std::size_t held = memory_.held_bytes();
-    Result<Waits> waits = reclaimer_.give_back(region_bytes());
+    Result<Waits> waits = reclaimer_.give_back(plain_bytes(), depth_);
     if (!waits) return waits.error();
     if (memory_.held_bytes() < held) return {};
     return waits->empty() ? Outcome(Refused{}) : Blocked{*std::move(waits)};
@@ -163,7 +192,7 @@ class Engine::Placement {
       Arena& arena = books.arena(id);
       arena.lane_for(request_.timeline);
       arena.survey(request_, reuse, depth_, engine_.survey_);
-      const Shape shape{request_.size, request_.alignment, request_.shareable};
+      const Shape shape{request_.size, request_.alignment};
       const std::optional<Window> window =
           best_window(engine_.survey_.pieces, shape, memory_.geometry());
       if (!window || window->missing_bytes > new_bytes) return;
@@ -217,15 +246,16 @@ class Engine::Placement {
     return {};
   }
 
-  std::size_t region_bytes() const noexcept {
+  /// The smallest region that is sure to hold the block.
+  std::size_t plain_bytes() const noexcept {
     const std::size_t given = std::min(request_.alignment, memory_.device().info().plain_alignment);
     return request_.size + round_up(request_.alignment - given, kMinAlignment);
   }
 
   /// Nothing can help a request that does not fit beside the live bytes.
   bool is_hopeless() const noexcept {
-    return !engine_.groups_.any_is_asleep() &&
-           engine_.shards_.totals().bytes + request_.bytes > memory_.reach_bytes();
+    return engine_.shards_.totals().bytes + request_.bytes >
+           memory_.reach_bytes() + memory_.sleeping_bytes();
   }
 
   bool is_paged() const noexcept { return memory_.geometry().is_paged() && !request_.shareable; }
@@ -238,6 +268,7 @@ class Engine::Placement {
   const ArenaId arena_;
   Room room_{memory_};
   Depth depth_ = Depth::kBounded;
+  bool has_polled_everything_ = false;
 };
 
 Outcome Engine::place(Shard& shard, const Request& request) {

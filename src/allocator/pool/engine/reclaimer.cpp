@@ -12,11 +12,6 @@ constexpr std::size_t kEverything = kMaxRequestBytes;
 constexpr std::size_t kTurnsPerRequest = 2;
 constexpr std::size_t kNodesPerTurn = 32;
 
-void poll_each(Waits waits) {
-  merge_waits(waits);
-  for (const PendingWork& work : waits) work.poll();
-}
-
 /// Asks the driver about their work, drops those that nobody could wait for, and sorts the rest.
 void bring_up_to_date(std::vector<Idle>& idle) {
   Waits all;
@@ -119,12 +114,14 @@ std::optional<Outcome> Reclaimer::make_room(std::size_t bytes, Depth depth, bool
   return std::nullopt;
 }
 
-Result<Waits> Reclaimer::give_back(std::size_t bytes) {
+Result<Waits> Reclaimer::give_back(std::size_t bytes, Depth depth) {
   if (!may_give_back()) return Waits();
-  poll_everything();
-  SNUGFIT_TRY(collect_released(Depth::kWhole));
+  if (depth == Depth::kWhole) {
+    poll_everything();
+    SNUGFIT_TRY(collect_released(depth));
+  }
   bytes -= std::min(bytes, memory_.spare_bytes());
-  const std::vector<Idle> idle = find_idle(bytes, Depth::kWhole);
+  const std::vector<Idle> idle = find_idle(bytes, depth);
   const Shares shares = shares_to_move(donors_of(idle), bytes);
   SNUGFIT_TRY(evict_finished(idle, shares));
   SNUGFIT_TRY(memory_.release_spares());
@@ -187,13 +184,13 @@ Status Reclaimer::collect_released(Depth depth) {
   return {};
 }
 
-void Reclaimer::poll_everything() {
+void Reclaimer::poll_everything(Poll poll) {
   Waits waits;
   shards_.change_each([&](Books& books) {
     books.change_arenas(
         [&](Arena& arena) { arena.add_work_to_poll(waits, nullptr, Depth::kWhole); });
   });
-  poll_each(std::move(waits));
+  poll_each(std::move(waits), poll);
   shards_.change_each(
       [](Books& books) { books.change_arenas([](Arena& arena) { arena.settle(Depth::kWhole); }); });
 }

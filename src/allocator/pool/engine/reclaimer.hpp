@@ -11,6 +11,13 @@
 
 namespace snugfit::detail {
 
+using Poll = bool (Timeline::*)(Stamp) noexcept;
+
+inline void poll_each(Waits waits, Poll poll = &Timeline::poll) {
+  merge_waits(waits);
+  for (const PendingWork& work : waits) (*work.timeline.*poll)(work.stamp);
+}
+
 /// Takes idle memory out of the arenas: for a request, for the device, or because its group ended.
 /// During a capture, which unmapping would break, it takes none.
 class Reclaimer {
@@ -24,7 +31,7 @@ class Reclaimer {
   std::optional<Outcome> make_room(std::size_t bytes, Depth depth, bool defers);
   /// Gives the device `bytes`, or all the finished memory there is. If that falls short, returns
   /// work after which there will be more.
-  Result<Waits> give_back(std::size_t bytes);
+  Result<Waits> give_back(std::size_t bytes, Depth depth);
   /// Parks the idle memory beyond `kept_bytes`, and gives back what was parked already.
   Status park_or_release(std::size_t kept_bytes);
 
@@ -36,7 +43,7 @@ class Reclaimer {
   Status collect_released(Depth depth);
 
   /// Learns all that can be learnt of every stream and graph without waiting.
-  void poll_everything();
+  void poll_everything(Poll poll = &Timeline::poll);
 
  private:
   struct Released {

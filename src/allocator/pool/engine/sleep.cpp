@@ -15,12 +15,6 @@ Result<GroupState> Groups::state_for_sleep(Group group) const {
   return state;
 }
 
-void Groups::set_asleep(Group group, GroupState& state, bool asleep) noexcept {
-  if (std::exchange(state.is_asleep, asleep) == asleep) return;
-  asleep ? ++sleepers_ : --sleepers_;
-  set_state(group, state);
-}
-
 std::vector<Range> Groups::spans_of(Group group) const {
   std::vector<Range> spans;
   const auto add = [&](const Arena& arena) {
@@ -44,11 +38,10 @@ Result<Waits> Groups::work_before_sleep(Group group) {
 }
 
 Status Groups::sleep(Group group, SleepMode mode) {
-  Result<GroupState> state = state_for_sleep(group);
+  const Result<GroupState> state = state_for_sleep(group);
   if (!state) return state.error();
   const std::vector<Range> spans = spans_of(group);
-  const bool was_asleep = state->is_asleep;
-  set_asleep(group, *state, true);
+  set_state(group, {.is_graph = state->is_graph, .is_asleep = true});
   Status status = catching([&]() -> Status {
     if (!state->is_graph) SNUGFIT_TRY(reclaimer_.empty_group(group));
     const auto is_region = [&](Range span) { return memory_.is_region(span.begin); };
@@ -58,10 +51,10 @@ Status Groups::sleep(Group group, SleepMode mode) {
     }
     return memory_.sleep(spans, mode == SleepMode::kKeepContents);
   });
-  if (!status && !was_asleep) {
+  if (!status && !state->is_asleep) {
     // The handles that were unmapped are still at hand. If even this fails, the group stays asleep.
     if (is<Served>(catching([&] { return memory_.wake(spans, group); })))
-      set_asleep(group, *state, false);
+      set_state(group, {.is_graph = state->is_graph});
   }
   // A handle that the driver will not release stays a spare, for the next trim.
   (void)memory_.release_spares();
@@ -90,7 +83,7 @@ Outcome Groups::wake(Group group) {
     }
     if (*bytes > room.bytes()) continue;
     Outcome grant = memory_.wake(spans_of(group), group);
-    if (is<Served>(grant)) set_asleep(group, *state, false);
+    if (is<Served>(grant)) set_state(group, {.is_graph = state->is_graph});
     if (!is<Refused>(grant) || (is_drivers_refusal(grant) && !room.note_refusal())) return grant;
   }
   return room.blame(Refused{});

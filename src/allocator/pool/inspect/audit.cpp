@@ -113,7 +113,7 @@ Status audit(const Shards& shards, const Memory& memory) {
   shards.read_each(
       [&](const Books& books) { verdict.add(audit_shard(books, shards, memory, backed_bytes)); });
   std::size_t held_bytes = memory.spare_bytes();
-  std::size_t usable_bytes = memory.sleeping_bytes({&memory.geometry().reserved, 1});
+  std::size_t usable_bytes = memory.sleeping_bytes();
   for (const RegionInfo& region : memory.regions()) {
     held_bytes += region.bytes;
     usable_bytes += memory.extent_at(to_address(region.address)).size();

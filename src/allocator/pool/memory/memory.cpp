@@ -203,15 +203,17 @@ Memory::Extents::const_iterator Memory::holder(const Extents& extents, Address a
 }
 
 Range Memory::extent_at(Address address) const noexcept {
-  auto found = holder(extents_, address);
-  if (found == extents_.end()) found = holder(sleeping_, address);
-  return found == sleeping_.end() ? Range{} : usable_part(found->first, found->second.handle.bytes);
+  for (const Extents* extents : {&extents_, &sleeping_}) {
+    const auto found = holder(*extents, address);
+    if (found != extents->end()) return usable_part(found->first, found->second.handle.bytes);
+  }
+  return {};
 }
 
 Status Memory::remove(Address address) noexcept {
   const auto found = holder(extents_, address);
   if (found == extents_.end()) {
-    sleeping_.erase(holder(sleeping_, address));
+    sleeping_bytes_ -= sleeping_.extract(holder(sleeping_, address)).mapped().handle.bytes;
     return {};
   }
   const PhysicalHandle handle = found->second.handle;

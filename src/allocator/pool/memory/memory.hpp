@@ -67,6 +67,7 @@ class Memory {
 
   /// Gives up the handles in `ranges`, and keeps a note of each, with its contents if asked.
   Status sleep(std::span<const Range> ranges, bool keep_contents);
+  std::size_t sleeping_bytes() const noexcept { return sleeping_bytes_; }
   std::size_t sleeping_bytes(std::span<const Range> ranges) const;
   /// Brings back all the sleeping handles in `ranges`, or none.
   Outcome wake(std::span<const Range> ranges, Group group);
@@ -102,6 +103,7 @@ class Memory {
   Geometry geometry_;
   Extents extents_;
   Extents sleeping_;
+  std::size_t sleeping_bytes_ = 0;
   std::multimap<std::size_t, Extent> spares_;  // By size.
   std::size_t spare_bytes_ = 0;
   MemoryUse use_;

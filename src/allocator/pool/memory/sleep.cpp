@@ -49,6 +49,7 @@ Status Memory::sleep(std::span<const Range> ranges, bool keep_contents) {
   for (const Range& handle : handles) {
     SNUGFIT_TRY(remove(handle.begin));
     sleeping_.insert(notes.extract(handle.begin));
+    sleeping_bytes_ += handle.size();
   }
   return {};
 }
@@ -75,7 +76,8 @@ Outcome Memory::wake(std::span<const Range> ranges, Group group) {
   });
   SNUGFIT_TRY(copy_contents(sleeping_, handles, CopyKind::kHostToDevice));
   roll_back.dismiss();
-  for (const Range& handle : handles) sleeping_.erase(handle.begin);
+  for (const Range& handle : handles)
+    sleeping_bytes_ -= sleeping_.extract(handle.begin).mapped().handle.bytes;
   return grant;
 }
 

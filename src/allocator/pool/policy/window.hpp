@@ -21,7 +21,6 @@ struct Piece {
 struct Shape {
   std::size_t size = 0;
   std::size_t alignment = kMinAlignment;
-  bool fills_its_run = false;  ///< But for what alignment skips.
 };
 
 /// A place for a block within one run.
@@ -41,7 +40,6 @@ class WindowSearch {
       end_ = first_ + 1;
       while (end_ < pieces_.size() && !pieces_[end_].starts_run) ++end_;
       run_ = {pieces_[first_].range.begin, pieces_[end_ - 1].range.end};
-      if (shape_.fills_its_run && run_.size() > shape_.size + shape_.alignment) continue;
       slide([&](const Piece& piece) { return align_up(piece.range.begin, shape_.alignment); });
       // A block that ends where memory ends may need fewer new pages than one that starts there.
       if (best_ && best_->missing_bytes == 0) continue;
