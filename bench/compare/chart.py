@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from .contenders import BARE, CONTENDERS, EXPANDABLE, SNUGFIT
 from .results import Grid, Results
-from .targets import HARD_TRACES
 
 OURS, THEIRS, INK = "#2a78d6", "#b4b8bf", "#33363b"
 
@@ -32,7 +31,6 @@ def _totals(grid: Grid, traces: list[str]) -> Samples:
 
 def _panels(results: Results) -> list[tuple[str, str, Samples]]:
     traces = results.traces
-    usual = [trace for trace in traces if trace not in HARD_TRACES]
     time, blocks, threads = map(results.nanoseconds, ("time", "blocks", "threads"))
     roomy, tight = (results.counted(part, "driver_calls") for part in ("roomy", "tight"))
     ns, percent, count = "{:,.0f}", "{:.1f}%", "{:,.0f}"
@@ -44,7 +42,7 @@ def _panels(results: Results) -> list[tuple[str, str, Samples]]:
         ("Capacity above live bytes", percent, _samples(results.capacity(), traces, 1, 100)),
         ("Held above live bytes, at 1.5x", percent, _samples(results.held(), traces, 1, 100)),
         ("Driver calls at 1.5x live", count, _totals(roomy, traces)),
-        ("Driver calls at 1.03x live", count, _totals(tight, usual)),
+        ("Driver calls at 1.03x live", count, _totals(tight, traces)),
     ]
     return [panel for panel in panels if panel[2]]
 
