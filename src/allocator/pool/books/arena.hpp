@@ -4,6 +4,7 @@
 #include <array>
 #include <functional>
 #include <optional>
+#include <unordered_map>
 
 #include "allocator/pool/books/nodes.hpp"
 #include "allocator/pool/books/request.hpp"
@@ -241,7 +242,7 @@ class Arena {
   Lane gaps_;      // Addresses with no memory.
   Lanes stocked_;  // Streams' lanes that may have blocks.
   Lanes dormant_;
-  std::map<std::uint32_t, Lanes::iterator> lanes_by_slot_;
+  std::unordered_map<std::uint32_t, Lanes::iterator> lanes_by_slot_;
   /// While one lane has taken all the blocks, it gets all new memory too, so that its warm path
   /// sees everything. Otherwise `ready_` does.
   Lane* only_taker_ = nullptr;
