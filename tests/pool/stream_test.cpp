@@ -230,6 +230,28 @@ TEST_F(PagedStreams, ATrimIsNotUndoneByAMergeWithTheFinishedPartOfAPage) {
   EXPECT_EQ(held(), 2 * kPage);
 }
 
+TEST_F(PagedStreams, APageThatATrimWantsIsNotHeldBackByALaterFreeBesideIt) {
+  open(kGiB);
+  const Stream owner = new_stream();
+  const Stream other = new_stream();
+  void* const pending = take(kPage * 3 / 4, {.stream = other});
+  void* const finished = take(kPage * 9 / 16, {.stream = owner});
+  void* const on_the_next_page = take(kPage * 9 / 16, {.stream = owner});
+  take(kPage * 3 / 4, {.stream = owner});
+  give(finished);
+  must(owner.synchronize());
+  write(pending, other);
+  give(pending);
+  must(pool->trim({.wait = false}));
+  ASSERT_EQ(held(), 3 * kPage);
+
+  write(on_the_next_page, owner);
+  give(on_the_next_page);
+  must(other.synchronize());
+  must(pool->trim({.wait = false}));
+  EXPECT_EQ(held(), 2 * kPage);
+}
+
 TEST_F(PagedStreams, ATrimIsNotUndoneByAMergeWithLaterWork) {
   open(kGiB);
   const Stream owner = new_stream();
