@@ -100,6 +100,8 @@ class Arena {
   void defer(NodeId first, Range range);
   /// Adds the work to ask the driver about before settle(), but for that of `except`.
   void add_work_to_poll(Waits& waits, const Timeline* except, Depth depth);
+  /// The same before remove_spent_lanes(), for streams that have no free blocks.
+  void add_work_of_dead_streams(Waits& waits) const;
   /// Moves blocks whose work is known to have finished to where they are found at once.
   void settle(Depth depth) noexcept;
   /// Removes the lanes of dead streams, dead graphs and bare handles that no block refers to.

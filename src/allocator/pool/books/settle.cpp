@@ -41,14 +41,17 @@ void Arena::add_work_to_poll(Waits& waits, const Timeline* except, Depth depth) 
       ++seen;
     }
   }
-  for (auto lane = dormant_.begin(); depth == Depth::kWhole && lane != dormant_.end(); ++lane) {
-    if (lane->timeline->is_retired()) note(lane->timeline, lane->timeline->now());
-  }
   auto entry = deferrals_.lower_bound(next_to_settle_);
   for (std::size_t left = deferrals_in_view(depth); left > 0; --left, ++entry) {
     if (entry == deferrals_.end()) entry = deferrals_.begin();
     if (entry->second.graphs > 0) continue;
     for (const PendingWork& work : entry->second.waits) note(work.timeline, work.stamp);
+  }
+}
+
+void Arena::add_work_of_dead_streams(Waits& waits) const {
+  for (const Lane& lane : dormant_) {
+    if (lane.timeline->is_retired()) waits.push_back({lane.timeline, lane.timeline->now()});
   }
 }
 

@@ -187,8 +187,10 @@ Status Reclaimer::collect_released(Depth depth) {
 void Reclaimer::poll_everything(Poll poll) {
   Waits waits;
   shards_.change_each([&](Books& books) {
-    books.change_arenas(
-        [&](Arena& arena) { arena.add_work_to_poll(waits, nullptr, Depth::kWhole); });
+    books.change_arenas([&](Arena& arena) {
+      arena.add_work_to_poll(waits, nullptr, Depth::kWhole);
+      arena.add_work_of_dead_streams(waits);
+    });
   });
   poll_each(std::move(waits), poll);
   shards_.change_each(
