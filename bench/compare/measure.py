@@ -29,7 +29,6 @@ SCALING_COUNTS = {
     "tags": 2000,
 }
 SCALING_PLACES = ("room", "limit")
-SCALING_ROUNDS = 5
 FAIRNESS_THREADS = 64
 FAIRNESS_ROUNDS = 9
 CHURN_LARGEST_BYTES = {20_000: 4 << 20, 1_000_000: 64 << 10}
@@ -159,7 +158,7 @@ class Run:
             case: {place: {"count": count, "few": [], "many": []} for place in SCALING_PLACES}
             for case, count in SCALING_COUNTS.items()
         }
-        for _ in range(min(self.rounds, SCALING_ROUNDS)):
+        for _ in range(self.rounds):
             for (case, count), place in product(SCALING_COUNTS.items(), SCALING_PLACES):
                 for size, things in (("few", count), ("many", 10 * count)):
                     command = (SNUGFIT.program, SNUGFIT.mode, "scale", case, things, place)
