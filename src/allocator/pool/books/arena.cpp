@@ -134,7 +134,7 @@ bool Arena::free(NodeId id, const Waits& waits, unsigned graphs,
   const bool is_deferred =
       graphs > 0 || waits.size() > 1 || (work.timeline && work.timeline->is_open(work.stamp));
   Lane& lane = is_deferred ? deferred_ : lane_for(work.timeline.get());
-  if (is_deferred) deferrals_.emplace(id, Deferral{waits, &nodes_.lane_of(id), graphs});
+  if (is_deferred) add_deferral({id, waits, &nodes_.lane_of(id), graphs});
   stops_living();
   if (graphs > 0) {
     nodes_[id].state = kKept;
@@ -145,11 +145,11 @@ bool Arena::free(NodeId id, const Waits& waits, unsigned graphs,
 }
 
 void Arena::add_wait_to_kept(NodeId id, const PendingWork& work) {
-  add_wait(deferrals_.at(id).waits, *work.timeline, work.stamp);
+  add_wait(deferral_of(id).waits, *work.timeline, work.stamp);
 }
 
 void Arena::stop_keeping(NodeId id) noexcept {
-  if (--deferrals_.find(id)->second.graphs == 0) give(deferred_, id, 0);
+  if (--deferral_of(id).graphs == 0) give(deferred_, id, 0);
 }
 
 void Arena::add_queued_work(Waits& waits, Waits& users) const {
@@ -158,7 +158,7 @@ void Arena::add_queued_work(Waits& waits, Waits& users) const {
     const bool up_to_now = !lane->timeline->is_bare() && !lane->timeline->is_graph();
     (up_to_now ? users : waits).push_back({lane->timeline, lane->latest_stamp});
   }
-  for (const auto& [id, deferral] : deferrals_) {
+  for (const Deferral& deferral : deferrals_) {
     waits.insert(waits.end(), deferral.waits.begin(), deferral.waits.end());
   }
   if (group_.last_replay.timeline) waits.push_back(group_.last_replay);

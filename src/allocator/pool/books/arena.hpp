@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 #include <optional>
 #include <unordered_map>
 
@@ -168,7 +169,7 @@ class Arena {
       return timeline == nullptr || timeline->finished(stamp) || test(*timeline, stamp);
     };
     if (!is_deferred(id)) return passes(nodes_.lane_of(id).timeline.get(), node.stamp);
-    const Waits& waits = deferrals_.find(id)->second.waits;
+    const Waits& waits = deferral_of(id).waits;
     return std::all_of(waits.begin(), waits.end(), [&](const PendingWork& work) {
       return passes(work.timeline.get(), work.stamp);
     });
@@ -190,6 +191,7 @@ class Arena {
 
  private:
   using Lanes = std::list<Lane>;
+  using Deferrals = std::list<Deferral>;
   /// Where the last whole survey found room, by size, so that the next requests need none. They
   /// may be stale.
   using Leads = std::multimap<std::size_t, NodeId>;
@@ -207,6 +209,7 @@ class Arena {
   static constexpr std::size_t kBlocksInView = 8;
 
   bool is_deferred(NodeId id) const noexcept { return nodes_[id].set() == deferred_.set.id; }
+  Deferral& deferral_of(NodeId id) const noexcept { return *deferrals_by_block_.find(id)->second; }
   /// PyTorch's graphs may share a group on different streams, and count on sharing no block then.
   bool keeps_to_itself(const Lane& lane) const noexcept {
     return group_.is_graph && lane.timeline && lane.timeline->is_whole_device();
@@ -225,7 +228,8 @@ class Arena {
   void move_finished(Lane& from, Lane& to) noexcept;
   Lane& lane_for_new_memory(Lane& asker) noexcept;
   void set_top(NodeId top) noexcept;
-  bool try_settle(NodeId id, const Deferral& deferral) noexcept;
+  bool try_settle(NodeId id, Lane& home) noexcept;
+  void add_deferral(const Deferral& deferral);
   void drop_deferral(NodeId id) noexcept;
   NodeId split_deferred(NodeId id, Address address);
   void end_in(const Claim& claim, Lane& lane) noexcept;
@@ -250,8 +254,8 @@ class Arena {
   Lane* only_taker_ = nullptr;
   bool has_several_takers_ = false;
 
-  std::map<NodeId, Deferral> deferrals_;  // Of kept blocks too.
-  NodeId next_to_settle_ = kNoNode;
+  Deferrals deferrals_;  // Of kept blocks too. The next to be looked at comes first.
+  std::unordered_map<NodeId, Deferrals::iterator> deferrals_by_block_;
   std::array<Leads, 3> leads_;  // By Reuse.
 
   std::map<Address, Span> spans_;

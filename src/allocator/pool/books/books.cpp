@@ -183,7 +183,7 @@ std::optional<std::vector<Range>> Books::remove_if_empty(Group group) {
     if (arena->has_memory()) return std::nullopt;
     for (const Range& span : arena->spans()) spans.push_back(span);
   }
-  litter().deferrals.emplace(kNoNode, Deferral{{found->second.state.last_replay}});
+  litter().deferrals.push_back({.waits = {found->second.state.last_replay}});
   groups_.erase(found);
   return spans;
 }

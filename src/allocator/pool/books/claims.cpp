@@ -12,11 +12,13 @@ constexpr std::size_t kStretchBytes = 256 * kKiB;
 /// Splits a deferred node at `address`, if that lies inside it, and returns the part before.
 NodeId Arena::split_deferred(NodeId id, Address address) {
   if (!is_deferred(id) || address <= nodes_[id].offset || address >= nodes_[id].end()) return id;
-  std::map<NodeId, Deferral> copy{{kNoNode, deferrals_.at(id)}};
-  auto record = copy.extract(copy.begin());
+  // The record comes first, as it can fail, and gets its block afterwards.
+  add_deferral({kNoNode, deferral_of(id).waits, deferral_of(id).home});
+  auto entry = deferrals_by_block_.extract(kNoNode);
   nodes_.take(deferred_.set, id);
-  const NodeId front = record.key() = nodes_.split(id, address - nodes_[id].offset);
-  deferrals_.insert(std::move(record));
+  const NodeId front = entry.key() = entry.mapped()->block =
+      nodes_.split(id, address - nodes_[id].offset);
+  deferrals_by_block_.insert(std::move(entry));
   give(deferred_, front, 0);
   give(deferred_, id, 0);
   return front;

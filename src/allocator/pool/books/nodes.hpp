@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <list>
-#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -45,6 +44,7 @@ struct Lane {
 
 /// The record of a freed block that no single lane can stand for.
 struct Deferral {
+  NodeId block = kNoNode;
   Waits waits;
   Lane* home = nullptr;  ///< Where it goes once only that lane's own work is left.
   unsigned graphs = 0;   ///< The announced graphs that keep it.
@@ -56,7 +56,7 @@ struct Litter {
   bool empty() const noexcept { return lanes.empty() && deferrals.empty(); }
 
   std::list<Lane> lanes;
-  std::multimap<NodeId, Deferral> deferrals;
+  std::list<Deferral> deferrals;
 };
 
 /// One shard's nodes, the lanes that they belong to, and a queue of those that were freed since

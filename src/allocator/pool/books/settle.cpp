@@ -15,12 +15,12 @@ void Arena::defer(NodeId first, Range range) {
   for (NodeId id = first; id != kNoNode && nodes_[id].offset < range.end; id = nodes_[id].after) {
     if (!is_idle(id)) continue;
     if (is_deferred(id)) {
-      deferrals_.at(id).home = &ready_;  // Or it would settle beside its stream's later frees.
+      deferral_of(id).home = &ready_;  // Or it would settle beside its stream's later frees.
       continue;
     }
     Lane& lane = nodes_.lane_of(id);
     if (!lane.timeline) continue;
-    deferrals_.emplace(id, Deferral{{{lane.timeline, nodes_[id].stamp}}, &ready_});
+    add_deferral({id, {{lane.timeline, nodes_[id].stamp}}, &ready_});
     nodes_.take(lane.set, id);
     give(deferred_, id, 0);
   }
@@ -41,11 +41,10 @@ void Arena::add_work_to_poll(Waits& waits, const Timeline* except, Depth depth) 
       ++seen;
     }
   }
-  auto entry = deferrals_.lower_bound(next_to_settle_);
+  auto entry = deferrals_.begin();
   for (std::size_t left = deferrals_in_view(depth); left > 0; --left, ++entry) {
-    if (entry == deferrals_.end()) entry = deferrals_.begin();
-    if (entry->second.graphs > 0) continue;
-    for (const PendingWork& work : entry->second.waits) note(work.timeline, work.stamp);
+    if (entry->graphs > 0) continue;
+    for (const PendingWork& work : entry->waits) note(work.timeline, work.stamp);
   }
 }
 
@@ -70,15 +69,13 @@ void Arena::settle(Depth depth) noexcept {
   }
   std::size_t misses = deferrals_in_view(depth);
   for (std::size_t left = deferrals_.size(); left > 0 && misses > 0; --left) {
-    auto entry = deferrals_.lower_bound(next_to_settle_);
-    if (entry == deferrals_.end()) entry = deferrals_.begin();
-    next_to_settle_ = entry->first + 1;
-    if (!try_settle(entry->first, entry->second)) --misses;
+    if (try_settle(deferrals_.front().block, *deferrals_.front().home)) continue;
+    deferrals_.splice(deferrals_.end(), deferrals_, deferrals_.begin());
+    --misses;
   }
 }
 
-bool Arena::try_settle(NodeId id, const Deferral& deferral) noexcept {
-  Lane& home = *deferral.home;
+bool Arena::try_settle(NodeId id, Lane& home) noexcept {
   Stamp own = 0;
   const bool only_own_work_is_left = all_work(id, [&](Timeline& timeline, Stamp stamp) {
     own = stamp;
@@ -94,8 +91,16 @@ bool Arena::try_settle(NodeId id, const Deferral& deferral) noexcept {
   return true;
 }
 
+void Arena::add_deferral(const Deferral& deferral) {
+  Deferrals added{deferral};
+  deferrals_by_block_.emplace(deferral.block, added.begin());
+  deferrals_.splice(deferrals_.end(), added);
+}
+
 void Arena::drop_deferral(NodeId id) noexcept {
-  if (is_deferred(id)) nodes_.litter().deferrals.insert(deferrals_.extract(id));
+  if (!is_deferred(id)) return;
+  Deferrals& litter = nodes_.litter().deferrals;
+  litter.splice(litter.end(), deferrals_, deferrals_by_block_.extract(id).mapped());
 }
 
 void Arena::remove_spent_lanes() {
@@ -109,7 +114,7 @@ void Arena::remove_spent_lanes() {
     }
     in_use.insert(&nodes_.lane_of(id));
   });
-  for (const auto& [id, deferral] : deferrals_) in_use.insert(deferral.home);
+  for (const Deferral& deferral : deferrals_) in_use.insert(deferral.home);
   Lanes& litter = nodes_.litter().lanes;
   std::erase_if(lanes_by_slot_, [&](const auto& entry) {
     const Lanes::iterator lane = entry.second;

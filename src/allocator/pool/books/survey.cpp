@@ -122,8 +122,7 @@ class Arena::Surveyor {
   bool is_usable(NodeId id) const {
     if (!nodes_[id].is_free()) return false;
     if (arena_.group_.is_graph) {
-      const Lane& lane =
-          arena_.is_deferred(id) ? *arena_.deferrals_.at(id).home : nodes_.lane_of(id);
+      const Lane& lane = arena_.is_deferred(id) ? *arena_.deferral_of(id).home : nodes_.lane_of(id);
       if (arena_.keeps_to_itself(lane) && lane.timeline.get() != request_.timeline) return false;
     }
     return arena_.all_work(id, [&](Timeline& other, Stamp stamp) {

@@ -96,7 +96,7 @@ const char* Arena::audit(std::size_t& count) const {
       free += node.is_free() ? 1 : 0;
       backed += is_gap(id) ? 0 : node.size;
       if (node.is_free() ? !is_deferred(id) : is_live(node)) continue;
-      verdict.expect(deferrals_.contains(id), "a freed block would never return");
+      verdict.expect(deferrals_by_block_.contains(id), "a freed block would never return");
       ++with_records;
     }
     verdict.expect(end == begin + span.bytes, "the blocks do not fill their span");
