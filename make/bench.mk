@@ -23,8 +23,7 @@ soak: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_soak
 	$(BENCH_BUILD)/bin/bench_soak $(OPERATIONS)
 
-bench-build:
-	@$(NEED) g++ cmake ninja-build libbenchmark-dev
+bench-build: build-packages
 	@cmake --preset release -B $(BENCH_BUILD) -G Ninja --log-level=WARNING \
 		-DSNUGFIT_BUILD_BENCHMARKS=ON -DSNUGFIT_BUILD_EXAMPLES=OFF >/dev/null
 
