@@ -13,7 +13,7 @@ namespace snugfit {
 
 enum class PoolMode {
   kAuto,     ///< Pages where the device maps them; otherwise regions.
-  kPages,    ///< One reservation, backed on demand; idle pages move to where they are needed.
+  kPages,    ///< One reservation, backed on demand; idle pages are mapped where they are needed.
   kRegions,  ///< Classic plain regions, which can fragment.
 };
 
@@ -44,6 +44,9 @@ struct PoolOptions {
   std::chrono::milliseconds retry_time{10'000};
   Captures captures = Captures::kDetected;
   std::string name = "pool";
+  /// A full pool maps scattered free memory a second time, side by side, where the device can. Off,
+  /// it moves that memory, which costs driver calls on every step of a job.
+  bool views = true;
 };
 
 enum class SleepMode { kKeepContents, kDiscardContents };

@@ -44,6 +44,8 @@ struct DeviceInfo {
   bool cheap_handles = false;       ///< Many small physical handles cost no more than a large one.
   bool prefers_direct = false;      ///< The driver pools memory itself.
   bool has_default_stream = false;  ///< A call that names no stream means the null one.
+  /// A handle may be mapped at several addresses at once, and keeps its contents while any is left.
+  bool maps_handles_twice = false;
 };
 
 /// Physical memory without an address. It is mapped whole or not at all.
@@ -59,6 +61,9 @@ enum class CopyKind { kHostToDevice, kDeviceToHost, kDeviceToDevice };
 struct RegionObserver {
   std::function<void(void* address, std::size_t bytes)> acquired;
   std::function<void(void* address, std::size_t bytes)> releasing;
+  /// For a mapping, these follow the two above. Mappings of one handle are the same memory.
+  std::function<void(void* address, PhysicalHandle handle)> mapped{};
+  std::function<void(void* address, PhysicalHandle handle)> unmapping{};
 };
 
 /// Asked to free `bytes` before a request fails. It runs under no lock and may free blocks or trim.
@@ -103,7 +108,7 @@ class Device {
   /// that this took to `driver_calls`.
   Status map(void* address, std::span<const PhysicalHandle> handles,
              std::uint64_t* driver_calls = nullptr) noexcept;
-  /// Removes one handle's mapping. Its contents are unspecified afterwards.
+  /// Removes one mapping. After a handle's last, its contents are unspecified.
   Status unmap(void* address, PhysicalHandle handle) noexcept;
 
   // Streams. A call that a capture forbids returns kCapturing and leaves the capture valid.

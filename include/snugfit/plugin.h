@@ -16,12 +16,15 @@ extern "C" {
 
 /* A new minor version only appends optional fields and flags, which older loaders ignore. */
 #define SNUGFIT_PLUGIN_MAJOR 1
-#define SNUGFIT_PLUGIN_MINOR 0
+#define SNUGFIT_PLUGIN_MINOR 1
 
 enum {
   SNUGFIT_PLUGIN_HOST_ACCESSIBLE = 1, /* The host may dereference its addresses. */
   SNUGFIT_PLUGIN_PREFERS_DIRECT = 2,  /* It pools memory itself, so put no pool on top. */
-  SNUGFIT_PLUGIN_SURVIVES_FORK = 4    /* A forked child may keep calling it. */
+  SNUGFIT_PLUGIN_SURVIVES_FORK = 4,   /* A forked child may keep calling it. */
+  /* Since minor version 1. map() takes a handle that is mapped already. Finished writes show at all
+   * of its addresses, and unmap() of one disturbs neither the contents nor work on the others. */
+  SNUGFIT_PLUGIN_MAPS_TWICE = 8
 };
 
 typedef struct snugfit_plugin {
@@ -55,7 +58,8 @@ typedef struct snugfit_plugin {
   snugfit_status (*deallocate_pinned)(void* device, void* address, size_t bytes);
 
   /* Page mapping. Addresses and sizes are multiples of page_bytes(), which is a power of two from
-   * 4 KiB to 1 GiB, or 0 if this device cannot map. A handle is mapped whole, at one address. */
+   * 4 KiB to 1 GiB, or 0 if this device cannot map. A handle is mapped whole, and without
+   * SNUGFIT_PLUGIN_MAPS_TWICE at one address at a time. */
   size_t (*page_bytes)(void* device);
   snugfit_status (*reserve)(void* device, size_t bytes, void** address);
   snugfit_status (*unreserve)(void* device, void* address, size_t bytes);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "snugfit/allocator.hpp"
@@ -16,6 +17,12 @@ namespace snugfit {
 /// How a replay names the trace's streams to the allocator. A device without streams gets kNone.
 enum class ReplayStreams { kObjects, kBareHandles, kNone };
 
+/// Some of the bytes of a block in a view, at the address of the regions that hold them.
+struct ReplayPiece {
+  void* home = nullptr;
+  std::size_t bytes = 0;
+};
+
 /// The state just after one event.
 struct ReplaySample {
   std::size_t pass = 0;
@@ -24,11 +31,14 @@ struct ReplaySample {
   std::size_t bytes = 0;    ///< Of the event's block, scaled.
   std::size_t live_bytes = 0;
   std::size_t held_bytes = 0;
+  /// In the block's order, if the event has just put it in a view. Valid only during the call.
+  std::span<const ReplayPiece> pieces{};
 };
 
 struct ReplayOptions {
-  /// Check, without the allocator's help, that live blocks are aligned and never overlap, and on
-  /// the simulated device that no block reaches a stream ahead of earlier work on its bytes.
+  /// Check that live blocks are aligned and share no byte through any address, and on the simulated
+  /// device that no block reaches a stream ahead of earlier work on its bytes. The allocator is
+  /// asked only which mappings it already has.
   bool verify = false;
   /// Fill each block, and read it back before its free. Needs a device with copies.
   bool verify_contents = false;

@@ -24,6 +24,8 @@ struct SimulatedDeviceOptions {
   int ordinal = 0;
   /// As on CUDA, a call that names no stream means the null one.
   bool has_default_stream = false;
+  /// Off, a handle has one address at most.
+  bool maps_handles_twice = true;
 };
 
 /// A set of kinds of driver call. Join sets with `|`.
@@ -105,7 +107,8 @@ class SimulatedDevice : public Device {
   virtual std::uint64_t calls(Calls kinds = Calls::kAll) const noexcept = 0;
   virtual SimulatedUsage usage() const noexcept = 0;
   /// The first hundred faults of its callers: calls it rejected, work on bytes that are not there,
-  /// unordered work on the same bytes, and memory given back under unfinished work.
+  /// unordered work on the same bytes through any of their addresses, one unit of work that writes
+  /// bytes and uses a second address of them, and an address given back under unfinished work.
   virtual std::vector<std::string> violations() const = 0;
 
   /// Replaces any earlier fault.

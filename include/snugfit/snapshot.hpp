@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "snugfit/out_of_memory.hpp"
@@ -50,13 +51,24 @@ struct RegionInfo {
   void* address = nullptr;
   std::size_t bytes = 0;
   Group group{};
+  std::optional<std::uint64_t> handle{};  ///< Its PhysicalHandle's value, unless it is plain.
 };
 
+/// Part of a view: adjoining regions, mapped again at `address`. It holds no memory of its own.
+struct AliasInfo {
+  void* address = nullptr;
+  std::size_t bytes = 0;
+  void* home = nullptr;  ///< Where the first of those regions lies.
+};
+
+/// Each byte is in one region and one block. A live block may lie in aliases, and then no block
+/// covers those bytes at home.
 struct Snapshot {
   Stats stats;
-  std::vector<BlockInfo> blocks;    ///< By address.
-  std::vector<RegionInfo> regions;  ///< By address.
-  std::vector<Holder> holders;      ///< Live bytes by tag, largest first.
+  std::vector<BlockInfo> blocks;     ///< By address.
+  std::vector<RegionInfo> regions;   ///< By address.
+  std::vector<Holder> holders;       ///< Live bytes by tag, largest first.
+  std::vector<AliasInfo> aliases{};  ///< By address.
 };
 
 }  // namespace snugfit

@@ -87,7 +87,8 @@ enum {
   SNUGFIT_DEVICE_HOST_ACCESSIBLE = 1,
   SNUGFIT_DEVICE_HAS_COPIES = 2,
   SNUGFIT_DEVICE_HAS_STREAMS = 4,
-  SNUGFIT_DEVICE_PREFERS_DIRECT = 8
+  SNUGFIT_DEVICE_PREFERS_DIRECT = 8,
+  SNUGFIT_DEVICE_MAPS_TWICE = 16 /* A full pool can give free memory a second address. */
 };
 
 /* The pointers are valid as long as the device. */

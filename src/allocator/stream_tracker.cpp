@@ -72,6 +72,19 @@ bool StreamTracker::is_ordinary(const StreamRef& stream) const noexcept {
   return true;
 }
 
+std::uint64_t StreamTracker::ordinary_id(NativeStream native) const noexcept {
+  if (may_have_found_captures() || device_->active_captures() > 0) return kNoStreamId;
+  try {
+    if (may_meet_captures()) {
+      const Result<bool> capturing = device_->is_capturing(native);
+      if (!capturing || *capturing) return kNoStreamId;
+    }
+    return lasting_id(*device_, native);
+  } catch (const std::bad_alloc&) {
+    return kNoStreamId;
+  }
+}
+
 void StreamTracker::note_unnamed_free() noexcept {
   const std::uint64_t thread = this_thread_number();
   std::uint64_t last = last_unnamed_thread_;

@@ -40,6 +40,8 @@ class StreamTracker {
   bool needs_a_look() const noexcept { return look_->load(std::memory_order_relaxed) != 0; }
   /// No capture has a bearing on the call. Not for a bare handle.
   bool is_ordinary(const StreamRef& stream) const noexcept;
+  /// The id of the stream that a bare handle names, or kNoStreamId if a capture has a bearing.
+  std::uint64_t ordinary_id(NativeStream native) const noexcept;
   /// Each thread may have a default stream of its own, so memory that one freed with no stream is
   /// not ready for the next. Call the first before such a free, the second after such an
   /// allocation.

@@ -16,7 +16,8 @@ std::uint32_t flags_of(const DeviceInfo& info) {
   return (info.host_accessible ? SNUGFIT_DEVICE_HOST_ACCESSIBLE : 0) |
          (info.has_copies ? SNUGFIT_DEVICE_HAS_COPIES : 0) |
          (info.has_streams ? SNUGFIT_DEVICE_HAS_STREAMS : 0) |
-         (info.prefers_direct ? SNUGFIT_DEVICE_PREFERS_DIRECT : 0);
+         (info.prefers_direct ? SNUGFIT_DEVICE_PREFERS_DIRECT : 0) |
+         (info.maps_handles_twice ? SNUGFIT_DEVICE_MAPS_TWICE : 0);
 }
 
 /// A driver would crash on another driver's stream, and take another GPU's legacy handle for its

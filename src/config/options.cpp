@@ -144,6 +144,7 @@ constexpr Option kOptions[] = {
      }},
     {"preallocate",
      [](Config& config, Text value) { return set(config.pool.preallocate, on_or_off(value)); }},
+    {"views", [](Config& config, Text value) { return set(config.pool.views, on_or_off(value)); }},
     {"smallest_handle",
      [](Config& config, Text value) {
        return set(config.pool.smallest_handle_bytes, size_or_auto(value));

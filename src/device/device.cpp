@@ -1,5 +1,7 @@
 #include "snugfit/device.hpp"
 
+#include <variant>
+
 #include "core/address.hpp"
 #include "core/status.hpp"
 #include "device/callback_list.hpp"
@@ -14,20 +16,27 @@ using detail::to_pointer;
 
 struct Device::Callbacks {
   using Event = std::function<void(void*, std::size_t)> RegionObserver::*;
+  using Memory = std::variant<std::size_t, PhysicalHandle>;  // A plain region is only a size.
 
-  void tell(Event event, void* address, std::size_t bytes) noexcept {
+  void tell(Event event, void* address, Memory memory) noexcept {
+    const auto detail =
+        event == &RegionObserver::acquired ? &RegionObserver::mapped : &RegionObserver::unmapping;
+    const auto* const handle = std::get_if<PhysicalHandle>(&memory);
+    const std::size_t bytes =
+        handle != nullptr ? handle->bytes : *std::get_if<std::size_t>(&memory);
     observers.visit([&](const RegionObserver& observer) {
       if (observer.*event) (observer.*event)(address, bytes);
+      if (handle != nullptr && observer.*detail) (observer.*detail)(address, *handle);
       return false;
     });
   }
 
   /// Observers hear first; if the memory then stays after all, they hear that too.
   template <typename Release>
-  Status give_up(void* address, std::size_t bytes, Release release) noexcept {
-    tell(&RegionObserver::releasing, address, bytes);
+  Status give_up(void* address, Memory memory, Release release) noexcept {
+    tell(&RegionObserver::releasing, address, memory);
     Status status = catching(release);
-    if (!status) tell(&RegionObserver::acquired, address, bytes);
+    if (!status) tell(&RegionObserver::acquired, address, memory);
     return status;
   }
 
@@ -89,7 +98,7 @@ Status Device::map(void* address, std::span<const PhysicalHandle> handles,
   detail::Address at = to_address(address);
   for (const PhysicalHandle& handle : handles.first(mapped)) {
     if (status) {
-      callbacks_->tell(&RegionObserver::acquired, to_pointer(at), handle.bytes);
+      callbacks_->tell(&RegionObserver::acquired, to_pointer(at), handle);
     } else {
       ++calls;
       (void)catching([&] { return do_unmap(to_pointer(at), handle); });
@@ -100,7 +109,7 @@ Status Device::map(void* address, std::span<const PhysicalHandle> handles,
 }
 
 Status Device::unmap(void* address, PhysicalHandle handle) noexcept {
-  return callbacks_->give_up(address, handle.bytes, [&] { return do_unmap(address, handle); });
+  return callbacks_->give_up(address, handle, [&] { return do_unmap(address, handle); });
 }
 
 namespace {

@@ -2,50 +2,28 @@
 
 #include <algorithm>
 #include <atomic>
-#include <optional>
 
 namespace snugfit::detail {
-namespace {
 
-std::atomic<std::uint64_t> last_fence_age{0};
-
-struct OwnedEvent {
-  explicit OwnedEvent(Device& owner) : device(owner) {}
-  OwnedEvent(const OwnedEvent&) = delete;
-  OwnedEvent& operator=(const OwnedEvent&) = delete;
-  ~OwnedEvent() {
-    if (native) device.release_event(*native);
-  }
-
-  Device& device;
-  std::optional<NativeEvent> native;
-};
-
-}  // namespace
-
-Status Fences::add(Stamp covers, const std::function<Result<NativeEvent>()>& record) {
-  const auto owned = std::make_shared<OwnedEvent>(device_);
-  if (fences_.size() == fences_.capacity()) fences_.reserve(2 * fences_.size() + 1);
-  const Result<NativeEvent> native = record();
-  if (!native) return native.error();
-  fences_.push_back({covers, ++last_fence_age, Event(owned, &owned->native.emplace(*native))});
-  return {};
+std::uint64_t Fences::next_age() noexcept {
+  static constinit std::atomic<std::uint64_t> last{0};
+  return ++last;
 }
 
-const Fences::Fence* Fences::covering(Stamp stamp) const noexcept {
+Fences::Fence* Fences::covering(Stamp stamp) noexcept {
   const auto found = std::partition_point(fences_.begin(), fences_.end(),
                                           [&](const Fence& fence) { return fence.covers < stamp; });
   return found == fences_.end() ? nullptr : &*found;
 }
 
+/// A fence covers all earlier stamps, so a few queries find the last that is done.
 Stamp Fences::poll() {
-  Stamp finished = 0;
-  for (const Fence& fence : fences_) {
-    const Result<bool> done = device_.event_done(*fence.event);
-    if (!done || !*done) break;
-    finished = fence.covers;
-  }
-  return finished;
+  const auto is_done = [&](const Fence& fence) {
+    const Result<bool> done = device_.event_done(fence.event.native());
+    return done && *done;
+  };
+  if (fences_.empty() || !is_done(fences_.front())) return 0;
+  return std::prev(std::partition_point(fences_.begin() + 1, fences_.end(), is_done))->covers;
 }
 
 void Fences::drop_through(Stamp finished) noexcept {
@@ -56,9 +34,9 @@ void Fences::thin() noexcept {
   std::size_t kept = 0;
   for (std::size_t index = 0; index < fences_.size(); ++index) {
     const bool spare = (fences_.size() - index) % 2 == 0 && !fences_[index].precedes_a_wait;
-    if (!spare) std::swap(fences_[kept++], fences_[index]);
+    if (!spare && kept++ != index) std::swap(fences_[kept - 1], fences_[index]);
   }
-  fences_.resize(kept);
+  fences_.erase(fences_.begin() + static_cast<std::ptrdiff_t>(kept), fences_.end());
   crowded_at_ = std::max(kFewestThatCrowd, 2 * kept);
 }
 

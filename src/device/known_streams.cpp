@@ -4,13 +4,6 @@
 #include <vector>
 
 namespace snugfit::detail {
-namespace {
-
-std::optional<std::uint64_t> lasting_id(Device& device, NativeStream native) {
-  return is_either_default_stream(device, native) ? 0 : device.stream_id(native);
-}
-
-}  // namespace
 
 KnownStreams::BareKey KnownStreams::key_of(const Device& device, NativeStream native) noexcept {
   return {native, is_threads_default_stream(device, native) ? this_thread_number() : 0};
@@ -41,7 +34,7 @@ std::shared_ptr<Timeline> KnownStreams::unnamed(const std::shared_ptr<Device>& d
 
 std::shared_ptr<Timeline> KnownStreams::bare(const std::shared_ptr<Device>& device,
                                              NativeStream native) {
-  const std::optional<std::uint64_t> id = lasting_id(*device, native);
+  const std::uint64_t id = lasting_id(*device, native);
   std::shared_ptr<Timeline> superseded;  // Outlives the lock.
   std::unique_lock lock(mutex_);
   if (bare_.size() > sweep_at_) {
@@ -50,22 +43,24 @@ std::shared_ptr<Timeline> KnownStreams::bare(const std::shared_ptr<Device>& devi
   }
   Bare& known = bare_[key_of(*device, native)];
   std::shared_ptr<Timeline> timeline = known.timeline.lock();
-  if (id && known.stream_id && id != known.stream_id) superseded.swap(timeline);
+  const bool is_identified = id != kNoStreamId;
+  if (is_identified && known.stream_id != kNoStreamId && id != known.stream_id)
+    superseded.swap(timeline);
   if (!timeline) {
     timeline = std::make_shared<Timeline>(device, native, Timeline::Kind::kBare);
-    known = {timeline, std::nullopt};
+    known = {timeline};
   }
-  const bool newly_identified = id && !std::exchange(known.stream_id, id);
+  const bool newly_identified = is_identified && std::exchange(known.stream_id, id) == kNoStreamId;
   lock.unlock();
   if (newly_identified && device->default_stream_waits_for(native)) {
     timeline->note_default_stream_covers_it();
   }
-  timeline->set_identity_known(id.has_value());
+  timeline->set_stream_id(id);
   return timeline;
 }
 
 void KnownStreams::fence_before_wait(Device& device, NativeStream native) {
-  const std::optional<std::uint64_t> id = lasting_id(device, native);
+  const std::uint64_t id = lasting_id(device, native);
   std::vector<std::shared_ptr<Timeline>> timelines;
   {
     const std::lock_guard lock(mutex_);

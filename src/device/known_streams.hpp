@@ -9,6 +9,12 @@
 
 namespace snugfit::detail {
 
+/// Tells the streams apart that one handle names over time. kNoStreamId if the device cannot.
+inline std::uint64_t lasting_id(Device& device, NativeStream native) {
+  return is_either_default_stream(device, native) ? 0
+                                                  : device.stream_id(native).value_or(kNoStreamId);
+}
+
 /// One device's timelines by their handles, for all its allocators. It keeps none of them alive.
 class KnownStreams {
  public:
@@ -36,7 +42,7 @@ class KnownStreams {
   using BareKey = std::pair<NativeStream, std::uint64_t>;  // The thread, for a per-thread handle.
   struct Bare {
     std::weak_ptr<Timeline> timeline;
-    std::optional<std::uint64_t> stream_id;
+    std::uint64_t stream_id = kNoStreamId;
   };
 
   static BareKey key_of(const Device& device, NativeStream native) noexcept;

@@ -12,16 +12,22 @@ std::string handle_name(PhysicalHandle handle) {
   return "handle " + std::to_string(handle.value) + " of " + format_bytes(handle.bytes);
 }
 
+std::size_t length_of(std::size_t bytes) noexcept { return bytes; }
+std::size_t length_of(PhysicalHandle handle) noexcept { return handle.bytes; }
+
 /// How far the range that holds `address` goes on from there; 0 if none does.
-std::size_t bytes_from(const Ledger::Ranges& ranges, Address address) noexcept {
+template <typename Ranges>
+std::size_t bytes_from(const Ranges& ranges, Address address) noexcept {
   auto range = ranges.upper_bound(address);
   if (range == ranges.begin()) return 0;
   --range;
   const std::size_t offset = address - range->first;
-  return offset < range->second ? range->second - offset : 0;
+  const std::size_t length = length_of(range->second);
+  return offset < length ? length - offset : 0;
 }
 
-bool overlaps(const Ledger::Ranges& ranges, Address address, std::size_t bytes) noexcept {
+template <typename Ranges>
+bool overlaps(const Ranges& ranges, Address address, std::size_t bytes) noexcept {
   const auto next = ranges.upper_bound(address);
   return bytes_from(ranges, address) > 0 || (next != ranges.end() && next->first - address < bytes);
 }
@@ -116,27 +122,40 @@ Status Ledger::release_handle(PhysicalHandle handle) {
 Status Ledger::map(Address address, PhysicalHandle handle) {
   SNUGFIT_TRY(check_handle(handle));
   Address& mapped_at = handles_[handle.value].mapped_at;
-  if (mapped_at != 0) return misuse(handle_name(handle) + " is already mapped");
+  if (mapped_at != 0 && !maps_handles_twice_) {
+    return misuse(handle_name(handle) + " is already mapped");
+  }
   if (address % page_bytes_ != 0 || bytes_from(reservations_, address) < handle.bytes) {
     return misuse(format_range(address, handle.bytes) + " is not whole pages of one reservation");
   }
   if (overlaps(mappings_, address, handle.bytes)) {
     return misuse(format_range(address, handle.bytes) + " overlaps a mapping");
   }
-  mappings_.emplace(address, handle.bytes);
-  mapped_at = address;
+  decltype(also_at_) added;
+  if (mapped_at != 0) added.emplace(handle.value, address);
+  mappings_.emplace(address, handle);
+  also_at_.merge(added);
+  if (mapped_at == 0) mapped_at = address;
   mapped_ += handle.bytes;
   return {};
 }
 
 Status Ledger::check_mapping(Address address, PhysicalHandle handle) const {
   SNUGFIT_TRY(check_handle(handle));
-  if (address != 0 && handles_.at(handle.value).mapped_at == address) return {};
+  const auto mapping = mappings_.find(address);
+  if (mapping != mappings_.end() && mapping->second.value == handle.value) return {};
   return misuse(handle_name(handle) + " is not mapped at " + format_address(to_pointer(address)));
 }
 
 void Ledger::remove_mapping(Address address, PhysicalHandle handle) noexcept {
-  handles_.find(handle.value)->second.mapped_at = 0;
+  Address& mapped_at = handles_.find(handle.value)->second.mapped_at;
+  auto [other, end] = also_at_.equal_range(handle.value);
+  if (mapped_at == address) {
+    mapped_at = other != end ? other->second : 0;
+  } else {
+    while (other->second != address) ++other;
+  }
+  if (other != end) also_at_.erase(other);
   mappings_.erase(address);
   mapped_ -= handle.bytes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <unordered_map>
@@ -16,9 +17,10 @@ class Ledger {
  public:
   using Ranges = std::map<Address, std::size_t>;
 
-  /// `page_bytes` is 0 for a device that maps none.
-  Ledger(std::size_t capacity_bytes, std::size_t page_bytes) noexcept
-      : capacity_(capacity_bytes), page_bytes_(page_bytes) {}
+  explicit Ledger(const DeviceInfo& info) noexcept
+      : capacity_(info.total_bytes),
+        page_bytes_(info.page_bytes),
+        maps_handles_twice_(info.maps_handles_twice) {}
 
   std::size_t physical_bytes() const noexcept { return physical_; }
   std::size_t reserved_bytes() const noexcept { return reserved_; }
@@ -49,6 +51,29 @@ class Ledger {
   /// Whether one plain allocation, or an unbroken run of mappings, holds all these bytes.
   bool is_backed(Address address, std::size_t bytes) const noexcept;
 
+  /// Whether `test(address, bytes)` holds for any other place where some of these bytes appear.
+  template <typename Test>
+  bool any_alias(Address address, std::size_t bytes, Test test) const {
+    const Address end = address + bytes;
+    auto mapping = mappings_.upper_bound(address);
+    if (mapping != mappings_.begin()) --mapping;
+    for (; mapping != mappings_.end() && mapping->first < end; ++mapping) {
+      const auto& [start, handle] = *mapping;
+      const Address from = std::max(address, start);
+      const Address to = std::min(end, start + handle.bytes);
+      if (from >= to) continue;
+      const Address home = handles_.at(handle.value).mapped_at;
+      const auto shows = [&, start = start](Address other) {
+        return other != start && test(other + (from - start), to - from);
+      };
+      if (shows(home)) return true;
+      for (auto [next, last] = also_at_.equal_range(handle.value); next != last; ++next) {
+        if (shows(next->second)) return true;
+      }
+    }
+    return false;
+  }
+
  private:
   struct Handle {
     std::size_t bytes = 0;
@@ -60,14 +85,16 @@ class Ledger {
 
   std::size_t capacity_;
   const std::size_t page_bytes_;
+  const bool maps_handles_twice_;
   std::size_t physical_ = 0;
   std::size_t reserved_ = 0;
   std::size_t mapped_ = 0;
   std::uint64_t last_handle_ = 0;
   Ranges plain_;
   Ranges reservations_;
-  Ranges mappings_;
+  std::map<Address, PhysicalHandle> mappings_;
   std::unordered_map<std::uint64_t, Handle> handles_;
+  std::multimap<std::uint64_t, Address> also_at_;  // Few handles have a second address.
 };
 
 /// "2.00 MiB at 0x7f00c0000000".

@@ -105,20 +105,21 @@ void Timeline::advance(Stamp finished) noexcept {
   fences_.drop_through(finished);
 }
 
-Status Timeline::record(const std::function<Result<NativeEvent>()>& record_event) {
+template <typename RecordEvent>
+Status Timeline::record(RecordEvent record_event) {
   if (fences_.is_crowded()) {
     advance(fences_.poll());
     fences_.thin();
   }
   const Stamp covers = tick();
   SNUGFIT_TRY(fences_.add(covers, record_event));
-  fenced_through_ = covers;
+  fenced_through_.store(covers, std::memory_order_release);
   return {};
 }
 
 Status Timeline::record_on_stream() {
   Status recorded = record([&] { return device_->record_event(native_); });
-  if (recorded) seen_capturing_ = false;
+  if (recorded && seen_capturing_) seen_capturing_ = false;
   return recorded;
 }
 
@@ -132,12 +133,12 @@ Status Timeline::record_around_stream() {
   return Error(ErrorCode::kDeviceError, "a stream failed before its work could be fenced");
 }
 
-Result<Fences::Event> Timeline::event_for(Stamp stamp) {
+Result<Fences::Fence*> Timeline::fence_for(Stamp stamp) {
   if (finished(stamp)) return nullptr;
-  if (const Fences::Fence* fence = fences_.covering(stamp)) return fence->event;
+  if (Fences::Fence* fence = fences_.covering(stamp)) return fence;
   if (capturing_ || is_graph()) return capture_forbids_the_wait();
   const Status recorded = may_touch_stream() ? record_on_stream() : record_around_stream();
-  if (recorded) return fences_.newest()->event;
+  if (recorded) return fences_.newest();
   if (recorded.error().code() == ErrorCode::kCapturing) seen_capturing_ = true;
   return recorded.error();
 }
@@ -183,7 +184,7 @@ bool Timeline::poll(Stamp stamp, Reach reach) noexcept {
       advance(open_stamp_);
     }
     // A stream that is never idle would otherwise never be seen to pass the stamp.
-    if (reach == Reach::kRecord && !seen_capturing_) (void)event_for(stamp);
+    if (reach == Reach::kRecord && !seen_capturing_) (void)fence_for(stamp);
     advance(fences_.poll());
     return {};
   });
@@ -194,7 +195,7 @@ Status Timeline::fence(Stamp stamp) noexcept {
   return catching([&]() -> Status {
     SNUGFIT_TRY(check_device_event_is_safe(stamp));
     const std::lock_guard lock(mutex_);
-    SNUGFIT_TRY(event_for(stamp));
+    SNUGFIT_TRY(fence_for(stamp));
     return {};
   });
 }
@@ -216,12 +217,13 @@ Status Timeline::wait(Stamp stamp) noexcept {
     std::unique_lock lock(mutex_);
     if (finished(stamp)) return {};
     if (capturing_) return capture_forbids_the_wait();
-    const Result<Fences::Event> event = event_for(stamp);
+    const Result<Fences::Fence*> fence = fence_for(stamp);
     const bool has_a_nearer_way = may_touch_stream() || default_stream_covers_it_;
-    if (!event && (has_a_nearer_way || !device_->can_synchronize())) return event.error();
-    const Stamp covered = event ? fences_.covering(stamp)->covers : tick();
+    if (!fence && (has_a_nearer_way || !device_->can_synchronize())) return fence.error();
+    const Stamp covered = fence ? (*fence)->covers : tick();
+    const std::shared_ptr<const OwnedEvent> event = fence ? (*fence)->share() : nullptr;
     lock.unlock();
-    SNUGFIT_TRY(event ? device_->synchronize_event(**event) : device_->synchronize());
+    SNUGFIT_TRY(event ? device_->synchronize_event(event->native()) : device_->synchronize());
     lock.lock();
     advance(covered);
     return {};
@@ -243,9 +245,9 @@ Status Timeline::synchronize() noexcept {
 Status Timeline::order_before(Stamp stamp, Device& device, NativeStream waiter) noexcept {
   return catching([&]() -> Status {
     const std::lock_guard lock(mutex_);
-    const auto event = event_for(stamp);
-    if (!event) return event.error();
-    return *event != nullptr ? device.wait_event(waiter, **event) : Status();
+    const Result<Fences::Fence*> fence = fence_for(stamp);
+    if (!fence) return fence.error();
+    return *fence != nullptr ? device.wait_event(waiter, (*fence)->event.native()) : Status();
   });
 }
 
@@ -269,8 +271,8 @@ Result<std::shared_ptr<CapturedGraph>> Timeline::ask_for_graph() {
 
 Status Timeline::join_old_stream() {
   const Fences::Fence* newest = fences_.newest();
-  if (newest == nullptr || !may_be_recycled_) return {};
-  return device_->wait_event(native_, *newest->event);
+  if (newest == nullptr || stream_id_ != kNoStreamId) return {};
+  return device_->wait_event(native_, newest->event.native());
 }
 
 Status Timeline::join() noexcept {

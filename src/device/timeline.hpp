@@ -13,6 +13,8 @@
 
 namespace snugfit::detail {
 
+inline constexpr std::uint64_t kNoStreamId = ~std::uint64_t{0};
+
 inline bool is_threads_default_stream(const Device& device, NativeStream native) noexcept {
   return device.info().has_default_stream && device.is_per_thread_stream(native);
 }
@@ -105,8 +107,13 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   bool was_last_named_by_this_thread() const noexcept { return named_by_ == this_thread_number(); }
 
   // Bare only, and only during a call that names the handle.
-  /// Whether the handle is known to name the stream that it did, so that nothing needs to join.
-  void set_identity_known(bool known) noexcept { may_be_recycled_ = !known; }
+  /// With an id, the handle is known to name the stream that it did, so nothing needs to join.
+  void set_stream_id(std::uint64_t id) noexcept { stream_id_ = id; }
+  /// Whether this is the timeline of that stream, and join() would do nothing.
+  bool stands_for(NativeStream native, std::uint64_t id) const noexcept {
+    return stream_id_ == id && id != kNoStreamId && native_ == native && !has_open_stamp() &&
+           (thread_ == 0 || thread_ == this_thread_number());
+  }
   void note_default_stream_covers_it() noexcept { default_stream_covers_it_ = true; }
   /// Closes open stamps. If the handle may name a new stream, orders that after the old one.
   Status join() noexcept;
@@ -125,17 +132,19 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   enum class Reach { kEventsOnly, kQuery, kRecord };
 
   bool may_touch_stream() const noexcept;
+  bool has_open_stamp() const noexcept { return open_stamp_ > fenced_through_; }
   bool poll(Stamp stamp, Reach reach) noexcept;
   Status check_device_event_is_safe(Stamp stamp);
 
   // These need mutex_.
-  Result<Fences::Event> event_for(Stamp stamp);
+  /// Null if the stamp has finished.
+  Result<Fences::Fence*> fence_for(Stamp stamp);
   Stamp tick() noexcept;
-  Status record(const std::function<Result<NativeEvent>()>& record_event);
+  template <typename RecordEvent>
+  Status record(RecordEvent record_event);
   Status record_on_stream();
   Status record_around_stream();
   Status join_old_stream();
-  bool has_open_stamp() const noexcept { return open_stamp_ > fenced_through_; }
   void leave_open(Stamp stamp) noexcept;
   void advance(Stamp finished) noexcept;
 
@@ -152,12 +161,12 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   std::shared_ptr<CapturedGraph> graph_;
   std::atomic<std::uint64_t> named_by_{0};
   std::atomic<bool> default_stream_covers_it_;
-  std::atomic<bool> may_be_recycled_{true};
+  std::atomic<std::uint64_t> stream_id_{kNoStreamId};
   std::atomic<bool> retired_{false};
   std::atomic<bool> seen_capturing_{false};
   std::atomic<int> capturing_{0};  // Several pools may be told of one capture.
   bool fenced_before_capture_ = false;
-  Stamp open_stamp_ = 0;
+  std::atomic<Stamp> open_stamp_{0};
   std::uint64_t synchronizations_before_open_ = 0;
   Fences fences_;
   ForkSafeMutex mutex_{LockRank::kTimeline};

@@ -122,22 +122,42 @@ class CudaGraphDriver final : public GraphDriver {
   const std::shared_ptr<Device> device_;
 };
 
-ProgramOutcome run_with_graphs(const std::shared_ptr<Allocator>& allocator, std::uint64_t seed) {
+ProgramOutcome run_with_graphs(const std::shared_ptr<Allocator>& allocator, std::uint64_t seed,
+                               bool crowded) {
   CudaGraphDriver graphs(allocator->device());
-  return run_random_program(*allocator, seed, {.operations = 600, .graphs = &graphs});
+  return run_random_program(*allocator, seed,
+                            {.operations = 600, .crowded = crowded, .graphs = &graphs});
 }
 
-void run_programs(const std::function<std::shared_ptr<Allocator>()>& make) {
+/// Gives the number of blocks that lay in views.
+std::uint64_t run_programs(const std::function<std::shared_ptr<Allocator>()>& make,
+                           bool crowded = false) {
+  std::uint64_t blocks_in_views = 0;
   for (std::uint64_t seed = 1; seed <= seed_count(3); ++seed) {
-    const ProgramOutcome outcome = run_with_graphs(make(), seed);
+    const ProgramOutcome outcome = run_with_graphs(make(), seed, crowded);
     EXPECT_EQ(outcome.failure, "") << "seed " << seed;
     EXPECT_GT(outcome.allocations, 0u);
     expect_clean_driver();
+    blocks_in_views += outcome.blocks_in_views;
   }
+  return blocks_in_views;
 }
 
 TEST(CudaRandomPrograms, Pages) {
   run_programs([] { return must(make_cuda_pool(0, {kConformanceLimit})); });
+}
+
+std::shared_ptr<Allocator> pool_of_many_pages(bool views) {
+  return must(BfcAllocator::create(open(MemoryType::kDevice),
+                                   {.limit = {2 * kConformanceLimit}, .views = views}));
+}
+
+TEST(CudaRandomPrograms, CrowdedWithViews) {
+  EXPECT_GT(run_programs([] { return pool_of_many_pages(true); }, true), 30u);
+}
+
+TEST(CudaRandomPrograms, CrowdedWithoutViews) {
+  EXPECT_EQ(run_programs([] { return pool_of_many_pages(false); }, true), 0u);
 }
 
 TEST(CudaRandomPrograms, RegionsOfUnifiedMemory) {

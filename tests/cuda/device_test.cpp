@@ -38,6 +38,7 @@ TEST_F(CudaDeviceTest, EveryKindOfMemoryConforms) {
     EXPECT_EQ(conformance::failures(conformance::check_device(*gpu)), "") << to_string(type);
     EXPECT_EQ(must(open_device(gpu->info().name)), gpu);
     EXPECT_EQ(gpu->info().page_bytes != 0, type == MemoryType::kDevice);
+    EXPECT_EQ(gpu->info().maps_handles_twice, type == MemoryType::kDevice);
     EXPECT_EQ(current_context(), nullptr);
   }
 }
@@ -93,6 +94,7 @@ TEST_F(CudaDeviceTest, ADriverWithoutPageMappingGetsRegionsAndSaysSo) {
     const auto regions = pool(64 * kMiB);
     EXPECT_EQ(regions->mode(), PoolMode::kRegions);
     EXPECT_NE(regions->fallback_reason(), "");
+    EXPECT_FALSE(regions->device()->info().maps_handles_twice);
     EXPECT_TRUE(fails_with(regions->device()->reserve(kPage), ErrorCode::kUnsupported, reason));
     must(regions->deallocate(must(regions->allocate(kMiB))));
   }
@@ -135,6 +137,33 @@ TEST_F(CudaDeviceTest, PeersReachMappingsMadeBeforeAndAfterTheyWereOpened) {
   for (const MappedPage* page : {&before, &after, &theirs}) {
     must(peer->fill(page->address, 5, kPage, {}));
     EXPECT_TRUE(holds(page->address, 5, kPage));
+  }
+}
+
+TEST_F(CudaDeviceTest, PeersReachEveryAddressOfAHandle) {
+  const MappedPage home(*device());
+  char* const view = static_cast<char*>(must(device()->reserve(2 * kPage)));
+  must(device()->map(view, {&home.handle, 1}));
+  const auto peer = open(1);
+  must(device()->map(view + kPage, {&home.handle, 1}));
+  std::uint8_t value = 0;
+  for (void* const alias : {view, view + kPage}) {
+    must(peer->fill(alias, ++value, kPage, {}));
+    EXPECT_TRUE(holds(home.address, value, kPage));
+    must(device()->unmap(alias, home.handle));
+    must(peer->fill(home.address, 0, kPage, {}));
+  }
+  must(device()->unreserve(view, 2 * kPage));
+}
+
+TEST_F(CudaDeviceTest, TheCApiTellsWhichMemoryMapsTwice) {
+  for (const bool pinned : {false, true}) {
+    snugfit_device* opened = nullptr;
+    snugfit_device_info info{.struct_size = sizeof info};
+    ASSERT_EQ(snugfit_device_open(pinned ? "cuda:0:pinned" : "cuda:0", &opened), SNUGFIT_OK);
+    ASSERT_EQ(snugfit_device_get_info(opened, &info), SNUGFIT_OK);
+    EXPECT_EQ((info.flags & SNUGFIT_DEVICE_MAPS_TWICE) == 0, pinned);
+    snugfit_device_destroy(opened);
   }
 }
 

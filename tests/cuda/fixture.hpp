@@ -1,6 +1,5 @@
 #pragma once
 
-#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -14,16 +13,13 @@ namespace snugfit::test {
 
 namespace stand_in = cuda_stand_in;
 using stand_in::ok;
+using stand_in::overlap;
 
 inline CUstream native(const Stream& stream) { return static_cast<CUstream>(stream.native()); }
 
 inline constexpr std::size_t kBlock = 8 * kMiB;
 
 inline StreamRef bare(CUstream stream) { return StreamRef::bare(stream); }
-
-inline bool overlap(const void* a, const void* b, std::size_t bytes) {
-  return std::max(a, b) < static_cast<const char*>(std::min(a, b)) + bytes;
-}
 
 inline CUcontext current_context() {
   CUcontext context = nullptr;

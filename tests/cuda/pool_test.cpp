@@ -232,6 +232,25 @@ TEST_F(CudaPool, TrimLeavesPagesUnderAnotherGpusKernelAndTheContextAlone) {
   }
 }
 
+TEST_F(CudaPool, AFullPoolStitchesWhicheverPollSeesTheWorkFinish) {
+  // The stand-in runs work after a few queries, so each earlier one brings that moment forward.
+  for (int earlier_queries = 0; earlier_queries < 8; ++earlier_queries) {
+    const auto full = pool(64 * kMiB);
+    const Stream work = stream();
+    std::vector<void*> blocks(64 * kMiB / kBlock);
+    for (void*& block : blocks) block = must(full->allocate(kBlock, {.stream = work}));
+    must(device()->fill(blocks[0], 1, kMiB, work.native()));
+    for (int query = 0; query < earlier_queries; ++query) {
+      if (must(device()->stream_idle(work.native())))
+        must(device()->fill(blocks[0], 1, kMiB, work.native()));
+    }
+    for (const std::size_t index : {0, 2}) must(full->deallocate(blocks[index], work));
+    void* const joined = must(full->allocate(2 * kBlock, {.synchronous = true}));
+    EXPECT_FALSE(must(full->snapshot()).aliases.empty()) << earlier_queries;
+    EXPECT_TRUE(keeps_new_bytes(joined, 2 * kBlock, nullptr));
+  }
+}
+
 TEST_F(CudaPool, AFailureAtAnyCallOfAGrowthLeaksNothingAndTheRetrySucceeds) {
   const std::size_t bytes = 3 * kBlock;
   for (const CUresult failure : {CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN}) {

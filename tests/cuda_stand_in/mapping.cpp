@@ -102,7 +102,11 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes,
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return enter_mapping(__func__, [&] {
-    require_not_kept_by_capture(physical(handle).born);
+    const Physical& released = physical(handle);
+    require_not_kept_by_capture(released.born);
+    if (const bool is_mapped = released.pages.use_count() > 1; is_mapped) {
+      report_if_pages_in_use(*released.pages);
+    }
     state().handles.erase(handle);
   });
 }

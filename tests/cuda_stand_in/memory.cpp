@@ -114,6 +114,27 @@ Operand operand(CUdeviceptr address, std::size_t bytes) {
   return {{address, bytes}, !known};
 }
 
+/// Where a part of a span lies in the host's pages.
+struct Backing {
+  CUdeviceptr address;
+  Id data;
+  std::size_t bytes;
+};
+
+/// In the order of their data.
+std::vector<Backing> backings_of(Span span) {
+  std::vector<Backing> backings;
+  const CUdeviceptr end = span.begin + span.bytes;
+  for (auto at = range_at(span.begin); at != state().ranges.end() && at->first < end; ++at) {
+    const Pages& pages = *at->second.pages;
+    const CUdeviceptr from = std::max(span.begin, at->first);
+    backings.push_back({from, id_of(pages.data() + (from - at->first)),
+                        std::min(end, at->first + pages.bytes()) - from});
+  }
+  std::sort(backings.begin(), backings.end(), [](auto& a, auto& b) { return a.data < b.data; });
+  return backings;
+}
+
 /// Copies `from`, or without it writes `value`. Addresses are looked up again when it runs.
 void queue_write(const Operand& to, const std::optional<Operand>& from, unsigned char value,
                  CUstream stream) {
@@ -121,6 +142,9 @@ void queue_write(const Operand& to, const std::optional<Operand>& from, unsigned
   const int gpu = state().contexts[context].gpu;
   const auto accessible = [=] { return to.accessible(gpu) && (!from || from->accessible(gpu)); };
   require(accessible(), "the memory is not mapped, or this GPU was not granted access to it");
+  if (are_aliased(to.span, to.span) || (from && are_aliased(to.span, from->span))) {
+    report("one operation writes bytes and uses a second address of them");
+  }
   Operation write{[=] {
     if (!accessible()) {
       report("queued work touched memory that had gone");
@@ -182,6 +206,20 @@ const Reservation* reservation_at(CUdeviceptr address) {
     if (address - begin < reservation.bytes) return &reservation;
   }
   return nullptr;
+}
+
+bool are_aliased(Span first, Span second) {
+  const std::vector<Backing> others = backings_of(second);
+  auto nearest = others.begin();
+  for (const Backing& one : backings_of(first)) {
+    while (nearest != others.end() && nearest->data + nearest->bytes <= one.data) ++nearest;
+    for (auto other = nearest; other != others.end() && other->data < one.data + one.bytes;
+         ++other) {
+      const bool share_bytes = one.data < other->data + other->bytes;
+      if (share_bytes && one.address - one.data != other->address - other->data) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace cuda_stand_in

@@ -52,6 +52,8 @@ void reset(const Config& config = {});
 Usage usage();
 /// The calls made so far to a function such as "cuMemAlloc", or to any.
 std::uint64_t calls(std::string_view function = "");
+/// Whether two blocks of that size share a byte, through the same address or through two.
+bool overlap(const void* first, const void* second, std::size_t bytes);
 /// Each is "function: rule".
 std::vector<std::string> take_violations();
 

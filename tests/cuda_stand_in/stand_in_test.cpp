@@ -67,6 +67,15 @@ class StandIn : public StandInTest {
     return address;
   }
 
+  /// A new `handle` of one page, at two adjacent addresses that have no access yet.
+  CUdeviceptr map_twice() {
+    const CUdeviceptr address = reserve(2);
+    handle = create(1);
+    ok(cuMemMap(address, kPage, 0, handle, 0));
+    ok(cuMemMap(address + kPage, kPage, 0, handle, 0));
+    return address;
+  }
+
   int read(CUdeviceptr address, CUstream on) {
     unsigned char byte = 0;
     ok(cuMemcpyAsync(reinterpret_cast<CUdeviceptr>(&byte), address, 1, on));
@@ -186,28 +195,68 @@ TEST_F(StandIn, RunsOutAndFailsChosenCalls) {
 }
 
 TEST_F(StandIn, ContentsFollowTheHandleAndOutliveItsRelease) {
-  const CUdeviceptr range = reserve(2);
-  handle = create(1);
-  ok(cuMemMap(range, kPage, 0, handle, 0));
-  ok(cuMemMap(range + kPage, kPage, 0, handle, 0));
+  const CUdeviceptr range = map_twice();
   ok(grant(range, 2));
   ok(cuMemRelease(handle));
   ok(cuMemsetD8Async(range, 7, kPage, stream));
   EXPECT_EQ(read(range + kPage, stream), 7);
   ok(cuMemUnmap(range, kPage));
   EXPECT_EQ(usage().device_bytes, 2 * kPage);
+  EXPECT_EQ(read(range + kPage, stream), 7);
   ok(cuMemUnmap(range + kPage, kPage));
   EXPECT_EQ(usage().device_bytes, kPage);
 }
 
-TEST_F(StandIn, EarlyReuseShowsAsWrongBytes) {
-  for (const bool ordered : {false, true}) {
-    CUstream second = make_stream();
-    ok(cuMemsetD8Async(plain, 1, kPage, stream));
-    if (ordered) ok(cuStreamWaitEvent(second, make_event(stream), 0));
-    ok(cuMemsetD8Async(plain, 2, kPage, second));
-    ok(cuStreamSynchronize(second));
-    EXPECT_EQ(read(plain, stream), ordered ? 2 : 1);
+TEST_F(StandIn, EachAddressOfAHandleNeedsItsOwnGrant) {
+  const CUdeviceptr range = map_twice();
+  ok(grant(range, 1));
+  EXPECT_TRUE(rejected(cuMemsetD8Async(range + kPage, 0, 1, stream), "not granted"));
+}
+
+TEST_F(StandIn, OneOperationMayWriteBytesThroughOneAddressOnly) {
+  const CUdeviceptr range = map_twice();
+  ok(grant(range, 2));
+  ok(cuMemsetD8Async(range + 100, 0, kPage, stream));
+  ok(cuMemcpyAsync(range + kPage + 100, range, 100, stream));
+  EXPECT_TRUE(take_violations().empty());
+  ok(cuMemsetD8Async(range + 100, 0, kPage + 1, stream));
+  EXPECT_TRUE(reported("second address"));
+  ok(cuMemcpyAsync(range + kPage + 100, range, 101, stream));
+  EXPECT_TRUE(reported("second address"));
+}
+
+TEST_F(StandIn, TellsWhetherBlocksShareBytesThroughAnyAddress) {
+  const auto* const range = reinterpret_cast<const char*>(map_twice());
+  for (const char* const second : {range + 100, range + kPage + 100}) {
+    EXPECT_FALSE(overlap(range, second, 100));
+    EXPECT_TRUE(overlap(range, second, 101) && overlap(second, range, 101));
+  }
+}
+
+TEST_F(StandIn, QueuedWorkHoldsItsOwnAddressAndTheHandle) {
+  const CUdeviceptr range = map_twice();
+  ok(grant(range, 2));
+  ok(cuMemsetD8Async(range + kPage, 1, 1, stream));
+  ok(cuMemUnmap(range, kPage));
+  EXPECT_TRUE(take_violations().empty());
+  ok(cuMemRelease(handle));
+  EXPECT_TRUE(reported("cuMemRelease: queued work still uses"));
+  ok(cuMemUnmap(range + kPage, kPage));
+  EXPECT_TRUE(reported("cuMemUnmap: queued work still uses"));
+}
+
+TEST_F(StandIn, EarlyReuseThroughAnyAddressShowsAsWrongBytes) {
+  const CUdeviceptr range = map_twice();
+  ok(grant(range, 2));
+  for (const CUdeviceptr reused : {range, range + kPage}) {
+    for (const bool ordered : {false, true}) {
+      CUstream second = make_stream();
+      ok(cuMemsetD8Async(range, 1, kPage, stream));
+      if (ordered) ok(cuStreamWaitEvent(second, make_event(stream), 0));
+      ok(cuMemsetD8Async(reused, 2, kPage, second));
+      ok(cuStreamSynchronize(second));
+      EXPECT_EQ(read(reused, stream), ordered ? 2 : 1);
+    }
   }
 }
 

@@ -172,6 +172,13 @@ std::uint64_t calls(std::string_view function) {
   return total;
 }
 
+bool overlap(const void* first, const void* second, std::size_t bytes) {
+  const std::lock_guard lock(driver().mutex);
+  const Id one = id_of(first);
+  const Id other = id_of(second);
+  return (one < other + bytes && other < one + bytes) || are_aliased({one, bytes}, {other, bytes});
+}
+
 std::vector<std::string> take_violations() {
   const std::lock_guard lock(driver().mutex);
   return std::exchange(driver().violations, {});

@@ -194,6 +194,8 @@ std::shared_ptr<Pages> take_device_pages(int gpu, std::size_t bytes);
 /// The range that holds `address`, or the end.
 std::map<CUdeviceptr, Range>::iterator range_at(CUdeviceptr address);
 const Reservation* reservation_at(CUdeviceptr address);
+/// Whether any byte of the one is also a byte of the other, through a different address.
+bool are_aliased(Span first, Span second);
 
 // streams.cpp
 /// The stream that a handle names in this thread and context.
@@ -203,6 +205,8 @@ void submit(CUstream handle, Operation operation);
 void finish(const std::shared_ptr<Stream>& stream);
 void finish_context(Id context);
 void report_if_in_use(Span span);
+/// The same, through any of their addresses.
+void report_if_pages_in_use(const Pages& pages);
 
 // capture.cpp
 /// A call that is allowed during a capture only in relaxed mode.

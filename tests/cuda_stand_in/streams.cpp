@@ -107,6 +107,17 @@ Point observed(CUevent handle) {
   return event.point;
 }
 
+template <typename IsGoing>
+void report_if_work_uses(IsGoing is_going) {
+  for (const auto& stream : state().busy_streams) {
+    for (const Operation& operation : stream->queue) {
+      for (const Span& used : operation.touches) {
+        if (is_going(used)) return report("queued work still uses the memory");
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Stream> find_stream(CUstream handle) {
@@ -140,15 +151,19 @@ void finish_context(Id context) {
 }
 
 void report_if_in_use(Span span) {
-  for (const auto& stream : state().busy_streams) {
-    for (const Operation& operation : stream->queue) {
-      for (const Span& used : operation.touches) {
-        if (used.begin < span.begin + span.bytes && span.begin < used.begin + used.bytes) {
-          return report("queued work still uses the memory");
-        }
-      }
+  report_if_work_uses([&](Span used) {
+    return used.begin < span.begin + span.bytes && span.begin < used.begin + used.bytes;
+  });
+}
+
+void report_if_pages_in_use(const Pages& pages) {
+  report_if_work_uses([&](Span used) {
+    const CUdeviceptr end = used.begin + used.bytes;
+    for (auto at = range_at(used.begin); at != state().ranges.end() && at->first < end; ++at) {
+      if (at->second.pages.get() == &pages) return true;
     }
-  }
+    return false;
+  });
 }
 
 }  // namespace cuda_stand_in

@@ -16,11 +16,11 @@ std::size_t count(const std::vector<conformance::Outcome>& outcomes, Verdict ver
                        [&](const auto& outcome) { return outcome.verdict == verdict; });
 }
 
-TEST(Conformance, TheHostPassesEveryCheckButTheOneForMissingAbilities) {
+TEST(Conformance, TheHostPassesEveryCheckButThoseForMissingAbilitiesAndSecondAddresses) {
   const auto device = must(HostDevice::create());
   const auto outcomes = check_device(*device);
   EXPECT_EQ(failures(outcomes), "");
-  EXPECT_EQ(count(outcomes, Verdict::kNotApplicable), 1U);
+  EXPECT_EQ(count(outcomes, Verdict::kNotApplicable), 3U);
   EXPECT_EQ(must(device->free_bytes()), device->info().total_bytes);
 }
 
@@ -54,6 +54,7 @@ enum class Flaw {
   kOverstatesPages,
   kUnmapKeepsMapping,
   kUnmapWipesNeighbour,
+  kClaimsToMapTwice,
   kNeverIdle,
   kDropsQueuedCopies,
   kQueuedFillsNeverRun,
@@ -86,6 +87,7 @@ class FlawedDevice : public ForwardingDevice {
     if (flaw == Flaw::kHidesItsPages) info.page_bytes = 0;
     if (flaw == Flaw::kOverstatesAlignment) info.plain_alignment = kGiB;
     if (flaw == Flaw::kOverstatesPages) info.page_bytes = kGiB;
+    if (flaw == Flaw::kClaimsToMapTwice) info.maps_handles_twice = true;
     return info;
   }
 
@@ -111,6 +113,13 @@ class FlawedDevice : public ForwardingDevice {
   const Flaw flaw_;
 };
 
+TEST(Conformance, MappingTwiceNeedsPages) {
+  ForwardingDevice device(must(SimulatedDevice::create({.map_pages = false})),
+                          {.name = "plain", .backend = "plain", .maps_handles_twice = true});
+  EXPECT_EQ(conformance::run_check(conformance::device_checks()[0], device).reason,
+            "it maps handles twice, but no pages");
+}
+
 TEST(Conformance, EachFlawFailsTheCheckMeantForIt) {
   const std::pair<Flaw, std::string_view> cases[] = {
       {Flaw::kNoName, "describes itself"},
@@ -126,6 +135,8 @@ TEST(Conformance, EachFlawFailsTheCheckMeantForIt) {
       {Flaw::kOverstatesPages, "reservations are aligned and disjoint"},
       {Flaw::kUnmapWipesNeighbour, "adjacent mappings are one range"},
       {Flaw::kUnmapKeepsMapping, "handles and addresses can be paired anew"},
+      {Flaw::kClaimsToMapTwice, "a handle's addresses show the same bytes"},
+      {Flaw::kClaimsToMapTwice, "contents outlive either address of a handle"},
       {Flaw::kNeverIdle, "a synchronized stream is idle"},
       {Flaw::kDropsQueuedCopies, "a stream runs its work in order"},
       {Flaw::kDropsQueuedCopies, "streams copy to and from the host"},

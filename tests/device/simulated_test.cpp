@@ -73,7 +73,7 @@ TEST_F(Simulated, RejectsAndNotesEachMisuse) {
       device->create_handle(0).error(),
       device->map(advanced(range, kPage), {&spare, 1}),
       device->map(advanced(range, 3 * kPage), {&spare, 1}),
-      device->map(advanced(range, 2 * kPage), {&mapped, 1}),
+      device->unmap(advanced(range, 2 * kPage), mapped),
       device->unmap(range, {mapped.value, kPage}),
       device->unmap(range, spare),
       device->release_handle(mapped),
@@ -179,6 +179,79 @@ TEST_F(Simulated, NotesMemoryGivenBackUnderUnfinishedWork) {
   must(device->unmap(range, handle));
   must(device->deallocate(memory, kPage));
   EXPECT_EQ(violations(), 2U);
+}
+
+/// Two handles of a page at `home`, and again at `view` in the other order.
+class SimulatedAliases : public Simulated {
+ protected:
+  SimulatedAliases() {
+    must(device->map(home, std::vector{low, high}));
+    must(device->map(view, std::vector{high, low}));
+  }
+  void touch(NativeStream stream, void* base, std::size_t offset, std::size_t bytes,
+             bool read_only = false) {
+    must(device->queue_work(stream, {advanced(base, offset), bytes, read_only}));
+  }
+
+  const PhysicalHandle low = must(device->create_handle(kPage));
+  const PhysicalHandle high = must(device->create_handle(kPage));
+  void* const home = must(device->reserve(4 * kPage));
+  void* const view = advanced(home, 2 * kPage);
+};
+
+TEST_F(SimulatedAliases, UnorderedWorkIsJudgedByHandleAndOffset) {
+  touch(first, home, 100, 100);
+  touch(second, view, 0, kPage + 100);
+  touch(second, view, kPage + 200, 100);
+  order(first, third);
+  touch(third, view, kPage + 120, 10);
+  EXPECT_EQ(violations(), 0U);
+  touch(second, view, kPage + 199, 1, true);
+  EXPECT_EQ(violations(), 1U);
+  touch(first, home, 125, 1);
+  EXPECT_EQ(violations(), 2U);
+  touch(first, home, kPage - 1, 2);
+  EXPECT_EQ(violations(), 3U);
+}
+
+TEST_F(SimulatedAliases, ReadsMayOverlapButAWriteMustFollowThemAll) {
+  touch(first, home, 0, 100, true);
+  touch(second, view, kPage, 100, true);
+  EXPECT_EQ(violations(), 0U);
+  touch(first, home, 99, 1);
+  EXPECT_EQ(violations(), 1U);
+}
+
+TEST_F(SimulatedAliases, OneUnitOfWorkMayWriteBytesThroughOneAddressOnly) {
+  touch(first, home, 0, 4 * kPage, true);
+  touch(first, home, kPage + 100, kPage);
+  must(device->copy(view, home, kPage, CopyKind::kDeviceToDevice, first));
+  EXPECT_EQ(violations(), 0U);
+  touch(first, home, kPage + 100, kPage + 1);
+  EXPECT_EQ(violations(), 1U);
+  must(device->copy(view, advanced(home, kPage), 1, CopyKind::kDeviceToDevice, first));
+  EXPECT_EQ(violations(), 2U);
+}
+
+TEST_F(SimulatedAliases, OnlyAnAddressThatUnfinishedWorkUsesMustStay) {
+  touch(first, view, 0, 1);
+  touch(first, home, 0, 1);
+  touch(first, view, kPage, 1);  // A later write to the same bytes does not excuse the earlier.
+  must(device->unmap(advanced(home, kPage), high));
+  EXPECT_EQ(violations(), 0U);
+  EXPECT_TRUE(fails_with(device->release_handle(high), kMisuse, "still mapped"));
+  must(device->unmap(view, high));
+  EXPECT_EQ(violations(), 2U);
+  must(device->unmap(home, low));
+  EXPECT_EQ(violations(), 3U);
+}
+
+TEST(SimulatedOptions, CanForbidASecondAddress) {
+  const auto device = must(SimulatedDevice::create({.maps_handles_twice = false}));
+  void* const range = must(device->reserve(2 * kPage));
+  const PhysicalHandle handle = must(device->create_handle(kPage));
+  EXPECT_TRUE(fails_with(device->map(range, std::vector{handle, handle}), kMisuse, "already"));
+  EXPECT_FALSE(device->info().maps_handles_twice);
 }
 
 TEST_F(Simulated, ACapturingStreamRunsNothingAndRefusesQueries) {

@@ -45,14 +45,17 @@ std::shared_ptr<Allocator> make(const std::string& options, const std::shared_pt
 
 void run_random_programs(const std::string& kind, const std::shared_ptr<Device>& device) {
   std::uint64_t refusals = 0;
+  std::uint64_t blocks_in_views = 0;
   for (std::uint64_t seed = 1; seed <= 4; ++seed) {
-    const ProgramOutcome outcome =
-        run_random_program(*make(kind + ",limit=8MiB", device), seed, {.operations = 500});
+    const ProgramOutcome outcome = run_random_program(
+        *make(kind + ",limit=8MiB", device), seed, {.operations = 500, .crowded = seed % 2 == 0});
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
     EXPECT_GT(outcome.allocations, 0U);
     refusals += outcome.refusals;
+    blocks_in_views += outcome.blocks_in_views;
   }
   EXPECT_GT(refusals, 0U) << "the limit was never met";
+  EXPECT_EQ(blocks_in_views > 0, kind == "allocator=pool" && device->info().maps_handles_twice);
 }
 
 void replay_scaled(const Trace& trace, Allocator& allocator) {

@@ -17,9 +17,12 @@ void fuzz(std::span<const std::uint8_t> input) {
       device, {.limit = {limit},
                .mode = choices.one_in(4) ? PoolMode::kRegions : PoolMode::kPages,
                .preallocate = choices.one_in(8),
-               .largest_handle_bytes = choices.one_in(2) ? limit / 8 : 0}));
-  const ProgramOutcome outcome = run_random_program(
-      *pool, choices, {.largest_block = limit >> choices.below(4), .streams = choices.below(6)});
+               .largest_handle_bytes = choices.one_in(2) ? limit / 8 : 0,
+               .views = !choices.one_in(4)}));
+  const ProgramOutcome outcome = run_random_program(*pool, choices,
+                                                    {.largest_block = limit >> choices.below(4),
+                                                     .crowded = choices.one_in(2),
+                                                     .streams = choices.below(6)});
   expect(outcome.failure.empty(), outcome.failure.c_str());
 
   pool.reset();

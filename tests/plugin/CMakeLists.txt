@@ -6,6 +6,7 @@ target_compile_definitions(plugin_test PRIVATE PLUGINS="${CMAKE_CURRENT_BINARY_D
 add_dependencies(plugin_test acme snugfit_check_plugin)
 
 add_library(remote_plugin SHARED remote_plugin.cpp)
+target_include_directories(remote_plugin PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(remote_plugin PRIVATE snugfit::snugfit)
 
 foreach(kind no_plugin null_table newer_major no_deallocate misaligned overlapping crashing hanging

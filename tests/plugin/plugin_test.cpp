@@ -7,7 +7,9 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <map>
 
+#include "conformance/device_conformance.hpp"
 #include "driver_suite/driver_suite.hpp"
 #include "remote_plugin.hpp"
 #include "snugfit/config.hpp"
@@ -145,16 +147,73 @@ TEST(PluginDevice, GetsTheDirectAllocatorWithTrueSizesAndStatisticsIfItAsks) {
   EXPECT_EQ(stack.top->stats().peak_live_bytes, 12345U);
 }
 
-TEST(PluginDevice, MovesPagesToFitWhatHolesCannot) {
-  const auto pool = must(open_allocator("limit=32MiB,device=" + kRemote)).top;
-  std::vector<void*> blocks;
-  for (int index = 0; index < 8; ++index) blocks.push_back(must(pool->allocate(4 * kMiB)));
-  must(pool->device()->fill(blocks[1], 9, 4 * kMiB, {}));
-  for (int index = 0; index < 8; index += 2) must(pool->deallocate(blocks[index]));
-  must(pool->device()->fill(must(pool->allocate(16 * kMiB)), 1, 16 * kMiB, {}));
-  char kept = 0;
-  must(pool->device()->copy(&kept, blocks[1], 1, CopyKind::kDeviceToHost, {}));
-  EXPECT_EQ(kept, 9);
+TEST(PluginDevice, FitsWhatHolesCannotAndMapsTwiceOnlyIfItOffersThat) {
+  for (const bool offers : {false, true}) {
+    snugfit_plugin table = remote_table();
+    if (!offers) table.flags = table.minor_version = 0;
+    const auto pool = must(open_allocator("limit=32MiB", must(open_plugin_device(table)))).top;
+    std::vector<void*> blocks;
+    for (int index = 0; index < 8; ++index) blocks.push_back(must(pool->allocate(4 * kMiB)));
+    must(pool->device()->fill(blocks[1], 9, 4 * kMiB, {}));
+    for (int index = 0; index < 8; index += 2) must(pool->deallocate(blocks[index]));
+    must(pool->device()->fill(must(pool->allocate(16 * kMiB)), 1, 16 * kMiB, {}));
+    char kept = 0;
+    must(pool->device()->copy(&kept, blocks[1], 1, CopyKind::kDeviceToHost, {}));
+    EXPECT_EQ(kept, 9);
+    EXPECT_EQ(must(pool->snapshot()).aliases.empty(), !offers);
+  }
+}
+
+TEST(PluginDevice, MapsTwiceOnlyWhereItMapsPages) {
+  snugfit_plugin table = remote_table();
+  EXPECT_FALSE(must(open_plugin_device(table, {.pinned_host = true}))->info().maps_handles_twice);
+  table.page_bytes = [](void*) { return 0UL; };
+  EXPECT_FALSE(must(open_plugin_device(table))->info().maps_handles_twice);
+}
+
+enum class AliasFlaw { kMapClears, kMapsOtherMemory, kFirstAddressOwnsIt, kLastAddressOwnsIt };
+
+/// What the conformance checks find in the remote plug-in once it has that flaw.
+std::string failures_with(AliasFlaw given) {
+  static AliasFlaw flaw;
+  static std::map<uint64_t, std::vector<void*>> addresses;  // By handle, oldest first.
+  static std::map<void*, uint64_t> substitutes;
+  static const snugfit_plugin sound = remote_table();
+  flaw = given;
+  snugfit_plugin table = sound;
+  table.map = [](void* device, void* at, uint64_t handle, size_t bytes) {
+    addresses[handle].push_back(at);
+    if (flaw == AliasFlaw::kMapsOtherMemory && addresses[handle].size() > 1) {
+      sound.create_handle(device, bytes, &handle);
+      substitutes[at] = handle;
+    }
+    const snugfit_status status = sound.map(device, at, handle, bytes);
+    return flaw == AliasFlaw::kMapClears ? sound.fill(device, at, 0, 8, nullptr) : status;
+  };
+  table.unmap = [](void* device, void* at, uint64_t handle, size_t bytes) {
+    if ((flaw == AliasFlaw::kFirstAddressOwnsIt && at == addresses[handle].front()) ||
+        (flaw == AliasFlaw::kLastAddressOwnsIt && at == addresses[handle].back())) {
+      sound.fill(device, at, 0, 8, nullptr);
+    }
+    std::erase(addresses[handle], at);
+    const auto substitute = substitutes.extract(at);
+    if (!substitute) return sound.unmap(device, at, handle, bytes);
+    sound.unmap(device, at, substitute.mapped(), bytes);
+    return sound.release_handle(device, substitute.mapped(), bytes);
+  };
+  return conformance::failures(conformance::check_device(*must(open_plugin_device(table))));
+}
+
+TEST(PluginDevice, IsHeldToItsClaimToMapTwice) {
+  const std::pair<AliasFlaw, const char*> cases[] = {
+      {AliasFlaw::kMapClears, "same bytes: after the handles were mapped again"},
+      {AliasFlaw::kMapsOtherMemory, "same bytes: at the second addresses"},
+      {AliasFlaw::kFirstAddressOwnsIt, "after the older address was unmapped"},
+      {AliasFlaw::kLastAddressOwnsIt, "after the newer address was unmapped"}};
+  for (const auto& [flaw, symptom] : cases) {
+    const std::string found = failures_with(flaw);
+    EXPECT_NE(found.find(symptom), found.npos) << symptom << ", but found: " << found;
+  }
 }
 
 TEST(PluginDevice, OpensEachOrdinalOnceAndSharesItsStreamsWithPinnedMemory) {
@@ -218,6 +277,7 @@ std::string quoted(const std::string& path) { return "'" + path + "'"; }
 TEST(Checker, PassesSoundPlugins) {
   EXPECT_TRUE(says(check(quoted(ACME)), '0', " 0 failed"));
   EXPECT_TRUE(says(check("--device 1 " + quoted(kRemote)), '0', "remote:1:pinned"));
+  EXPECT_TRUE(says(check(quoted(kRemote)), '0', "passed          a handle's addresses show"));
 }
 
 TEST(Checker, SaysWhatFailed) {

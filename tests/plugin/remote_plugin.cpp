@@ -1,8 +1,9 @@
-// The host device does the work, and is strict about sizes and mappings.
+// The host device and SharedPages do the work, and are strict about sizes and mappings.
 #include "remote_plugin.hpp"
 
 #include <future>
 
+#include "shared_pages.hpp"
 #include "snugfit/host_device.hpp"
 #include "snugfit/plugin.h"
 
@@ -19,6 +20,7 @@ const auto host =
     snugfit::HostDevice::create(
         {.page_bytes = kPageBytes, .huge_pages = false, .capacity_bytes = snugfit::kGiB})
         .value();
+remote::SharedPages pages(*host);
 std::atomic<int> devices{0};
 std::atomic<int> resources{0};
 thread_local std::string last_error;
@@ -68,7 +70,9 @@ void close_device(void* device) {
 
 snugfit_status memory_usage(void*, size_t* free_bytes, size_t* total_bytes) {
   *total_bytes = host->info().total_bytes;
-  return deliver(host->free_bytes(), free_bytes);
+  const snugfit_status status = deliver(host->free_bytes(), free_bytes);
+  *free_bytes -= std::min(*free_bytes, pages.used_bytes());
+  return status;
 }
 
 snugfit_status copy(void*, void* to, const void* from, size_t bytes, snugfit_copy_kind kind,
@@ -79,13 +83,8 @@ snugfit_status copy(void*, void* to, const void* from, size_t bytes, snugfit_cop
 }
 
 snugfit_status create_handle(void*, size_t bytes, uint64_t* handle) {
-  const auto made = host->create_handle(bytes);
+  const auto made = pages.create_handle(bytes);
   return deliver(made ? Result<uint64_t>(made->value) : made.error(), handle, 1);
-}
-
-snugfit_status map(void*, void* address, uint64_t handle, size_t bytes) {
-  const snugfit::PhysicalHandle whole{handle, bytes};
-  return status_of(host->map(flip(address), {&whole, 1}));
 }
 
 // clang-format off
@@ -93,6 +92,7 @@ constexpr snugfit_plugin kTable = {
     SNUGFIT_PLUGIN_HEADER,
     .name = "remote",
     .memory_type = SNUGFIT_MEMORY_DEVICE,
+    .flags = SNUGFIT_PLUGIN_MAPS_TWICE,
     .allocate = [](void*, size_t bytes, size_t, void** address) {
       return deliver_remote(host->allocate(bytes), address); },
     .deallocate = [](void*, void* address, size_t bytes) {
@@ -110,15 +110,16 @@ constexpr snugfit_plugin kTable = {
       return status_of(host->deallocate(address, bytes), -1); },
     .page_bytes = [](void*) { return kPageBytes; },
     .reserve = [](void*, size_t bytes, void** address) {
-      return deliver_remote(host->reserve(bytes), address); },
+      return deliver_remote(pages.reserve(bytes), address); },
     .unreserve = [](void*, void* address, size_t bytes) {
-      return status_of(host->unreserve(flip(address), bytes), -1); },
+      return status_of(pages.unreserve(flip(address), bytes), -1); },
     .create_handle = create_handle,
     .release_handle = [](void*, uint64_t handle, size_t bytes) {
-      return status_of(host->release_handle({handle, bytes}), -1); },
-    .map = map,
+      return status_of(pages.release_handle({handle, bytes}), -1); },
+    .map = [](void*, void* address, uint64_t handle, size_t bytes) {
+      return status_of(pages.map(flip(address), {handle, bytes})); },
     .unmap = [](void*, void* address, uint64_t handle, size_t bytes) {
-      return status_of(host->unmap(flip(address), {handle, bytes})); },
+      return status_of(pages.unmap(flip(address), {handle, bytes})); },
     .create_stream = [](void*, void** stream) { return deliver(host->create_stream(), stream); },
     .destroy_stream = [](void*, void* stream) { return status_of(host->destroy_stream(stream)); },
     .stream_idle = [](void*, void* stream, int32_t* idle) {

@@ -217,8 +217,15 @@ TEST_P(Basics, ObserversKnowExactlyWhatIsHeld) {
   free_many(*pool, allocate_many(*pool, 8, 31 * kMiB), 2);
   (void)pool->allocate(100 * kMiB);
   const Snapshot snapshot = must(pool->snapshot());
-  EXPECT_EQ(known.size(), snapshot.regions.size());
-  for (const RegionInfo& region : snapshot.regions) EXPECT_EQ(known[region.address], region.bytes);
+  std::map<void*, std::size_t> others = known;
+  for (const RegionInfo& region : snapshot.regions) {
+    EXPECT_EQ(others[region.address], region.bytes);
+    others.erase(region.address);
+  }
+  std::size_t aliased_bytes = 0;
+  for (const AliasInfo& alias : snapshot.aliases) aliased_bytes += alias.bytes;
+  for (const auto& [address, bytes] : others) aliased_bytes -= bytes;
+  EXPECT_EQ(aliased_bytes, 0U);
   close();
   EXPECT_TRUE(known.empty());
 }

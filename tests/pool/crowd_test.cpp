@@ -161,9 +161,13 @@ TEST_F(Visitors, ThreadsAndStreamsThatComeAndGoStrandNoMemoryFarBelowTheLimit) {
 // A callback stands for another thread that acts at the worst moment.
 using Interleaving = PoolTest;
 
-TEST_F(Interleaving, ThreadsMoveHandlesOfManyPagesUnderQueuedWork) {
+struct WithViewsOrNot : PoolTest, testing::WithParamInterface<bool> {};
+INSTANTIATE_TEST_SUITE_P(, WithViewsOrNot, testing::Bool());
+
+TEST_P(WithViewsOrNot, ThreadsMapHandlesOfManyPagesElsewhereUnderQueuedWork) {
   use_device({.page_bytes = 64 * kKiB});
-  open({.limit = {2 * kGiB}, .release = {.idle_time = 1ms}});
+  open({.limit = {2 * kGiB}, .release = {.idle_time = 1ms}, .views = GetParam()});
+  std::atomic<bool> saw_a_view = false;
   const Stream streams[] = {new_stream(), new_stream(), new_stream()};
   std::barrier together(4);  // Threads that ran one after another would never reach the limit.
   run_threads(4, [&](int thread) {
@@ -183,10 +187,12 @@ TEST_F(Interleaving, ThreadsMoveHandlesOfManyPagesUnderQueuedWork) {
       if (choices.one_in(8)) must(device->complete_stream(stream.native()));
       if (choices.one_in(100)) must(pool->trim());
       if (choices.one_in(200)) must(pool->check_invariants());
+      if (choices.one_in(50) && !must(pool->snapshot()).aliases.empty()) saw_a_view = true;
     }
     for (void* const block : blocks) give(block, stream);
   });
-  EXPECT_GT(pool->stats().host_waits, 0U);
+  EXPECT_EQ(saw_a_view, GetParam());
+  EXPECT_TRUE(GetParam() || pool->stats().host_waits > 0);
 }
 
 TEST_F(Interleaving, ATrimSparesAPageThatWasUsedAgainSinceItLooked) {

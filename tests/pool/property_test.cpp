@@ -1,5 +1,6 @@
 #include "pool/pool_fixture.hpp"
 #include "property/random_program.hpp"
+#include "support/forwarding_device.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -14,7 +15,10 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
     const std::size_t limit = limits[seed % 4];
     use_device(
         {.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage, .has_default_stream = seed % 11 < 5});
-    open({.limit = {limit}, .mode = GetParam(), .preallocate = seed % 5 == 4});
+    open({.limit = {limit},
+          .mode = GetParam(),
+          .preallocate = seed % 5 == 4,
+          .views = seed % 9 % 2 == 0});
     const ProgramOutcome outcome =
         run_random_program(*pool, seed,
                            {.largest_block = limit / (seed % 3 == 0 ? 12 : 3),
@@ -23,6 +27,7 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
     close();
     total.refusals += outcome.refusals;
+    total.blocks_in_views += outcome.blocks_in_views;
     total.sleeps += outcome.sleeps;
     total.announced_captures += outcome.announced_captures;
     total.unannounced_captures += outcome.unannounced_captures;
@@ -32,8 +37,46 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   EXPECT_GT(total.announced_captures, 0U);
   EXPECT_GT(total.unannounced_captures, 0U);
   EXPECT_GT(total.injected_failures, 0U);
+  EXPECT_EQ(total.blocks_in_views > 0, GetParam() == PoolMode::kPages);
   EXPECT_EQ(total.sleeps > 0, GetParam() == PoolMode::kPages);
 }
+
+class CrowdedPrograms : public PoolTest {
+ protected:
+  /// The share of the blocks that lay in views.
+  double run(bool views) {
+    ProgramOutcome total;
+    for (std::uint64_t seed = 0; seed < seed_count(12) && !HasFailure(); ++seed) {
+      // Under the largest limit a handle is several pages.
+      const std::size_t limits[] = {128 * kMiB, 1001 * kMiB + 1, 12 * kGiB};
+      const std::size_t limit = limits[seed % 3];
+      const bool few_addresses = seed % 5 < 2;  // So that views have to go.
+      use_device({.page_bytes = seed % 7 == 5 ? 768 * kKiB : kPage,
+                  .address_space_bytes = few_addresses ? 5 * limit : kMaxRequestBytes,
+                  .has_default_stream = seed % 11 < 5});
+      open({.limit = {limit},
+            .mode = PoolMode::kPages,
+            .preallocate = seed % 13 == 4,
+            .views = views});
+      const ProgramOutcome outcome =
+          run_random_program(*pool, seed,
+                             {.largest_block = limit / (seed % 4 * 2 + 2),
+                              .crowded = true,
+                              .few_addresses = few_addresses,
+                              .streams = seed % 17 % 5,
+                              .device_failures = seed % 8 >= 4});
+      EXPECT_EQ(outcome.failure, "") << "seed " << seed;
+      close();
+      total.allocations += outcome.allocations;
+      total.blocks_in_views += outcome.blocks_in_views;
+    }
+    return static_cast<double>(total.blocks_in_views) / static_cast<double>(total.allocations);
+  }
+};
+
+TEST_F(CrowdedPrograms, HoldWithViewsAndOftenReachThem) { EXPECT_GT(run(true), 0.1); }
+
+TEST_F(CrowdedPrograms, HoldWithoutViews) { EXPECT_EQ(run(false), 0); }
 
 TEST_P(RandomPrograms, HoldOnTheHostWithContentsChecked) {
   const auto host = must(HostDevice::create({.page_bytes = 64 * kKiB}));
@@ -152,6 +195,22 @@ TEST(RandomProgramsOnAFlawedPool, FindEachFlaw) {
                                     .failure;
     EXPECT_LT(failure.find(symptom), failure.find('\n')) << symptom << ", but found: " << failure;
   }
+}
+
+TEST(RandomProgramsOnAFlawedPool, FindTwoBlocksOnOneHandle) {
+  /// The pool takes each handle for new memory, and so maps the same bytes at two addresses.
+  class RepeatsItsHandle final : public ForwardingDevice {
+   public:
+    using ForwardingDevice::ForwardingDevice;
+    Result<PhysicalHandle> create_handle(std::size_t) override { return handle_; }
+    Status release_handle(PhysicalHandle) override { return {}; }
+
+   private:
+    const PhysicalHandle handle_ = must(inner_->create_handle(kPage));
+  };
+  const auto device = std::make_shared<RepeatsItsHandle>(must(SimulatedDevice::create()));
+  const std::string failure = run_random_program(*make_pool(device, 64 * kMiB), 1).failure;
+  EXPECT_TRUE(failure.starts_with("live blocks overlap through a second address")) << failure;
 }
 
 }  // namespace

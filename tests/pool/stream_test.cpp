@@ -155,7 +155,7 @@ TEST_P(Streams, OfAnotherDeviceAreWaitedForOnThatDevice) {
 }
 
 TEST_F(PagedStreams, ScatteredPendingFreesAreWaitedForUnlessThatIsForbidden) {
-  open(256 * kMiB);
+  open({.limit = {256 * kMiB}, .views = false});
   const Stream stalled = new_stream();
   const std::vector<void*> blocks = allocate_many(*pool, 8, 32 * kMiB, {.stream = stalled});
   for (void* const block : blocks) write(block, stalled);

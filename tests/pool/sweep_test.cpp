@@ -188,7 +188,7 @@ TEST_P(Sweep, ANewRegionWhenTheBooksAreFull) {
 }
 
 TEST_P(Sweep, RemappingPagesThatHaveWorkQueued) {
-  sweep(device, {.limit = {16 * kMiB}}, [&] {
+  sweep(device, {.limit = {16 * kMiB}, .views = false}, [&] {
     const Stream streams[] = {flaky_stream(), flaky_stream()};
     const std::vector<void*> blocks = allocate_many(*pool, 8, kPage);
     for (std::size_t index = 0; index < blocks.size(); index += 2) {
@@ -203,7 +203,7 @@ TEST_P(Sweep, RemappingPagesThatHaveWorkQueued) {
 TEST_P(Sweep, MovingHandlesIntoAGapThatTheyDoNotFit) {
   // Handles of four pages.
   use_device({.page_bytes = 4 * kKiB});
-  sweep(device, {.limit = {32 * kMiB}}, [&] {
+  sweep(device, {.limit = {32 * kMiB}, .views = false}, [&] {
     const Stream stream = flaky_stream();
     void* const ballast = take(32 * kMiB - 64 * kKiB);
     const std::vector<void*> blocks = allocate_many(*pool, 4, 16 * kKiB);
@@ -213,6 +213,68 @@ TEST_P(Sweep, MovingHandlesIntoAGapThatTheyDoNotFit) {
     use_once(kKiB, stream);
     use_once(28 * kKiB, stream);
     free_many(*pool, {ballast, blocks[1], blocks[3]});
+  });
+}
+
+TEST_P(Sweep, StitchingExtendingAndTrimmingAView) {
+  std::size_t runs_with_a_view = 0;
+  sweep(device, {.limit = {22 * kMiB}}, [&] {
+    const Stream streams[] = {flaky_stream(), flaky_stream()};
+    give(take(kKiB));
+    const std::vector<void*> blocks = allocate_many(*pool, 3, 3 * kPage);
+    for (const std::size_t index : {0, 2}) {
+      write(blocks[index], streams[index / 2]);
+      give(blocks[index], streams[index / 2]);
+    }
+    use_once(5 * kPage, streams[1]);
+    void* const shared = take_flakily(8 * kPage, {.stream = streams[0]});
+    write(shared, streams[0]);
+    survive([&] { return pool->record_use(shared, streams[1]); });
+    give_flakily(shared, streams[0]);
+    void* const kept = take_flakily(5 * kPage, {.stream = streams[1]});
+    runs_with_a_view += must(pool->snapshot()).aliases.empty() ? 0 : 1;
+    survive([&] { return pool->trim({.wait = true}); });
+    write(kept, streams[1]);
+    give_flakily(kept, streams[1]);
+    give(blocks[1]);
+    use_once(3 * kPage, streams[0]);
+  });
+  EXPECT_GT(runs_with_a_view, 1U);
+}
+
+TEST_P(Sweep, DroppingViewsForWantOfAddresses) {
+  use_device({.address_space_bytes = 32 * kPage});
+  sweep(device, {.limit = {8 * kPage}}, [&] {
+    const Stream stream = flaky_stream();
+    const std::uint64_t unmaps = device->calls(Calls::kUnmap);
+    std::vector<void*> blocks = allocate_many(*pool, 8, kPage, {.stream = stream});
+    for (std::size_t turn = 0; turn < 10; ++turn) {
+      const std::size_t first = turn % 5;
+      const std::size_t second = first + 2 + turn / 5;
+      for (const std::size_t index : {first, second}) give(blocks[index], stream);
+      use_once(2 * kPage, stream);
+      device->complete_all();
+      for (const std::size_t index : {first, second})
+        blocks[index] = take(kPage, {.stream = stream});
+    }
+    EXPECT_GT(device->calls(Calls::kUnmap), unmaps);
+    free_many(*pool, blocks);
+  });
+}
+
+TEST_P(Sweep, Rewinding) {
+  sweep(device, {.limit = {6 * kPage}}, [&] {
+    const Stream streams[] = {flaky_stream(), flaky_stream()};
+    for (int round = 0; round < 2; ++round) {
+      void* blocks[3];
+      for (std::size_t index = 0; index < 3; ++index) {
+        blocks[index] = take_flakily(2 * kPage, {.stream = streams[index % 2]});
+      }
+      for (const std::size_t index : {0, 2}) give(blocks[index], streams[0]);
+      use_once(4 * kPage, streams[1]);
+      give(blocks[1], streams[1]);
+      device->complete_all();
+    }
   });
 }
 
@@ -264,6 +326,22 @@ TEST_P(Sweep, Capture) {
     }
     survive([&] { return pool->release_group(graph, stream); });
     use_once(32 * kMiB, StreamRef::bare(nullptr));
+  });
+}
+
+TEST_P(Sweep, FreeingABlockInAViewDuringACapture) {
+  sweep(device, {.limit = {4 * kPage}}, [&] {
+    const Stream stream = flaky_stream();
+    const std::vector<void*> blocks = allocate_many(*pool, 4, kPage);
+    free_many(*pool, blocks, 2);
+    void* const older = take_flakily(2 * kPage, {.stream = stream});
+    const Group graph = must(pool->create_group());
+    must(pool->begin_capture(graph, stream));
+    give_flakily(older, stream);
+    must(pool->end_capture(graph));
+    must(device->queue_work(stream.native(), {older, 2 * kPage}));  // A replay.
+    survive([&] { return pool->release_group(graph, stream); });
+    free_many(*pool, {blocks[1], blocks[3]});
   });
 }
 

@@ -1,4 +1,9 @@
 add_library(snugfit_property STATIC random_program.cpp shadow_model.cpp workload.cpp)
 target_include_directories(snugfit_property PUBLIC .. PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(snugfit_property PUBLIC snugfit::snugfit)
-target_compile_options(snugfit_property PRIVATE -O0)
+if(SNUGFIT_SANITIZE MATCHES "fuzzer")
+  # The shadow model takes most of a program's time, and its comparisons cannot guide the fuzzer.
+  target_compile_options(snugfit_property PRIVATE -fno-sanitize-coverage=trace-cmp)
+else()
+  target_compile_options(snugfit_property PRIVATE -O0)
+endif()

@@ -62,7 +62,9 @@ class Program {
         work_(allocator.device(), choices, options.streams),
         simulated_(work_.simulated()),
         graph_driver_(options.graphs),
-        start_(allocator.stats()) {
+        start_(allocator.stats()),
+        model_(*allocator.device()) {
+    model_.start_from(must(allocator.snapshot()));
     Device& device = *allocator.device();
     knows_bare_streams_ = work_.stream_count() > 0 && device.can_synchronize() &&
                           device.stream_id(work_.stream(0).native());
@@ -93,6 +95,7 @@ class Program {
   void step() {
     // Phases of growth and of shrinking take the allocator to its limit and back.
     if (choices_.one_in(64)) growing_ = !growing_;
+    if (options_.crowded) growing_ = allocator_.stats().live_bytes < start_.limit_bytes / 3 * 2;
     const std::uint64_t roll = choices_.below(100);
     if (roll < (growing_ ? 48U : 28U) || blocks_.empty()) return allocate();
     if (roll < 72) return free_block();
@@ -100,7 +103,7 @@ class Program {
     if (roll < 86) return work_.pass_time();
     if (roll < 89) return change_graphs();
     if (roll < 91) return replace_stream();
-    if (roll < 93) return trim();
+    if (roll < 93) return options_.crowded && !choices_.one_in(8) ? use_block() : trim();
     if (roll < 97) return change_groups();
     if (roll < 99) return misuse();
     steps_.emplace_back("reset peaks");
@@ -111,8 +114,8 @@ class Program {
   std::size_t pick_size() {
     const std::size_t largest = std::max<std::size_t>(
         options_.largest_block != 0 ? options_.largest_block : start_.limit_bytes / 4, 1);
-    const std::size_t scale =
-        choices_.one_in(2) ? choices_.below(4) : choices_.below(std::bit_width(largest));
+    const bool is_large = options_.crowded ? !choices_.one_in(8) : choices_.one_in(2);
+    const std::size_t scale = choices_.below(is_large ? 4 : std::bit_width(largest));
     const std::size_t bytes = 1 + choices_.below(std::max<std::size_t>(largest >> scale, 1));
     return choices_.one_in(4) ? std::bit_floor(bytes) : bytes;
   }
@@ -136,7 +139,7 @@ class Program {
     const std::size_t widest = std::min(start_.limit_bytes / 8, 8 * kMiB) | 1;
     if (choices_.one_in(6))
       options.alignment = std::size_t{1} << choices_.below(std::bit_width(widest));
-    if (!groups_.empty() && choices_.one_in(4)) {
+    if (!groups_.empty() && choices_.one_in(options_.crowded ? 32 : 4)) {
       const Group group = groups_[choices_.below(groups_.size())].group;
       if (!model_.is_asleep(group)) options.group = group;
     }
@@ -207,9 +210,20 @@ class Program {
     const BlockInfo info = must(allocator_.block_info(address));
     expect(info.address == address, "block_info describes another block");
     model_.allocated(info, bytes, options);
+    if (model_.has_second_address(info) && lies_in_a_view(address)) {
+      steps_.back() += ", in a view";
+      ++outcome_.blocks_in_views;
+    }
     Block& block = blocks_.emplace_back(Block{{address, bytes}, options.group});
     if (options.stream.is_bare()) block.undeclared = options.stream;
     return block;
+  }
+
+  bool lies_in_a_view(const void* block) const {
+    const std::vector<AliasInfo> aliases = must(allocator_.snapshot()).aliases;
+    return std::any_of(aliases.begin(), aliases.end(), [&](const AliasInfo& alias) {
+      return detail::to_address(block) - detail::to_address(alias.address) < alias.bytes;
+    });
   }
 
   std::uint64_t host_waits() const {
@@ -225,6 +239,9 @@ class Program {
   }
 
   void check_does_not_fit(std::size_t bytes, std::size_t alignment, const Error& error) {
+    if (options_.few_addresses && error.report() != nullptr &&
+        error.report()->cause == OutOfMemoryCause::kAddressSpace)
+      return;
     const std::size_t pinned = model_.pinned_bytes(must(allocator_.snapshot()));
     // Others promise less: only an allocator with nothing live has no excuse.
     const std::size_t needed = has_pages_

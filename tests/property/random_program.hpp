@@ -17,6 +17,11 @@ struct ProgramOptions {
   std::size_t operations = 1000;
   /// The scale of the requests. 0 is a quarter of the allocator's limit, so that it is often met.
   std::size_t largest_block = 0;
+  /// Stays near the limit with mostly large blocks, and seldom trims, so that a pool needs views
+  /// and keeps them.
+  bool crowded = false;
+  /// The device has so few addresses that a refusal for want of them may be right.
+  bool few_addresses = false;
   /// How many live at once, where the device has streams.
   std::size_t streams = 3;
   /// Also names the streams by their bare handles.
@@ -34,6 +39,7 @@ struct ProgramOutcome {
   std::string failure;
   std::uint64_t allocations = 0;
   std::uint64_t refusals = 0;  ///< Requests that rightly ran out of memory.
+  std::uint64_t blocks_in_views = 0;
   std::uint64_t sleeps = 0;
   std::uint64_t announced_captures = 0;
   std::uint64_t unannounced_captures = 0;

@@ -9,9 +9,39 @@ namespace {
 
 using detail::Address;
 using detail::to_address;
+using Mappings = detail::MappingWatch::Mappings;
+using Range = detail::MappingWatch::Range;
 
-Address end_of(const BlockInfo& block) { return to_address(block.address) + block.granted_bytes; }
-Address end_of(const RegionInfo& region) { return to_address(region.address) + region.bytes; }
+Range range_of(const BlockInfo& block) { return {to_address(block.address), block.granted_bytes}; }
+Range range_of(const RegionInfo& region) { return {to_address(region.address), region.bytes}; }
+Range range_of(const AliasInfo& alias) { return {to_address(alias.address), alias.bytes}; }
+
+template <typename Item>
+Address end_of(const Item& item) {
+  return to_address(item.address) + range_of(item).bytes;
+}
+
+std::size_t shared_bytes(Range one, Range other) {
+  const Address start = std::max(one.start, other.start);
+  return std::max(start, std::min(one.start + one.bytes, other.start + other.bytes)) - start;
+}
+
+/// Those of a snapshot's blocks, regions or aliases that have an address in the range.
+template <typename Item>
+std::span<const Item> items_in(Range range, const std::vector<Item>& items) {
+  const auto first = std::partition_point(
+      items.begin(), items.end(), [&](const Item& item) { return end_of(item) <= range.start; });
+  return {first, std::partition_point(first, items.end(), [&](const Item& item) {
+            return to_address(item.address) < range.start + range.bytes;
+          })};
+}
+
+bool are_equal(const Mappings& left, const Mappings& right) {
+  return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](auto& a, auto& b) {
+    return a.first == b.first && a.second.value == b.second.value &&
+           a.second.bytes == b.second.bytes;
+  });
+}
 
 }  // namespace
 
@@ -25,15 +55,18 @@ void ShadowModel::allocated(const BlockInfo& block, std::size_t bytes,
   expect(block.state == BlockState::kLive, "a new block is not live");
   expect(block.tag == options.tag && block.group == options.group, "a block's labels are wrong");
   expect(block.id != 0 && ids_.insert(block.id).second, "a block's id is 0 or was used before");
-  const auto next = live_.lower_bound(address);
-  expect((next == live_.end() || end_of(block) <= next->first) &&
-             (next == live_.begin() || end_of(std::prev(next)->second) <= address),
-         "two live blocks overlap");
-  for (const auto& [graph, kept] : kept_) {
-    const bool overlaps = to_address(kept.address) < end_of(block) && address < end_of(kept);
-    expect(!overlaps || graph == capturing_, "a block was given a living graph's memory");
+  expect(!has_live_block_in(range_of(block)), "two live blocks overlap");
+  // First, since a block could hold the same bytes twice.
+  live_.emplace(address, Block{block, mappings_.under(range_of(block))});
+  for (const Range alias : mappings_.aliases_of(range_of(block))) {
+    expect(!has_live_block_in(alias), "live blocks overlap through a second address");
   }
-  live_.emplace(address, block);
+  for (const Range place : places_of(block)) {
+    for (const auto& [graph, kept] : kept_) {
+      expect(shared_bytes(place, range_of(kept)) == 0 || graph == capturing_,
+             "a block was given a living graph's memory");
+    }
+  }
   ++expected_.allocation_count;
   expected_.live_bytes += bytes;
   expected_.peak_live_bytes = std::max(expected_.peak_live_bytes, expected_.live_bytes);
@@ -66,6 +99,7 @@ void ShadowModel::set_asleep(Group group, bool asleep) {
 void ShadowModel::audit(const Snapshot& snapshot) const {
   audit_stats(snapshot.stats);
   audit_blocks(snapshot);
+  audit_mappings(snapshot);
   audit_regions(snapshot);
 }
 
@@ -88,6 +122,10 @@ void ShadowModel::audit_blocks(const Snapshot& snapshot) const {
   for (const BlockInfo& block : snapshot.blocks) {
     expect(to_address(block.address) >= end, "the snapshot's blocks overlap or are out of order");
     end = end_of(block);
+    for (const Range alias : mappings_.aliases_of(range_of(block))) {
+      expect(items_in(alias, snapshot.blocks).empty(),
+             "the snapshot's blocks show some bytes twice");
+    }
     if (block.state != BlockState::kLive) continue;
     expect(wanted != live_.end(), "the snapshot shows a live block that is not");
     const BlockInfo& live = (wanted++)->second;
@@ -122,31 +160,73 @@ void ShadowModel::audit_regions(const Snapshot& snapshot) const {
   }
 }
 
-bool ShadowModel::is_backed(const BlockInfo& block, const Snapshot& snapshot) const {
-  if (is_asleep(block.group)) return true;
-  Address covered = to_address(block.address);
-  for (const RegionInfo& region : regions_under(block, snapshot)) {
-    if (to_address(region.address) <= covered) covered = end_of(region);
-    expect(region.group == block.group || released_.count(block.group),
-           "a block lies in the memory of another group");
+void ShadowModel::audit_mappings(const Snapshot& snapshot) const {
+  if (!device_.info().maps_handles_twice) {
+    return expect(snapshot.aliases.empty(), "the snapshot has aliases that the device cannot map");
   }
-  return covered >= end_of(block);
+  std::size_t aliased_bytes = 0;
+  for (const RegionInfo& region : snapshot.regions) {
+    Mappings told;
+    if (region.handle) told[to_address(region.address)] = {*region.handle, region.bytes};
+    expect(are_equal(told, mappings_.under(range_of(region))), "a region names the wrong handle");
+    for (const Range alias : mappings_.aliases_of(range_of(region))) {
+      expect(items_in(alias, snapshot.regions).empty(), "two regions are the same memory");
+      expect(!items_in(alias, snapshot.aliases).empty(), "the snapshot misses an alias");
+      aliased_bytes += alias.bytes;
+    }
+  }
+  Address end = 0;
+  std::size_t listed_bytes = 0;
+  for (const AliasInfo& alias : snapshot.aliases) {
+    const Address address = to_address(alias.address);
+    expect(address >= end, "the snapshot's aliases overlap or are out of order");
+    end = address + alias.bytes;
+    listed_bytes += alias.bytes;
+    Mappings told;
+    for (const RegionInfo& region :
+         items_in({to_address(alias.home), alias.bytes}, snapshot.regions)) {
+      told[address + (to_address(region.address) - to_address(alias.home))] = {
+          region.handle.value_or(0), region.bytes};
+    }
+    expect(are_equal(told, mappings_.under(range_of(alias))), "an alias names the wrong home");
+  }
+  expect_equal(listed_bytes, aliased_bytes, "the size of the snapshot's aliases");
 }
 
-std::span<const RegionInfo> ShadowModel::regions_under(const BlockInfo& block,
-                                                       const Snapshot& snapshot) {
-  const auto first = std::partition_point(
-      snapshot.regions.begin(), snapshot.regions.end(),
-      [&](const RegionInfo& region) { return end_of(region) <= to_address(block.address); });
-  return {first, std::partition_point(first, snapshot.regions.end(), [&](const RegionInfo& region) {
-            return to_address(region.address) < end_of(block);
-          })};
+bool ShadowModel::is_backed(const Block& block, const Snapshot& snapshot) const {
+  if (is_asleep(block.group)) return true;
+  std::size_t covered = 0;
+  for (const Range place : places_of(block)) {
+    for (const RegionInfo& region : items_in(place, snapshot.regions)) {
+      covered += shared_bytes(place, range_of(region));
+      expect(region.group == block.group || released_.count(block.group),
+             "a block lies in the memory of another group");
+    }
+  }
+  if (covered < block.granted_bytes) return false;
+  // A group wakes with new handles.
+  expect(block.group != Group{} || are_equal(block.mappings, mappings_.under(range_of(block))),
+         "the memory under a block was replaced");
+  return true;
+}
+
+std::vector<Range> ShadowModel::places_of(const BlockInfo& block) const {
+  std::vector<Range> places = mappings_.aliases_of(range_of(block));
+  places.insert(places.begin(), range_of(block));
+  return places;
+}
+
+bool ShadowModel::has_live_block_in(Range range) const {
+  const auto after = live_.lower_bound(range.start + range.bytes);
+  return after != live_.begin() && end_of(std::prev(after)->second) > range.start;
 }
 
 std::size_t ShadowModel::pinned_bytes(const Snapshot& snapshot) const {
   std::set<const RegionInfo*> pinned;
   const auto pin_under = [&](const BlockInfo& block) {
-    for (const RegionInfo& region : regions_under(block, snapshot)) pinned.insert(&region);
+    for (const Range place : places_of(block)) {
+      for (const RegionInfo& region : items_in(place, snapshot.regions)) pinned.insert(&region);
+    }
   };
   for (const auto& entry : live_) pin_under(entry.second);
   for (const auto& entry : kept_) pin_under(entry.second);

@@ -3,15 +3,23 @@
 #include <map>
 #include <set>
 #include <unordered_set>
+#include <vector>
 
 #include "core/address.hpp"
 #include "snugfit/allocator.hpp"
+#include "trace/replay/mapping_watch.hpp"
 
 namespace snugfit::test {
 
 /// What an allocator's books should say, kept with none of its code. Each check throws if it fails.
+/// The device tells it which addresses show the same bytes.
 class ShadowModel {
  public:
+  explicit ShadowModel(Device& device) : device_(device), mappings_(device) {}
+
+  /// For an allocator that has mapped memory already.
+  void start_from(const Snapshot& snapshot) { mappings_.add_older(snapshot); }
+
   void allocated(const BlockInfo& block, std::size_t bytes, const AllocationOptions& options);
   void freed(const void* address);
   void refused() { ++expected_.failure_count; }
@@ -31,21 +39,33 @@ class ShadowModel {
   void set_capturing(std::uint64_t graph) { capturing_ = graph; }
   void graph_died(std::uint64_t graph);
 
+  bool has_second_address(const BlockInfo& block) const { return places_of(block).size() > 1; }
+
   void audit(const Snapshot& snapshot) const;
   /// The total size of the regions that live blocks and living graphs touch.
   std::size_t pinned_bytes(const Snapshot& snapshot) const;
 
  private:
+  using Range = detail::MappingWatch::Range;
+
+  struct Block : BlockInfo {
+    detail::MappingWatch::Mappings mappings;  ///< Those under it when it was allocated.
+  };
+
+  /// The block's own addresses, and then every other place where its bytes appear.
+  std::vector<Range> places_of(const BlockInfo& block) const;
+  bool has_live_block_in(Range range) const;
+
   void audit_stats(const Stats& stats) const;
   void audit_blocks(const Snapshot& snapshot) const;
   void audit_regions(const Snapshot& snapshot) const;
-  bool is_backed(const BlockInfo& block, const Snapshot& snapshot) const;
-  /// Each region that shares a byte with the block.
-  static std::span<const RegionInfo> regions_under(const BlockInfo& block,
-                                                   const Snapshot& snapshot);
+  void audit_mappings(const Snapshot& snapshot) const;
+  bool is_backed(const Block& block, const Snapshot& snapshot) const;
 
-  std::map<detail::Address, BlockInfo> live_;
-  std::multimap<std::uint64_t, BlockInfo> kept_;  // By graph.
+  const Device& device_;
+  detail::MappingWatch mappings_;
+  std::map<detail::Address, Block> live_;
+  std::multimap<std::uint64_t, Block> kept_;  // By graph.
   std::map<std::uint64_t, Group> pinned_groups_;
   std::uint64_t capturing_ = 0;
   std::unordered_set<std::uint64_t> ids_;

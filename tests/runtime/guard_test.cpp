@@ -185,6 +185,13 @@ TEST_P(GuardTest, KeepsItsQuarantineWhenAnotherPoolMeetsItsOwnLimit) {
   EXPECT_EQ(stack.pool->stats().live_blocks, 1U);
 }
 
+TEST_P(GuardTest, EmptiesItsQuarantineForItsOwnPoolWithoutTrimmingIt) {
+  must(guard->deallocate(allocate(40 * kMiB)));
+  const std::uint64_t calls = guard->stats().driver_calls;
+  for (int step = 0; step < 3; ++step) must(guard->deallocate(allocate(40 * kMiB)));
+  EXPECT_EQ(guard->stats().driver_calls, calls);
+}
+
 TEST_P(GuardTest, ReportsLeaksAndGivesTheirMemoryBack) {
   allocate(10);
   allocate(2000);

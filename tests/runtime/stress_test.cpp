@@ -14,21 +14,24 @@ class Stress : public testing::TestWithParam<const char*> {
 };
 
 INSTANTIATE_TEST_SUITE_P(, Stress,
-                         testing::Values("allocator=direct", "guard=on", "guard=on,mode=regions",
-                                         "guard=on,allocator=direct"));
+                         testing::Values("allocator=direct", "guard=on", "guard=on,views=off",
+                                         "guard=on,mode=regions", "guard=on,allocator=direct"));
 
 TEST_P(Stress, RandomProgramsHold) {
   config.guard_options.on_finding = [](const GuardFinding& found) { FAIL() << found.message; };
+  std::uint64_t blocks_in_views = 0;
   for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
     std::shared_ptr<Device> device = must(
         SimulatedDevice::create({.page_bytes = 64 * kKiB, .has_default_stream = seed % 4 == 1}));
     if (seed % 4 == 3) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
-    const ProgramOutcome outcome =
-        run_random_program(*must(make_allocator(config, device)).top, seed,
-                           {.operations = 500, .device_failures = seed >= 4});
+    const ProgramOutcome outcome = run_random_program(
+        *must(make_allocator(config, device)).top, seed,
+        {.operations = 500, .crowded = seed % 3 != 0, .device_failures = seed >= 4});
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
     EXPECT_GT(outcome.allocations, 0U);
+    blocks_in_views += outcome.blocks_in_views;
   }
+  EXPECT_EQ(blocks_in_views > 0, GetParam() == std::string_view("guard=on"));
 }
 
 TEST_P(Stress, AFailureOfAnyHeapAllocationLosesNothing) {

@@ -33,15 +33,12 @@ TEST_P(RecordedTrace, FitsWithinOneAndAHalfPercentOfItsLiveBytes) {
 TEST_P(RecordedTrace, MakesNoDriverCallOnASecondPass) {
   for (const std::size_t lag : {0, 256}) {
     SCOPED_TRACE("lag " + std::to_string(lag));
-    const ReplayResult result = run(1.5, {.lag = lag, .passes = 2});
-    EXPECT_GT(result.driver_calls_by_pass.at(0), 0U);
-    EXPECT_EQ(result.driver_calls_by_pass.at(1), 0U);
+    for (const double room : {1.02, 1.5}) {
+      const ReplayResult result = run(room, {.lag = lag, .passes = 2});
+      EXPECT_GT(result.driver_calls_by_pass.at(0), 0U);
+      EXPECT_EQ(result.driver_calls_by_pass.at(1), 0U) << room;
+    }
   }
-}
-
-TEST_P(RecordedTrace, SettlesWithLittleRoom) {
-  const ReplayResult result = run(1.3, {.passes = 6});
-  EXPECT_EQ(result.driver_calls_by_pass.back(), 0U);
 }
 
 TEST_P(RecordedTrace, SettlesInAPreallocatedPool) {

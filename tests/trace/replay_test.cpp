@@ -1,25 +1,22 @@
 #include "snugfit/replay.hpp"
 
 #include <cmath>
+#include <tuple>
 
-#include "core/address.hpp"
-#include "snugfit/host_device.hpp"
-#include "snugfit/simulated_device.hpp"
+#include "support/devices.hpp"
 #include "trace/trace_support.hpp"
 
 namespace snugfit::test {
 namespace {
 
 constexpr ErrorCode kCorruption = ErrorCode::kCorruption;
+constexpr std::size_t kRegionBytes = 2 * kMiB;
 
 /// Hands out the offsets it is given in turn, within one region, and knows nothing of streams.
-class ScriptedAllocator final : public Allocator {
+class ScriptedAllocator : public Allocator {
  public:
-  ScriptedAllocator(std::shared_ptr<Device> device, std::vector<std::size_t> offsets)
-      : device_(std::move(device)),
-        offsets_(std::move(offsets)),
-        region_(must(device_->allocate(kRegionBytes))) {}
-  ~ScriptedAllocator() override { (void)device_->deallocate(region_, kRegionBytes); }
+  ScriptedAllocator(std::shared_ptr<Device> device, void* region, std::vector<std::size_t> offsets)
+      : device_(std::move(device)), region_(region), offsets_(std::move(offsets)) {}
 
   Status record_use(void*, const StreamRef&) noexcept override { return {}; }
   const std::string& name() const noexcept override { return device_->info().name; }
@@ -30,26 +27,57 @@ class ScriptedAllocator final : public Allocator {
   Result<Snapshot> snapshot() const noexcept override { return Snapshot{}; }
   Status check_invariants() const noexcept override { return {}; }
 
-  static constexpr std::size_t kRegionBytes = 2 * kMiB;
-
- private:
+ protected:
   Result<void*> do_allocate(std::size_t, const AllocationOptions&) noexcept override {
-    return detail::to_pointer(detail::to_address(region_) + offsets_[next_++]);
+    return advanced(region_, offsets_[next_++]);
   }
   Status do_deallocate(void*, const StreamRef&) noexcept override { return {}; }
   Result<std::size_t> do_trim(const TrimOptions&) noexcept override { return 0U; }
 
   std::shared_ptr<Device> device_;
-  std::vector<std::size_t> offsets_;
   void* region_;
+  std::vector<std::size_t> offsets_;
   std::size_t next_ = 0;
+};
+
+/// Its region is four pages: two handles, and then the second and the first again.
+class AliasingAllocator final : public ScriptedAllocator {
+ public:
+  AliasingAllocator(const std::shared_ptr<Device>& device, std::vector<std::size_t> offsets)
+      : ScriptedAllocator(device, must(device->reserve(4 * kPage)), std::move(offsets)) {}
+
+  void map() {
+    const PhysicalHandle low = must(device_->create_handle(kPage));
+    const PhysicalHandle high = must(device_->create_handle(kPage));
+    must(device_->map(region_, std::vector{low, high, high, low}));
+    mapped_ = true;
+    told_.regions = {{page(0), kPage, {}, low.value}, {page(1), kPage, {}, high.value}};
+    told_.aliases = {{page(2), kPage, page(1)}, {page(3), kPage, page(0)}};
+  }
+  Result<Snapshot> snapshot() const noexcept override { return told_; }
+
+ private:
+  Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
+    if (!mapped_) {
+      map();
+      told_ = {};  // Only the device tells of these mappings.
+    }
+    return ScriptedAllocator::do_allocate(bytes, options);
+  }
+  void* page(std::size_t index) const { return advanced(region_, index * kPage); }
+
+  bool mapped_ = false;
+  Snapshot told_;
 };
 
 Result<ReplayResult> scripted(const Trace& trace, std::vector<std::size_t> offsets,
                               const ReplayOptions& options = {.verify = true},
                               std::shared_ptr<Device> device = must(SimulatedDevice::create())) {
-  ScriptedAllocator allocator(std::move(device), std::move(offsets));
-  return replay(trace, allocator, options);
+  void* const region = must(device->allocate(kRegionBytes));
+  ScriptedAllocator allocator(device, region, std::move(offsets));
+  Result<ReplayResult> result = replay(trace, allocator, options);
+  must(device->deallocate(region, kRegionBytes));
+  return result;
 }
 
 std::shared_ptr<BfcAllocator> pool_on(std::shared_ptr<Device> device) {
@@ -68,6 +96,37 @@ TEST(Verification, CatchesOverlapFromEitherSide) {
   EXPECT_TRUE(fails_with(scripted(trace, {0, 0}), kCorruption, "overlaps"));
 }
 
+TEST(Verification, CatchesOverlapThroughASecondAddressHoweverOld) {
+  for (const bool mapped_earlier : {false, true}) {
+    const auto run = [&](const std::string& rows, std::vector<std::size_t> offsets) {
+      AliasingAllocator allocator(must(SimulatedDevice::create()), std::move(offsets));
+      if (mapped_earlier) allocator.map();
+      return replay(trace_of(rows), allocator, {.verify = true});
+    };
+    const std::string two = "alloc,0,513,0\nalloc,1,257,0\n";
+    const char* const finding = " through a second address";
+    EXPECT_TRUE(run(two, {0, 3 * kPage + 768}));
+    EXPECT_TRUE(run(two, {0, 2 * kPage}));
+    EXPECT_TRUE(run("alloc,0,513,0\nfree,0,0,0\nalloc,1,257,0\n", {0, 3 * kPage}));
+    EXPECT_TRUE(fails_with(run(two, {0, 3 * kPage + 512}), kCorruption, finding));
+    EXPECT_TRUE(fails_with(run(two, {3 * kPage + 256, 0}), kCorruption, finding));
+    EXPECT_TRUE(fails_with(run(two, {0, 3 * kPage - 256}), kCorruption, finding));
+    const std::string page_and_a_byte = "alloc,0," + std::to_string(kPage + 1) + ",0\n";
+    EXPECT_TRUE(run(page_and_a_byte, {2 * kPage}));
+    EXPECT_TRUE(fails_with(run(page_and_a_byte, {kPage}), kCorruption, "overlaps"));
+  }
+}
+
+TEST(Verification, CatchesReuseThroughASecondAddressAheadOfQueuedWork) {
+  const auto run = [](const char* last_stream) {
+    AliasingAllocator allocator(must(SimulatedDevice::create()), {0, 3 * kPage});
+    return replay(trace_of(std::string("alloc,0,8,0\nfree,0,8,0\nalloc,1,8,") + last_stream),
+                  allocator, {.verify = true, .lag = 9});
+  };
+  EXPECT_TRUE(run("0\n"));
+  EXPECT_TRUE(fails_with(run("1\n"), kCorruption, "event 2: unordered"));
+}
+
 TEST(Verification, CatchesMisalignment) {
   EXPECT_TRUE(fails_with(scripted(trace_of("alloc,0,8,0\n"), {128}), kCorruption, "to 256"));
   Trace trace;
@@ -77,8 +136,7 @@ TEST(Verification, CatchesMisalignment) {
 }
 
 TEST(Verification, CatchesABlockThatIsNotBacked) {
-  EXPECT_TRUE(fails_with(
-      scripted(trace_of("alloc,0,512,0\n"), {ScriptedAllocator::kRegionBytes - 256}), kCorruption));
+  EXPECT_TRUE(fails_with(scripted(trace_of("alloc,0,512,0\n"), {kRegionBytes - 256}), kCorruption));
 }
 
 TEST(Verification, CatchesReuseAheadOfQueuedWork) {
@@ -181,6 +239,27 @@ TEST(Replay, SamplesEveryEvent) {
   EXPECT_NE(samples[0].address, nullptr);
   EXPECT_EQ(samples[3].address, samples[0].address);
   EXPECT_EQ(samples[3].bytes, 3000000U);
+}
+
+TEST(Replay, SamplesWhereABlockInAViewHasItsBytes) {
+  const std::string page = std::to_string(kPage);
+  const Trace trace = trace_of("alloc,0,8,0\nalloc,1," + page + ",0\nuse,1,0,1\nfree,1,0,0\n");
+  for (const bool mapped_earlier : {false, true}) {
+    AliasingAllocator allocator(must(SimulatedDevice::create()), {0, 2 * kPage + 256});
+    if (mapped_earlier) allocator.map();
+    std::vector<std::tuple<std::size_t, void*, std::size_t>> pieces;
+    void* region = nullptr;
+    const auto note = [&](const ReplaySample& sample) {
+      if (sample.event == 0) region = sample.address;
+      for (const ReplayPiece& piece : sample.pieces) {
+        pieces.emplace_back(sample.event, piece.home, piece.bytes);
+      }
+    };
+    must(replay(trace, allocator, {.on_event = note}));
+    const decltype(pieces) expected{{1, advanced(region, kPage + 256), kPage - 256},
+                                    {1, region, 256}};
+    EXPECT_EQ(pieces, expected);
+  }
 }
 
 TEST(Replay, StopsWhenProgressSaysSo) {

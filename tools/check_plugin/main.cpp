@@ -119,7 +119,9 @@ Verdict introduce(const std::string& library, const snugfit::PluginOptions& opti
   const auto yes_no = [](bool answer) { return answer ? "yes" : "no"; };
   std::printf("%s: %s memory; host-accessible %s, copies %s, page mapping %s, streams %s; %s\n",
               info.name.c_str(), to_string(info.memory_type), yes_no(info.host_accessible),
-              yes_no(info.has_copies), yes_no(info.page_bytes != 0), yes_no(info.has_streams),
+              yes_no(info.has_copies),
+              info.maps_handles_twice ? "yes (twice)" : yes_no(info.page_bytes != 0),
+              yes_no(info.has_streams),
               info.prefers_direct ? "wants the direct allocator" : "wants the pool");
   return Verdict::kPassed;
 }

@@ -15,6 +15,11 @@ std::size_t require_pages(const Device& device) {
   return device.info().page_bytes;
 }
 
+std::size_t require_second_addresses(const Device& device) {
+  require(device.info().maps_handles_twice, "the device does not map a handle twice");
+  return require_pages(device);
+}
+
 Held<void*> reserve(Device& device, std::size_t bytes) {
   return {must(device.reserve(bytes), "reserve"), "unreserve",
           [&device, bytes](void* address) { return device.unreserve(address, bytes); }};
@@ -60,6 +65,7 @@ void describes_itself(Device& device) {
          "the memory type is unknown");
   expect(std::has_single_bit(info.plain_alignment), "the alignment is no power of two");
   expect(info.page_bytes % kMinAlignment == 0, "the page size is no multiple of 256");
+  expect(!info.maps_handles_twice || info.page_bytes != 0, "it maps handles twice, but no pages");
 }
 
 void missing_abilities_are_unsupported(Device& device) {
@@ -224,6 +230,53 @@ void handles_and_addresses_can_be_paired_anew(Device& device) {
   reservation.release();
 }
 
+void a_handles_addresses_show_the_same_bytes(Device& device) {
+  const std::size_t page = require_second_addresses(device);
+  const Held<void*> home = reserve(device, 3 * page);
+  const Held<void*> view = reserve(device, 4 * page);
+  const Held<PhysicalHandle> small = create_handle(device, page);
+  const Held<PhysicalHandle> large = create_handle(device, 2 * page);
+  const std::vector<Held<void*>> at_home = map(device, *home, {*small, *large});
+  const bool copies = device.info().has_copies;
+  Bytes wanted = pattern(3 * page, 5);
+  if (copies) write(device, *home, wanted);
+  const std::vector<Held<void*>> in_view = map(device, *view, {*large, *small, *small});
+  if (!copies) return;
+  expect_contents(device, *home, wanted, "after the handles were mapped again");
+  std::rotate(wanted.begin(), wanted.begin() + page, wanted.end());
+  expect_contents(device, *view, wanted, "at the second addresses");
+
+  wanted = pattern(3 * page, 6);
+  write(device, *view, wanted);
+  std::rotate(wanted.begin(), wanted.begin() + 2 * page, wanted.end());
+  expect_contents(device, *home, wanted, "after a write to the second addresses");
+  wanted.resize(page);
+  expect_contents(device, *in_view[2], wanted, "at a third address");
+}
+
+void contents_outlive_either_address_of_a_handle(Device& device) {
+  const std::size_t page = require_second_addresses(device);
+  const bool copies = device.info().has_copies;
+  for (const unsigned going : {0, 1}) {
+    Held<void*> reservation = reserve(device, 2 * page);
+    Held<PhysicalHandle> handle = create_handle(device, page);
+    std::vector<Held<void*>> older = map(device, *reservation, {*handle});
+    std::vector<Held<void*>> newer = map(device, offset(*reservation, page), {*handle});
+    Held<void*>& first_to_go = (going == 0 ? older : newer)[0];
+    Held<void*>& last_to_go = (going == 0 ? newer : older)[0];
+    if (copies) write(device, *first_to_go, pattern(page, going));
+    first_to_go.release();
+    if (copies) {
+      expect_contents(device, *last_to_go, pattern(page, going),
+                      going == 0 ? "after the older address was unmapped"
+                                 : "after the newer address was unmapped");
+    }
+    last_to_go.release();
+    handle.release();
+    reservation.release();
+  }
+}
+
 constexpr Check kMemoryChecks[] = {
     {"describes itself", describes_itself},
     {"missing abilities are unsupported", missing_abilities_are_unsupported},
@@ -237,6 +290,8 @@ constexpr Check kMemoryChecks[] = {
     {"too large a handle is out of memory", too_large_a_handle_is_out_of_memory},
     {"adjacent mappings are one range", adjacent_mappings_are_one_range},
     {"handles and addresses can be paired anew", handles_and_addresses_can_be_paired_anew},
+    {"a handle's addresses show the same bytes", a_handles_addresses_show_the_same_bytes},
+    {"contents outlive either address of a handle", contents_outlive_either_address_of_a_handle},
 };
 
 }  // namespace

@@ -15,8 +15,13 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
       options_(std::move(options)),
       inspector_(*device_),
       pressure_(escalation_.offer_memory([this](std::size_t, const Asker& asker) {
-        // The guard's own requests do their own waiting, and no longer than they must.
-        (void)trim({.wait = asker.may_block && asker.allocator != inner_.get()});
+        // Its own allocator wants the blocks back, and a trim would undo that one's layout. Those
+        // requests do their own waiting, and no longer than they must.
+        if (asker.allocator == inner_.get()) {
+          (void)empty_quarantine(/*wait=*/false);
+        } else {
+          (void)trim({.wait = asker.may_block});
+        }
       })) {}
 
 Guard::~Guard() {
@@ -281,15 +286,17 @@ Status Guard::wait_for_freed_blocks(Lock& lock) noexcept {
   return {};
 }
 
-Result<std::size_t> Guard::do_trim(const TrimOptions& options) noexcept {
+Status Guard::empty_quarantine(bool wait) noexcept {
   const ScopeExit afterwards([&] { announce(); });
+  Lock lock(mutex_);
+  settle(Sweep::kAll);
+  if (wait) SNUGFIT_TRY(wait_for_freed_blocks(lock));
+  return shrink_quarantine(0, lock);
+}
+
+Result<std::size_t> Guard::do_trim(const TrimOptions& options) noexcept {
   const std::size_t held_before = inner_->stats().held_bytes;
-  {
-    Lock lock(mutex_);
-    settle(Sweep::kAll);
-    if (options.wait) SNUGFIT_TRY(wait_for_freed_blocks(lock));
-    SNUGFIT_TRY(shrink_quarantine(0, lock));
-  }
+  SNUGFIT_TRY(empty_quarantine(options.wait));
   // A direct allocator has given the quarantine's memory back by now.
   const std::size_t given = held_before - std::min(held_before, inner_->stats().held_bytes);
   const Result<std::size_t> trimmed = inner_->trim(options);
@@ -326,6 +333,7 @@ Result<Snapshot> Guard::snapshot() const noexcept {
     lock.unlock();
     snapshot.stats = stats();
     snapshot.regions = std::move(inner->regions);
+    snapshot.aliases = std::move(inner->aliases);
     for (const BlockInfo& block : inner->blocks) {
       if (block.state != BlockState::kLive) snapshot.blocks.push_back(block);
     }

@@ -36,6 +36,7 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Result<void*> take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options);
   Error explain_failure(const Error& inner_error, const Refused& refused, std::size_t bytes,
                         std::size_t padded_bytes);
+  Status empty_quarantine(bool wait) noexcept;
 
   // These take mutex_ locked and leave it so, but may unlock it meanwhile.
   Result<Entry> find_for_use(void* pointer, Lock& lock);

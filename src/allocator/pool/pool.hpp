@@ -11,6 +11,7 @@ namespace snugfit::detail {
 
 /// The public face of the pool, which owns its parts and takes their locks.
 ///   warm_path.cpp  a plain request or free that its stream's own lane can serve
+///   bare_path.cpp  the same on a bare handle
 ///   slow_path.cpp  any other request or free
 ///   pool.cpp       the rest
 class Pool final : public BfcAllocator {
@@ -48,6 +49,7 @@ class Pool final : public BfcAllocator {
   Result<void*> allocate_in_slot(std::uint32_t slot, std::size_t bytes,
                                  const AllocationOptions& options) noexcept;
   Result<void*> allocate_after_a_look(std::size_t bytes, const AllocationOptions& options) noexcept;
+  Result<void*> allocate_on_bare(std::size_t bytes, const AllocationOptions& options) noexcept;
   Result<void*> allocate_after_a_collision(Shard& shard, std::uint32_t slot, std::size_t bytes,
                                            const AllocationOptions& options) noexcept;
   void* hand_over(Address address, std::size_t bytes, bool may_be_a_peak) noexcept {
@@ -58,6 +60,10 @@ class Pool final : public BfcAllocator {
   }
   Status deallocate_in_lane(void* pointer, const StreamRef& stream, const Timeline* timeline,
                             bool small_only) noexcept;
+  std::atomic<std::uint32_t>& slot_of_bare(NativeStream native) noexcept {
+    return bare_slots_[to_address(native) * 0x9e3779b97f4a7c15 >> 56];
+  }
+  Status deallocate_on_bare(void* pointer, const StreamRef& stream) noexcept;
   Status deallocate_after_a_look(void* pointer, const StreamRef& stream) noexcept;
   /// Once half the limit is held, growth can no longer stand in for memory that is not known to be
   /// finished, and a stream that has begun a capture can no longer be asked.
@@ -98,6 +104,8 @@ class Pool final : public BfcAllocator {
   bool lost_to_fork_ = false;
   StreamTracker streams_;
   Shards shards_;
+  /// By a hash of a bare handle, the slot that its timeline last had. It is only a guess.
+  std::array<std::atomic<std::uint32_t>, 256> bare_slots_{};
   Guarded<Engine> engine_;
   Escalation escalation_;
   // These call in from other threads, so they are the first to go.
@@ -108,7 +116,7 @@ class Pool final : public BfcAllocator {
 
 template <typename Body>
 Status Pool::with_live_block(const void* pointer, Body&& body) const {
-  const bool found = shards_.owner_of(to_address(pointer)).with([&](Books& books) {
+  const bool found = shards_.owner_of(to_address(pointer)).change([&](Books& books) {
     const NodeId id = books.find_live(to_address(pointer));
     if (id != kNoNode) body(books, id);
     return id != kNoNode;

@@ -40,6 +40,10 @@ Request make_request(std::size_t bytes, const AllocationOptions& options, const 
     }
     const Result<CallStream> stream = streams_.for_allocation(options.stream);
     if (!stream) return stream.error();
+    if (options.stream.is_bare()) {
+      slot_of_bare(options.stream.native())
+          .store(stream->timeline->slot(), std::memory_order_relaxed);
+    }
     Request request =
         make_request(bytes, options, *stream, streams_.wants_finished_memory(options));
 
@@ -85,12 +89,14 @@ Result<Address> Pool::allocate_in_lane(Books& books, const Request& request) con
   // The warm path may not be looking for captures, and the stream may be about to join one.
   if (books.captures()->empty() || streams_.may_meet_captures())
     books.remember_route(*arena, request);
-  if (request.address != 0 || releaser_.was_lost_to_fork()) return Address{0};
+  if (request.address != 0 || releaser_.was_lost_to_fork() || books.is_due_to_rewind())
+    return Address{0};
   const Address address = books.allocate_in_lane(*arena, request);
   // Every lower rung of the ladder is known to fail, and a full pool may get here on every step.
   const bool borrows = address == 0 && arena->kind == ArenaKind::kSmall &&
                        budget_->available_bytes() < geometry_.page_bytes &&
-                       !books.arena(*arena).has_several_takers();
+                       !books.arena(*arena).has_several_takers() &&
+                       books.arena(*arena).hidden_bytes() == 0;
   return borrows ? books.allocate_in_lane({arena->group, ArenaKind::kLarge}, request) : address;
 }
 

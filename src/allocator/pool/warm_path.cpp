@@ -9,7 +9,7 @@ namespace {
                                 (alignment & (alignment - 1)) |
                                 static_cast<std::uint64_t>(options.group) |
                                 to_address(options.address);
-  return special == 0 && !options.shareable && !options.synchronous && !options.stream.is_bare();
+  return special == 0 && !options.shareable && !options.synchronous;
 }
 
 }  // namespace
@@ -30,6 +30,8 @@ namespace {
 Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept {
   if (!is_plain(bytes, options)) [[unlikely]]
     return allocate_slowly(bytes, options);
+  if (options.stream.is_bare()) [[unlikely]]
+    return allocate_on_bare(bytes, options);
   if (streams_.needs_a_look()) return allocate_after_a_look(bytes, options);
   const Timeline* timeline = options.stream.timeline();
   return allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
@@ -74,7 +76,7 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
 
 Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   if (stream.is_bare()) [[unlikely]]
-    return deallocate_slowly(pointer, stream);
+    return deallocate_on_bare(pointer, stream);
   if (streams_.needs_a_look()) return deallocate_after_a_look(pointer, stream);
   return deallocate_in_lane(pointer, stream, stream.timeline(), false);
 }

@@ -28,6 +28,7 @@ Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& i
     info.description += "; no page mapping, which the driver does not offer on this GPU";
     return {};
   }
+  info.maps_handles_twice = true;  // "Virtual Aliasing Support" in the CUDA programming guide.
   const CUmemAllocationProp properties = handle_properties(gpu);
   return SNUGFIT_CU(cu, cuMemGetAllocationGranularity, &info.page_bytes, &properties,
                     CU_MEM_ALLOC_GRANULARITY_MINIMUM);

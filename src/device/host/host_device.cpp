@@ -16,7 +16,7 @@ namespace {
 class Host final : public HostStreams {
  public:
   Host(const DeviceInfo& info, bool huge_pages)
-      : HostStreams(info), huge_pages_(huge_pages), ledger_(info.total_bytes, info.page_bytes) {}
+      : HostStreams(info), huge_pages_(huge_pages), ledger_(info) {}
 
   ~Host() override {
     if (!finish_streams()) return;

@@ -197,6 +197,7 @@ Status describe_own_memory(const PluginConnection& plugin, DeviceInfo& info) {
   info.prefers_direct = (table.flags & SNUGFIT_PLUGIN_PREFERS_DIRECT) != 0;
   info.has_copies = table.copy != nullptr || copies_on_host(table);
   info.page_bytes = plugin.page_bytes();
+  info.maps_handles_twice = info.page_bytes != 0 && (table.flags & SNUGFIT_PLUGIN_MAPS_TWICE) != 0;
   if (info.page_bytes != 0 &&
       (!std::has_single_bit(info.page_bytes) || info.page_bytes < kMinPageBytes ||
        info.page_bytes > kMaxPageBytes)) {

@@ -191,7 +191,8 @@ Result<std::shared_ptr<SimulatedDevice>> SimulatedDevice::create(
                           .page_bytes = options.map_pages ? options.page_bytes : 0,
                           .has_streams = true,
                           .survives_fork = true,
-                          .has_default_stream = options.has_default_stream};
+                          .has_default_stream = options.has_default_stream,
+                          .maps_handles_twice = options.map_pages && options.maps_handles_twice};
     return std::make_shared<detail::Simulated>(info, options);
   });
 }

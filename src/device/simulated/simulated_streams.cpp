@@ -1,5 +1,7 @@
 #include "device/simulated/simulated_streams.hpp"
 
+#include <algorithm>
+
 #include "core/text.hpp"
 
 namespace snugfit::detail {
@@ -56,7 +58,7 @@ std::unique_lock<std::mutex> SimulatedStreams::lock() noexcept {
 }
 
 SimulatedStreams::SimulatedStreams(const DeviceInfo& info)
-    : SimulatedDevice(info), ledger_(info.total_bytes, info.page_bytes), touches_(graph()) {
+    : SimulatedDevice(info), ledger_(info), touches_(graph()) {
   const auto locked = lock();
   streams_.emplace(nullptr, StreamState{graph().new_lane()});
 }
@@ -216,15 +218,7 @@ Result<Ticket> SimulatedStreams::run(std::optional<NativeStream> stream,
     frontier = &state.frontier;
   }
   for (const Touch& touch : touches) {
-    if (touch.bytes == 0) continue;
-    const Address address = to_address(touch.address);
-    if (!ledger_.is_backed(address, touch.bytes)) {
-      return Error(ErrorCode::kInvalidArgument,
-                   "work touches " + format_range(address, touch.bytes) + ", which is not backed");
-    }
-    if (touches_.conflicts(touch, *frontier)) {
-      log_.add_violation("unordered work touches " + format_range(address, touch.bytes));
-    }
+    if (touch.bytes != 0) SNUGFIT_TRY(check_touch(touch, touches, *frontier));
   }
   if (!stream) return Ticket{};
   const Ticket ticket = graph().queue(*frontier);
@@ -232,6 +226,32 @@ Result<Ticket> SimulatedStreams::run(std::optional<NativeStream> stream,
     if (touch.bytes != 0) touches_.add(touch, *frontier);
   }
   return ticket;
+}
+
+Status SimulatedStreams::check_touch(const Touch& touch, std::initializer_list<Touch> whole_work,
+                                     const Frontier& point) {
+  const Address address = to_address(touch.address);
+  const auto touches = [&] { return "work touches " + format_range(address, touch.bytes); };
+  if (!ledger_.is_backed(address, touch.bytes)) {
+    return Error(ErrorCode::kInvalidArgument, touches() + ", which is not backed");
+  }
+  const auto unordered = [&](Address at, std::size_t bytes) {
+    return touches_.conflicts({to_pointer(at), bytes, touch.read_only}, point);
+  };
+  if (unordered(address, touch.bytes) || ledger_.any_alias(address, touch.bytes, unordered)) {
+    log_.add_violation("unordered " + touches());
+  }
+  // A write shows through another address only once its work has finished.
+  const auto used_too = [&](Address at, std::size_t bytes) {
+    return std::any_of(whole_work.begin(), whole_work.end(), [&](const Touch& other) {
+      const Address start = to_address(other.address);
+      return std::max(at, start) < std::min(at + bytes, start + other.bytes);
+    });
+  };
+  if (!touch.read_only && ledger_.any_alias(address, touch.bytes, used_too)) {
+    log_.add_violation(touches() + ", and some of those bytes through a second address");
+  }
+  return {};
 }
 
 void SimulatedStreams::check_no_work_on(const void* address, std::size_t bytes) {

@@ -90,6 +90,8 @@ class SimulatedStreams : public SimulatedDevice {
   NativeEvent add_event(const WorkGraph::Frontier& point);
   void end_capture(StreamState& state) noexcept;
   Result<Ticket> run(std::optional<NativeStream> stream, std::initializer_list<Touch> touches);
+  Status check_touch(const Touch& touch, std::initializer_list<Touch> whole_work,
+                     const WorkGraph::Frontier& point);
 
   std::unordered_map<NativeStream, StreamState> streams_;
   std::vector<NativeStream> dead_handles_;

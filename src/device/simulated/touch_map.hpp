@@ -8,7 +8,8 @@
 
 namespace snugfit::detail {
 
-/// Which work last used each byte. Not thread-safe.
+/// Which work last used each address. For the same bytes at another address, ask about that one
+/// too. Not thread-safe.
 class TouchMap {
  public:
   explicit TouchMap(const WorkGraph& graph) noexcept : graph_(graph) {}

@@ -29,6 +29,14 @@ std::optional<NativeStream> native(const StreamRef& stream) {
 
 }  // namespace
 
+Status PlacementCheck::learn_older_mappings(const Allocator& allocator) {
+  if (!allocator.device()->info().maps_handles_twice) return {};
+  const Result<Snapshot> snapshot = allocator.snapshot();
+  if (!snapshot) return snapshot.error();
+  mappings_.add_older(*snapshot);
+  return {};
+}
+
 Status PlacementCheck::add(const void* pointer, std::size_t bytes, std::size_t alignment) {
   const Address start = to_address(pointer);
   alignment = std::max(alignment, kMinAlignment);
@@ -36,15 +44,23 @@ Status PlacementCheck::add(const void* pointer, std::size_t bytes, std::size_t a
   if (start % alignment != 0) {
     return finding(pointer, bytes, " is not aligned to " + std::to_string(alignment));
   }
-  const auto after = ends_.lower_bound(start + bytes);
-  if (after != ends_.begin()) {
-    const auto& [other_start, other_end] = *std::prev(after);
-    if (other_end > start) {
-      return finding(pointer, bytes, " overlaps " + describe(other_start, other_end - other_start));
+  if (const auto other = block_in({start, bytes})) {
+    return finding(pointer, bytes, " overlaps " + *other);
+  }
+  ends_.emplace(start, start + bytes);  // First, since a block could hold the same bytes twice.
+  for (const MappingWatch::Range alias : mappings_.aliases_of({start, bytes})) {
+    if (const auto other = block_in(alias)) {
+      return finding(pointer, bytes, " overlaps " + *other + " through a second address");
     }
   }
-  ends_.emplace_hint(after, start, start + bytes);
   return {};
+}
+
+std::optional<std::string> PlacementCheck::block_in(MappingWatch::Range range) const {
+  const auto after = ends_.lower_bound(range.start + range.bytes);
+  if (after == ends_.begin()) return std::nullopt;
+  const auto& [start, end] = *std::prev(after);
+  return end > range.start ? std::optional(describe(start, end - start)) : std::nullopt;
 }
 
 Status ContentsCheck::fill(std::uint32_t block, void* pointer, std::size_t bytes,

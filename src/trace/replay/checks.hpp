@@ -3,21 +3,32 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "core/address.hpp"
-#include "snugfit/stream.hpp"
+#include "snugfit/allocator.hpp"
+#include "trace/replay/mapping_watch.hpp"
 
 // Checks on an allocator's answers that use none of its books. A finding is kCorruption.
 namespace snugfit::detail {
 
-/// Live blocks are aligned and share no byte.
+/// Live blocks are aligned and share no byte, whichever of its addresses they see it through.
 class PlacementCheck {
  public:
+  explicit PlacementCheck(Device& device) : mappings_(device) {}
+
+  /// No observer hears of mappings that were made earlier, so for those it takes a snapshot's word.
+  Status learn_older_mappings(const Allocator& allocator);
   Status add(const void* pointer, std::size_t bytes, std::size_t alignment);
   void remove(const void* pointer) noexcept { ends_.erase(to_address(pointer)); }
 
  private:
+  /// Names a live block that has any of these addresses.
+  std::optional<std::string> block_in(MappingWatch::Range range) const;
+
+  MappingWatch mappings_;
   std::map<Address, Address> ends_;  // By start.
 };
 

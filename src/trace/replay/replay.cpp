@@ -7,6 +7,7 @@
 #include "core/status.hpp"
 #include "trace/held_watcher.hpp"
 #include "trace/replay/checks.hpp"
+#include "trace/replay/mapping_watch.hpp"
 #include "trace/replay/replay_queues.hpp"
 
 namespace snugfit {
@@ -59,6 +60,10 @@ class Replayer {
   }
 
   Result<ReplayResult> run() {
+    if (options_.verify) {
+      SNUGFIT_TRY(placement_.emplace(*allocator_.device()).learn_older_mappings(allocator_));
+    }
+    if (options_.on_event) SNUGFIT_TRY(watch_mappings());
     allocator_.reset_peaks();
     Stats before = allocator_.stats();
     for (pass_ = 0; pass_ < options_.passes && !result_.error && !result_.cancelled; ++pass_) {
@@ -81,6 +86,15 @@ class Replayer {
  private:
   static Error at(const std::string& place, const Error& error) {
     return Error(error.code(), place + ": " + error.message());
+  }
+
+  Status watch_mappings() {
+    if (!allocator_.device()->info().maps_handles_twice) return {};
+    mappings_.emplace(*allocator_.device());
+    const Result<Snapshot> snapshot = allocator_.snapshot();
+    if (!snapshot) return snapshot.error();
+    mappings_->add_older(*snapshot);
+    return {};
   }
 
   Status run_pass() {
@@ -113,10 +127,22 @@ class Replayer {
     ++result_.events;
     if (held_watcher_) {
       held_bytes_ = held_watcher_->poll().value_or(held_bytes_);
-      options_.on_event({pass_, index_, address, size_of(event.block), live_bytes_, held_bytes_});
+      options_.on_event({pass_, index_, address, size_of(event.block), live_bytes_, held_bytes_,
+                         pieces_of(event)});
     }
     if (event.op == TraceOp::kFailed) SNUGFIT_TRY(free(event.block, event.stream));
     return queues_.queues_work() ? queues_.end_event() : Status();
+  }
+
+  std::vector<ReplayPiece> pieces_of(const TraceEvent& event) const {
+    std::vector<ReplayPiece> pieces;
+    void* const pointer = pointers_[event.block];
+    if (!mappings_ || pointer == nullptr || event.op == TraceOp::kUse) return pieces;
+    for (const auto home :
+         mappings_->homes_of({detail::to_address(pointer), size_of(event.block)})) {
+      pieces.push_back({detail::to_pointer(home.start), home.bytes});
+    }
+    return pieces;
   }
 
   Status allocate(std::uint32_t block, std::uint16_t stream) {
@@ -135,7 +161,7 @@ class Replayer {
     homes_[block] = stream;
     live_bytes_ += bytes;
     result_.peak_live_bytes = std::max(result_.peak_live_bytes, live_bytes_);
-    if (options_.verify) SNUGFIT_TRY(placement_.add(*pointer, bytes, alignment));
+    if (placement_) SNUGFIT_TRY(placement_->add(*pointer, bytes, alignment));
     if (queues_.queues_work()) SNUGFIT_TRY(queues_.write(stream, *pointer, bytes));
     return options_.verify_contents ? contents_.fill(block, *pointer, bytes, queues_[stream])
                                     : Status();
@@ -162,7 +188,7 @@ class Replayer {
     SNUGFIT_TRY(allocator_.deallocate(pointer, queues_[stream]));
     pointers_[block] = nullptr;
     live_bytes_ -= size_of(block);
-    if (options_.verify) placement_.remove(pointer);
+    if (placement_) placement_->remove(pointer);
     return {};
   }
 
@@ -202,9 +228,10 @@ class Replayer {
   std::vector<void*> pointers_;       // By block; null unless it is live.
   std::vector<std::uint16_t> homes_;  // By block: the stream it was allocated on.
   std::vector<Tag> tags_;
-  detail::PlacementCheck placement_;
+  std::optional<detail::PlacementCheck> placement_;
   detail::ContentsCheck contents_;
   std::optional<detail::HeldWatcher> held_watcher_;
+  std::optional<detail::MappingWatch> mappings_;
   std::size_t pass_ = 0;
   std::size_t index_ = 0;
   std::size_t live_bytes_ = 0;

@@ -23,8 +23,9 @@ Arena::~Arena() {
 
 Lane& Arena::lane_for(Timeline* timeline) {
   if (timeline == nullptr) return ready_;
+  if (last_lane_->timeline.get() == timeline) return *last_lane_;
   if (const auto found = lanes_by_slot_.find(timeline->slot()); found != lanes_by_slot_.end()) {
-    return *found->second;
+    return *(last_lane_ = &*found->second);
   }
   nodes_.reserve_lanes(1);
   Lanes added(1);
@@ -126,22 +127,33 @@ NodeId Arena::take_from(Lane& lane, const Request& request) {
   return id != kNoNode ? carve(id, block_in(id)) : kNoNode;
 }
 
-bool Arena::free(NodeId id, const Waits& waits, unsigned graphs,
-                 const std::function<void()>& stops_living) {
-  const PendingWork none;
-  const PendingWork& work = waits.empty() ? none : waits[0];
+void Arena::prepare_free(NodeId id, const Waits& waits, unsigned graphs) {
+  Timeline* const timeline = waits.empty() ? nullptr : waits[0].timeline.get();
   // An open stamp may last, and would hold back all that the block merged with.
-  const bool is_deferred =
-      graphs > 0 || waits.size() > 1 || (work.timeline && work.timeline->is_open(work.stamp));
-  Lane& lane = is_deferred ? deferred_ : lane_for(work.timeline.get());
-  if (is_deferred) add_deferral({id, waits, &nodes_.lane_of(id), graphs});
-  stops_living();
-  if (graphs > 0) {
-    nodes_[id].state = kKept;
+  if (graphs > 0 || waits.size() > 1 ||
+      (timeline != nullptr && timeline->is_open(waits[0].stamp))) {
+    add_deferral({id, waits, &nodes_.lane_of(id), graphs});
   } else {
-    give(lane, id, work.stamp);
+    lane_for(timeline);
   }
-  return !is_deferred;
+}
+
+void Arena::cancel_free(NodeId id) noexcept {
+  // The caller still holds the timelines, so none dies here.
+  if (const auto entry = deferrals_by_block_.extract(id)) deferrals_.erase(entry.mapped());
+}
+
+bool Arena::free(NodeId id, const Waits& waits) noexcept {
+  if (deferrals_by_block_.contains(id)) {
+    if (deferral_of(id).graphs > 0) {
+      nodes_[id].state = kKept;
+    } else {
+      give(deferred_, id, 0);
+    }
+    return false;
+  }
+  waits.empty() ? give(ready_, id, 0) : give(lane_for(waits[0].timeline.get()), id, waits[0].stamp);
+  return true;
 }
 
 void Arena::add_wait_to_kept(NodeId id, const PendingWork& work) {
@@ -165,13 +177,15 @@ void Arena::add_queued_work(Waits& waits, Waits& users) const {
 }
 
 std::size_t Arena::largest_free_block() const noexcept {
-  std::size_t largest = std::max(nodes_.largest(ready_.set), nodes_.largest(parked_.set));
+  std::size_t largest =
+      std::max({nodes_.largest(ready_.set), nodes_.largest(parked_.set), hidden_bytes_});
   for (const Lane& lane : stocked_) largest = std::max(largest, nodes_.largest(lane.set));
   return largest;
 }
 
 void Arena::add_span(Range range, Timeline* asker) {
   Lane& lane = lane_for(asker);
+  reveal_memory();
   nodes_.reserve(2);
   // The request that a region is for must find it, however many others there are.
   Leads lead{{range.size(), kNoNode}};
@@ -196,7 +210,9 @@ void Arena::set_top(NodeId top) noexcept {
   const NodeId end = top != kNoNode ? top : FreeSet::kNoGrowingEnd;
   ready_.set.growing_end = parked_.set.growing_end = end;
   for (const auto& [slot, lane] : lanes_by_slot_) lane->set.growing_end = end;
-  if (old_top != kNoNode) refile(nodes_[old_top].before);
+  for (const NodeId id : {old_top, top}) {
+    if (id != kNoNode) refile(nodes_[id].before);
+  }
 }
 
 std::vector<Range> Arena::spans() const {
@@ -211,7 +227,7 @@ std::size_t Arena::largest_gap() const noexcept {
 
 std::optional<Range> Arena::shorten() noexcept {
   if (top_ == kNoNode) return std::nullopt;
-  const std::size_t cut = round_down(nodes_[top_].size / 2, geometry_.page_bytes);
+  const std::size_t cut = round_down((nodes_[top_].size - hidden_bytes_) / 2, geometry_.page_bytes);
   auto& [begin, span] = *std::prev(spans_.upper_bound(nodes_[top_].offset));
   nodes_.take(gaps_.set, top_);
   nodes_[top_].size -= cut;
@@ -222,6 +238,10 @@ std::optional<Range> Arena::shorten() noexcept {
 }
 
 NodeId Arena::node_at(Address address, NodeId near) const noexcept {
+  if (const auto next = stitched_.upper_bound(address); next != stitched_.begin()) {
+    const NodeId id = std::prev(next)->second.block;
+    if (address < nodes_[id].end()) return id;
+  }
   const auto after = spans_.upper_bound(address);
   if (after == spans_.begin()) return kNoNode;
   const auto& [begin, span] = *std::prev(after);

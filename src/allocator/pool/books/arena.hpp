@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <functional>
 #include <map>
 #include <optional>
 #include <unordered_map>
@@ -32,11 +31,19 @@ struct GroupState {
   PendingWork last_replay;  ///< Of a released graph.
 };
 
-/// Runs of free blocks and gaps, as plain values for best_window().
+/// What a search found, as plain values for the policy.
 struct Survey {
-  std::vector<Piece> pieces;
-  std::vector<NodeId> nodes;  ///< One for each piece.
-  std::vector<Range> seen;    ///< Every run that was walked, short ones too.
+  void clear() noexcept {
+    pieces.clear();
+    nodes.clear();
+    runs.clear();
+    behind_waits.clear();
+  }
+
+  std::vector<Piece> pieces;        ///< For best_window(), and empty in a search for views.
+  std::vector<NodeId> nodes;        ///< In the same order.
+  std::vector<Range> runs;          ///< Every run that was walked, short ones too.
+  std::vector<Range> behind_waits;  ///< For views: the nodes with another stream's unfinished work.
 };
 
 /// Addresses that are set aside, so that the driver can be called about them without the shard's
@@ -53,7 +60,14 @@ struct Claim {
   Range range;  ///< The block, and the rest of each page of a gap that it touches.
   NodeId last = kNoNode;
   std::vector<Range> gaps{};
-  Waits waits{};  ///< The unfinished work on it, one entry a timeline.
+  Waits waits{};                 ///< The unfinished work on it, one entry a timeline.
+  std::size_t hidden_bytes = 0;  ///< Of the arena's, which it has taken in place of gaps.
+};
+
+/// A block in a view. Its node stands for the addresses, and its pieces for the bytes.
+struct Stitched {
+  NodeId block = kNoNode;
+  std::vector<NodeId> pieces;
 };
 
 /// Blocks that share physical memory with no others, and the addresses between them. Every byte
@@ -86,10 +100,12 @@ class Arena {
   bool has_several_takers() const noexcept { return has_several_takers_; }
   /// Takes a block from the request's own lane, or gives kNoNode.
   NodeId take_from(Lane& lane, const Request& request);
-  /// Frees a taken node after `waits`, and once `graphs` calls of stop_keeping() have come. All
-  /// that can fail comes before `stops_living` is called. True if one lane stands for it all.
-  bool free(NodeId id, const Waits& waits, unsigned graphs,
-            const std::function<void()>& stops_living);
+  /// Does all that can fail of freeing a taken node after `waits`, and once `graphs` calls of
+  /// stop_keeping() have come. One of the next two must follow.
+  void prepare_free(NodeId id, const Waits& waits, unsigned graphs);
+  void cancel_free(NodeId id) noexcept;
+  /// True if one lane stands for all the waits.
+  bool free(NodeId id, const Waits& waits) noexcept;
   void add_wait_to_kept(NodeId id, const PendingWork& work);
   void stop_keeping(NodeId id) noexcept;
 
@@ -127,6 +143,8 @@ class Arena {
 
   /// Lists runs that are long enough for the request, and that it may use.
   void survey(const Request& request, Reuse reuse, Depth depth, Survey& survey);
+  /// Adds the nodes of the largest free blocks that the request may use, some of them twice.
+  void add_largest_free(const Request& request, Depth depth, Survey& survey);
   /// Whether a bounded survey may miss other streams' finished blocks.
   bool hides_blocks_from(const Timeline* asker) const noexcept;
   std::size_t cost_of_whole_search() const noexcept;
@@ -140,17 +158,45 @@ class Arena {
 
   /// `first` holds the first byte of `block`, and all of it is free or a gap.
   Claim claim(NodeId first, Range block);
+  /// Takes the best fit among the other lanes, if no stream needs asking first. Or gives kNoNode.
+  NodeId take_from_others(Lane& lane, const Request& request);
+  /// The first `bytes` of the addresses that it has never reached, if there are so many.
+  std::optional<Claim> claim_top(std::size_t bytes);
   void put_back(const Claim& claim) noexcept;
-  // For these three its gaps have memory now, and its work has finished or is waited for.
+  // For these four its gaps have memory now, and its work has finished or is waited for.
   NodeId end_as_block(const Claim& claim, Lane& lane) noexcept;
-  void end_as_ready(const Claim& claim) noexcept { end_in(claim, ready_); }
+  NodeId end_as_piece(const Claim& claim) noexcept;
+  void end_as_free(const Claim& claim) noexcept {
+    end_in(claim, only_taker_ != nullptr ? *only_taker_ : ready_);
+  }
   void end_as_parked(const Claim& claim) noexcept { end_in(claim, parked_); }
   /// Its memory has gone. In an arena of regions it is a whole one.
   void end_as_gap(const Claim& claim) noexcept;
 
+  // Starting again: rewind.cpp
+
+  /// Forgets which stream had each finished block. If that is all of its memory, it hides it in the
+  /// front of the top, where requests take it as they took new memory, but with no driver call.
+  void rewind();
+  std::size_t hidden_bytes() const noexcept { return hidden_bytes_; }
+  /// Makes a free block of what is still hidden.
+  void reveal_memory();
+
+  // Blocks in views: stitched.cpp
+
+  /// Adds a claimed node of `lane`, with room for its pieces.
+  void add_stitched(Range block, std::size_t pieces, const Lane& lane);
+  Stitched& stitched_at(Address address) noexcept { return stitched_.find(address)->second; }
+  const std::map<Address, Stitched>& stitched() const noexcept { return stitched_; }
+  void remove_stitched(Address address) noexcept;
+
   // Reading
 
   bool is_gap(NodeId id) const noexcept { return nodes_[id].owner == gaps_.set.id; }
+  /// How many of the node's first bytes have memory under them.
+  std::size_t memory_in(NodeId id) const noexcept {
+    return !is_gap(id) ? nodes_[id].size : id == top_ ? hidden_bytes_ : 0;
+  }
   bool is_parked(NodeId id) const noexcept { return nodes_[id].owner == parked_.set.id; }
   /// Free, with memory, and no living graph's.
   bool is_idle(NodeId id) const noexcept {
@@ -174,7 +220,7 @@ class Arena {
       return passes(work.timeline.get(), work.stamp);
     });
   }
-  /// Visits every node but the walls, in address order.
+  /// Visits every node but the walls: those of the spans in address order, then the stitched ones.
   template <typename Visit>
   void for_each_node(Visit&& visit) const {
     for (const auto& entry : spans_) {
@@ -182,6 +228,7 @@ class Arena {
         visit(id);
       }
     }
+    for (const auto& entry : stitched_) visit(entry.second.block);
   }
   /// Adds the work on its freed blocks to `waits`, and the streams that it serves to `users`.
   void add_queued_work(Waits& waits, Waits& users) const;
@@ -233,6 +280,8 @@ class Arena {
   void drop_deferral(NodeId id) noexcept;
   NodeId split_deferred(NodeId id, Address address);
   void end_in(const Claim& claim, Lane& lane) noexcept;
+  NodeId join_block(const Claim& claim, Lane& for_the_rest) noexcept;
+  NodeId assign(NodeId block, Lane& lane) noexcept;
   void take_stretch(NodeId next, Lane& lane) noexcept;
   template <typename Visit>
   void for_each_piece(const Claim& claim, Visit visit) noexcept;
@@ -249,6 +298,7 @@ class Arena {
   Lanes stocked_;  // Streams' lanes that may have blocks.
   Lanes dormant_;
   std::unordered_map<std::uint32_t, Lanes::iterator> lanes_by_slot_;
+  Lane* last_lane_ = &ready_;  // That was looked up. One request asks for its own several times.
   /// While one lane has taken all the blocks, it gets all new memory too, so that its warm path
   /// sees everything. Otherwise `ready_` does.
   Lane* only_taker_ = nullptr;
@@ -258,8 +308,10 @@ class Arena {
   std::unordered_map<NodeId, Deferrals::iterator> deferrals_by_block_;
   std::array<Leads, 3> leads_;  // By Reuse.
 
+  std::map<Address, Stitched> stitched_;
   std::map<Address, Span> spans_;
   NodeId top_ = kNoNode;  // The gap that ends the newest span.
+  std::size_t hidden_bytes_ = 0;
   std::size_t span_bytes_ = 0;
   std::size_t last_span_bytes_ = 0;
   std::size_t backed_bytes_ = 0;

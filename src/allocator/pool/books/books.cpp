@@ -75,24 +75,31 @@ Arena& Books::arena(ArenaId id) {
 Address Books::allocate_in_lane(ArenaId id, const Request& request) {
   Arena& home = arena(id);
   live_.fit_table(nodes_);
-  const NodeId block = home.take_from(home.lane_for(request.timeline), request);
+  Lane& lane = home.lane_for(request.timeline);
+  NodeId block = home.take_from(lane, request);
+  if (block == kNoNode) block = home.take_from_others(lane, request);
   return block != kNoNode ? live_.add(nodes_, block, request.bytes, request.tag) : 0;
 }
 
 void Books::remember_route(ArenaId id, const Request& request) {
-  if (id.group != Group{} || request.shareable || request.is_capturing()) return;
+  if (id.group != Group{} || request.shareable || request.is_capturing() || is_due_to_rewind_)
+    return;
   const std::uint32_t slot = request.timeline != nullptr ? request.timeline->slot() : 0;
   if (slot >= route_count_) {
     routes_.resize(2 * slot + 1);
     route_count_ = 2 * slot + 1;
   }
   routes_[slot][request.size > largest_small_block_] = &arena(id).lane_for(request.timeline);
+  turn_to(last_slot_);
+}
+
+std::int64_t Books::search_credit() const noexcept {
+  return static_cast<std::int64_t>(kReadsPerCall * live_.calls());
 }
 
 bool Books::pay_for_whole_search(ArenaId id, const Request& request) {
   search_debt_ -= static_cast<std::int64_t>(request.size / kBytesPerRead);
-  const std::uint64_t calls = 2 * live_.allocations() - live_.count();
-  if (search_debt_ > static_cast<std::int64_t>(kReadsPerCall * calls)) return false;
+  if (search_debt_ > search_credit()) return false;
   search_debt_ +=
       static_cast<std::int64_t>(std::max(arena(id).cost_of_whole_search(), nodes_.queued()));
   return true;
@@ -126,29 +133,57 @@ void Books::declare_use(NodeId id, const PendingWork& use) {
   if (!is_own || !use.timeline->covers_unnamed_work()) live_.add_user(nodes_, id, use);
 }
 
-Freed Books::free(NodeId id, const Waits& waits) {
-  const Node node = nodes_[id];
-  Arena& home = arena_of(id);
-  // A graph may have captured work on any block that is older than its capture, declared or not.
-  // Under PyTorch's contract, keeping such a block is the caller's business.
-  std::multimap<Group, NodeId> keepers;
+/// A graph may have captured work on any block that is older than its capture, declared or not.
+/// Under PyTorch's contract, keeping such a block is the caller's business.
+std::vector<Group> Books::graphs_that_keep(NodeId id, const Waits& waits) const {
+  std::vector<Group> graphs;
   const auto is_callers = [](const PendingWork& work) { return work.timeline->is_whole_device(); };
   for (const Capture& capture : *captures_) {
-    if (home.id().group == capture.graph || std::any_of(waits.begin(), waits.end(), is_callers))
+    if (arena_of(id).id().group == capture.graph || std::ranges::any_of(waits, is_callers))
       continue;
     const auto is_captured = [&](const PendingWork& work) {
       return capture.has_stream(work.timeline.get());
     };
-    if (node.stamp <= capture.last_older_ids[index_] ||
-        std::any_of(waits.begin(), waits.end(), is_captured)) {
-      keepers.emplace(capture.graph, id);
+    if (nodes_[id].stamp <= capture.last_older_ids[index_] ||
+        std::ranges::any_of(waits, is_captured)) {
+      graphs.push_back(capture.graph);
     }
   }
-  const bool is_in_a_lane = home.free(id, waits, static_cast<unsigned>(keepers.size()), [this, id] {
-    live_.forget_users(id);
-    live_.remove(nodes_, live_.link_to(nodes_, nodes_[id].offset));
+  return graphs;
+}
+
+Freed Books::free(NodeId id, const Waits& waits) {
+  const Node node = nodes_[id];
+  const bool is_stitched = node.state == kStitched;
+  const std::span<const NodeId> pieces =
+      is_stitched ? arena_of(id).stitched_at(node.offset).pieces : std::span(&id, 1);
+
+  // All that can fail comes first.
+  const std::vector<Group> graphs = graphs_that_keep(id, waits);
+  std::multimap<Group, NodeId> kept;
+  std::multimap<Group, Address> kept_in_view;
+  for (const Group graph : graphs) {
+    for (const NodeId piece : pieces) kept.emplace(graph, piece);
+    if (is_stitched) kept_in_view.emplace(graph, node.offset);
+  }
+  if (is_stitched) views_.add_use(node.offset, waits);
+  ScopeExit cancel([&] {
+    for (const NodeId piece : pieces) arena_of(piece).cancel_free(piece);
   });
-  kept_.merge(keepers);
+  for (const NodeId piece : pieces) {
+    arena_of(piece).prepare_free(piece, waits, static_cast<unsigned>(graphs.size()));
+  }
+  cancel.dismiss();
+
+  live_.forget_users(id);
+  live_.remove(nodes_, live_.link_to(nodes_, node.offset));
+  bool is_in_a_lane = true;
+  for (const NodeId piece : pieces) is_in_a_lane &= arena_of(piece).free(piece, waits);
+  for (const auto& entry : kept_in_view) views_.pin(entry.second);
+  kept_in_views_.merge(kept_in_view);
+  kept_.merge(kept);
+  if (is_stitched) remove_stitched(node.offset);
+  if (live_.bytes() <= trough_bytes_) reach_trough();
   if (is_in_a_lane && waits.empty()) poisoner_.forbid(node.offset, node.size);
   return {node.size, is_in_a_lane};
 }
@@ -205,11 +240,18 @@ void Books::add_wait_to_kept(Group graph, const PendingWork& work) {
   for (auto [kept, end] = kept_.equal_range(graph); kept != end; ++kept) {
     arena_of(kept->second).add_wait_to_kept(kept->second, work);
   }
+  for (auto [kept, end] = kept_in_views_.equal_range(graph); kept != end; ++kept) {
+    views_.add_use(kept->second, {work});
+  }
 }
 
 void Books::stop_keeping(Group graph) noexcept {
   for (auto [kept, end] = kept_.equal_range(graph); kept != end; kept = kept_.erase(kept)) {
     arena_of(kept->second).stop_keeping(kept->second);
+  }
+  for (auto [kept, end] = kept_in_views_.equal_range(graph); kept != end;
+       kept = kept_in_views_.erase(kept)) {
+    views_.unpin(kept->second);
   }
 }
 
@@ -223,8 +265,10 @@ void Books::remove_spent_lanes() {
     for (const Lane& lane : litter().lanes) {
       if (lane.timeline->slot() < route_count_) routes_[lane.timeline->slot()] = {};
     }
+    turn_to(last_slot_);
   });
   change_arenas([](Arena& arena) { arena.remove_spent_lanes(); });
+  views_.forget_finished_work();
   lanes_after_last_look_ = nodes_.lane_count();
 }
 

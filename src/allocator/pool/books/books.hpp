@@ -1,10 +1,13 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "allocator/pool/books/arena.hpp"
 #include "allocator/pool/books/live_blocks.hpp"
+#include "allocator/pool/books/views.hpp"
 #include "allocator/pool/poison.hpp"
+#include "allocator/pool/policy/views.hpp"
 #include "core/current_tag.hpp"
 
 namespace snugfit::detail {
@@ -40,6 +43,13 @@ struct Idle {
 /// Gives the handle or region that holds an address.
 using ExtentAt = std::function<Range(Address)>;
 
+/// A place in a view, whose bytes are set aside at home.
+struct ViewClaim {
+  Range block;
+  std::vector<Claim> pieces{};
+  Waits waits{};  ///< The unfinished work on them all, one entry a timeline.
+};
+
 /// How a slow free went.
 struct Freed {
   std::size_t size = 0;
@@ -59,9 +69,10 @@ class Books {
 
   [[gnu::always_inline]] Address try_allocate(std::uint32_t slot, std::size_t bytes,
                                               const Tag& tag) noexcept {
-    last_slot_ = slot;
+    if (slot != last_slot_) [[unlikely]]
+      turn_to(slot);
     const std::size_t size = align_up(bytes, kMinAlignment);
-    Lane* const lane = slot < route_count_ ? routes_[slot][size > largest_small_block_] : nullptr;
+    Lane* const lane = last_routes_[size > largest_small_block_];
     if (lane == nullptr || !nodes_.has_spare()) [[unlikely]]
       return 0;
     const NodeId id = nodes_.find(lane->set, size);
@@ -85,8 +96,29 @@ class Books {
       return false;
     // Queued work may still touch a block that is freed on a stream.
     if (!lane.timeline) poisoner_.forbid(address, node.size);
-    const Stamp now = lane.latest_stamp = *lane.clock;
-    Arena::give(nodes_, lane, live_.remove(nodes_, link), now);
+    free_into(lane, link, lane.latest_stamp = *lane.clock);
+    return true;
+  }
+
+  /// The timeline of the lane that try_allocate() would use, or null.
+  Timeline* timeline_of_route(std::uint32_t slot, std::size_t bytes) const noexcept {
+    const Lane* const lane = route(slot, align_up(bytes, kMinAlignment));
+    return lane != nullptr ? lane->timeline.get() : nullptr;
+  }
+  /// The two halves of a free whose stamp takes a driver call.
+  std::shared_ptr<Timeline> timeline_of_plain_block(Address address) const noexcept {
+    const NodeId id = live_.find(nodes_, address);
+    const bool is_plain = nodes_[id].state == kLive && !frees_are_watched_;
+    return is_plain ? nodes_.lane_of(id).timeline : nullptr;
+  }
+  [[gnu::always_inline]] bool try_free_at(Address address, const Timeline& timeline,
+                                          Stamp stamp) noexcept {
+    NodeId& link = live_.link_to(nodes_, address);
+    if (nodes_[link].state != kLive || frees_are_watched_) return false;
+    Lane& lane = nodes_.lane_of(link);
+    if (lane.timeline.get() != &timeline) return false;
+    lane.latest_stamp = std::max(lane.latest_stamp, stamp);
+    free_into(lane, link, stamp);
     return true;
   }
 
@@ -109,6 +141,7 @@ class Books {
   void forget_routes() noexcept {
     routes_.clear();
     route_count_ = 0;
+    last_routes_ = {};
   }
   /// Whether a request that could do without may read the whole arena, and all idle memory. Such
   /// searches are paid for by other calls, so that each of those costs only a constant more.
@@ -117,6 +150,29 @@ class Books {
   std::optional<Claim> claim_address(ArenaId id, const Request& request);
   /// Makes a claim the request's block. Its lane must exist.
   void hand_out(const Claim& claim, const Request& request) noexcept;
+  void put_back(const Claim& claim) noexcept { arena(claim.arena).put_back(claim); }
+
+  // Views, which only blocks of no group have: stitched.cpp
+
+  Views& views() noexcept { return views_; }
+  /// Sets the survey's nodes and runs to the larger free blocks that the request may use, by
+  /// address.
+  void list_free_memory(const Request& request, Depth depth, Survey& survey);
+  /// The pieces lie in the survey, which was made under the same hold of the lock.
+  ViewClaim claim_in_view(const Survey& survey, std::span<const Alias> pieces,
+                          const Request& request);
+  void hand_out(const ViewClaim& claim, const Request& request) noexcept;
+  void put_back(const ViewClaim& claim) noexcept;
+
+  // Rounds, each of which ends when the live bytes return to their trough, or to 0: rewind.cpp
+
+  void note_the_limit() noexcept;
+  void note_unfinished_work() noexcept { round_.met_unfinished_work = true; }
+  /// Until rewind() has been called, every request needs the engine.
+  bool is_due_to_rewind() const noexcept { return is_due_to_rewind_; }
+  void rewind();
+  /// Makes free blocks of all that the arenas hide.
+  void reveal_memory();
 
   // Live blocks
 
@@ -179,12 +235,44 @@ class Books {
                       std::optional<Group> only = {}) const;
 
  private:
+  using Routes = std::array<Lane*, 2>;  // A stream's small lane, then its large one.
+
   struct GroupBooks {
     GroupState state;
     std::array<std::unique_ptr<Arena>, 3> arenas;  // By kind.
   };
 
+  struct Trough {
+    std::uint64_t calls_before = 0;  ///< It was last reached.
+    std::uint64_t patience = 0;      ///< In calls, for it to be reached again.
+  };
+  struct Round {
+    std::uint64_t calls_before = 0;
+    bool met_the_limit = false;
+    bool met_unfinished_work = false;
+  };
+
+  void turn_to(std::uint32_t slot) noexcept {
+    last_slot_ = slot;
+    last_routes_ = slot < route_count_ ? routes_[slot] : Routes{};
+  }
+  Lane* route(std::uint32_t slot, std::size_t size) const noexcept {
+    return slot < route_count_ ? routes_[slot][size > largest_small_block_] : nullptr;
+  }
+  [[gnu::always_inline]] void free_into(Lane& lane, NodeId& link, Stamp stamp) noexcept {
+    Arena::give(nodes_, lane, live_.remove(nodes_, link), stamp);
+    if (live_.bytes() <= trough_bytes_) [[unlikely]]
+      reach_trough();
+  }
+  const std::array<std::unique_ptr<Arena>, 3>& plain_arenas() const noexcept {
+    return groups_.begin()->second.arenas;
+  }
+  bool has_several_takers() const noexcept;
+  void reach_trough() noexcept;
+  std::int64_t search_credit() const noexcept;
   Arena& arena_of(NodeId id) const noexcept { return *nodes_.lane_of(id).arena; }
+  std::vector<Group> graphs_that_keep(NodeId id, const Waits& waits) const;
+  void remove_stitched(Address address) noexcept;
 
   // What the warm path reads comes first.
   bool frees_are_watched_ = false;
@@ -193,8 +281,10 @@ class Books {
   std::uint32_t route_count_ = 0;
   const std::size_t largest_small_block_;
   std::size_t share_of_peak_ = 0;
-  /// By timeline slot, and 0 for no stream: its small lane, then its large one.
-  std::vector<std::array<Lane*, 2>> routes_;
+  std::size_t trough_bytes_ = 0;  // The fewest since the limit was met.
+  /// A copy of the last slot's, which a request reaches in one load rather than four in a chain.
+  Routes last_routes_{};
+  std::vector<Routes> routes_;  // By timeline slot, and 0 for no stream.
   LiveBlocks live_;
   Nodes nodes_;
 
@@ -203,6 +293,11 @@ class Books {
   std::map<Group, GroupBooks> groups_;  // Blocks of no group are under Group{}.
   CaptureList captures_;
   std::multimap<Group, NodeId> kept_;
+  std::multimap<Group, Address> kept_in_views_;
+  Views views_{nodes_.litter()};
+  Round round_;
+  Trough trough_;
+  bool is_due_to_rewind_ = false;
   int waiters_ = 0;
   unsigned collisions_ = 0;
   std::uint64_t first_collision_id_ = 0;

@@ -35,13 +35,17 @@ Claim Arena::claim(NodeId first, Range block) {
     id = split_deferred(id, block.end);
     if (is_first) first = id;
     if (!is_gap(id)) continue;
-    const Range gap{geometry_.page_floor(std::max(block.begin, nodes_[id].offset)),
-                    geometry_.page_ceiling(std::min(block.end, nodes_[id].end()))};
-    claim.gaps.push_back(gap);
+    Range gap{geometry_.page_floor(std::max(block.begin, nodes_[id].offset)),
+              geometry_.page_ceiling(std::min(block.end, nodes_[id].end()))};
+    if (memory_in(id) > 0) gap.begin = nodes_[id].offset;
     range = {std::min(range.begin, gap.begin), std::max(range.end, gap.end)};
+    claim.hidden_bytes = std::min(memory_in(id), gap.size());
+    gap.begin += claim.hidden_bytes;
+    if (gap.size() > 0) claim.gaps.push_back(gap);
   }
   claim.waits = work_in(first, block);
 
+  hidden_bytes_ -= claim.hidden_bytes;
   // The block's ends are cut now, so that ending the claim needs no new node.
   for (NodeId id = first; claim.last == kNoNode; id = nodes_[id].after) {
     id = carve(id, range);
@@ -55,6 +59,11 @@ Claim Arena::claim(NodeId first, Range block) {
   return claim;
 }
 
+std::optional<Claim> Arena::claim_top(std::size_t bytes) {
+  if (nodes_[top_].size < bytes) return std::nullopt;
+  return claim(top_, {nodes_[top_].offset, nodes_[top_].offset + bytes});
+}
+
 /// From the last to the first. `visit` may free the piece.
 template <typename Visit>
 void Arena::for_each_piece(const Claim& claim, Visit visit) noexcept {
@@ -66,6 +75,8 @@ void Arena::for_each_piece(const Claim& claim, Visit visit) noexcept {
 
 void Arena::put_back(const Claim& claim) noexcept {
   for_each_piece(claim, [&](NodeId id) { give(nodes_.lane_of(id), id, nodes_[id].stamp); });
+  hidden_bytes_ += claim.hidden_bytes;
+  if (claim.hidden_bytes > 0 && top_ == kNoNode) set_top(node_at(claim.range.end - 1));
 }
 
 void Arena::end_in(const Claim& claim, Lane& lane) noexcept {
@@ -76,9 +87,9 @@ void Arena::end_in(const Claim& claim, Lane& lane) noexcept {
   });
 }
 
-NodeId Arena::end_as_block(const Claim& claim, Lane& lane) noexcept {
+/// Makes one taken node of the claim's block.
+NodeId Arena::join_block(const Claim& claim, Lane& for_the_rest) noexcept {
   backed_bytes_ += claim.missing_bytes();
-  Lane& for_the_rest = lane_for_new_memory(lane);
   NodeId block = kNoNode;
   for_each_piece(claim, [&](NodeId id) {
     drop_deferral(id);
@@ -89,10 +100,51 @@ NodeId Arena::end_as_block(const Claim& claim, Lane& lane) noexcept {
       nodes_.absorb_before(block);
     }
   });
+  return block;
+}
+
+NodeId Arena::end_as_piece(const Claim& claim) noexcept {
+  const NodeId piece = join_block(claim, ready_);
+  nodes_[piece].owner = ready_.set.id | Node::kTaken;
+  nodes_[piece].state = kPiece;
+  return piece;
+}
+
+NodeId Arena::end_as_block(const Claim& claim, Lane& lane) noexcept {
+  const NodeId block = join_block(claim, lane_for_new_memory(lane));
+  return assign(block, lane);
+}
+
+NodeId Arena::take_from_others(Lane& lane, const Request& request) {
+  if (!has_several_takers_ || id_.group != Group{} || !is_paged() || request.slack() > 0 ||
+      !deferrals_.empty() || stocked_.size() > kLanesInView) {
+    return kNoNode;
+  }
+  NodeId best = kNoNode;
+  const auto consider = [&](const Lane& other) {
+    const NodeId id = nodes_.find(other.set, request.size);
+    const auto rank = [&](NodeId of) { return std::pair(nodes_[of].size, nodes_[of].offset); };
+    if (id == kNoNode || nodes_[id].bin == Bins::kLast) return;
+    if (best == kNoNode || rank(id) < rank(best)) best = id;
+  };
+  for (const Lane& other : stocked_) {
+    if (&other == &lane || other.set.count == 0) continue;
+    if (!other.timeline->finished(other.latest_stamp) || other.timeline->is_retired())
+      return kNoNode;
+    consider(other);
+  }
+  consider(ready_);
+  consider(parked_);
+  if (best == kNoNode) return kNoNode;
+  nodes_.reserve(2);
+  return assign(carve(best, {nodes_[best].offset, nodes_[best].offset + request.size}), lane);
+}
+
+NodeId Arena::assign(NodeId block, Lane& lane) noexcept {
   nodes_[block].owner = lane.set.id | Node::kTaken;
   // A graph would keep the stretch for as long as it lives.
   const bool is_for_graph = lane.timeline && lane.timeline->is_graph();
-  if (claim.block.size() <= kStretchBytes / 4 && !is_for_graph)
+  if (nodes_[block].size <= kStretchBytes / 4 && !is_for_graph)
     take_stretch(nodes_[block].after, lane);
   return block;
 }

@@ -58,6 +58,7 @@ std::size_t smallest_extent(const Arena& arena, const Geometry& geometry) {
 
 void Books::find_idle(std::size_t bytes, Depth depth, const ExtentAt& extent_at,
                       std::vector<Idle>& found) {
+  reveal_memory();
   IdleFinder finder(index_, extent_at, found);
   // A node that touches nothing idle leaves the queue until it or a neighbour is freed again.
   std::vector<NodeId> useful;

@@ -37,7 +37,7 @@ class LiveBlocks {
     return table_.find(nodes, address);
   }
 
-  /// The node stays taken. A kShared one needs forget_users() too.
+  /// The node stays taken. One that is not kLive needs forget_users() too.
   [[gnu::always_inline]] NodeId remove(Nodes& nodes, NodeId& link) noexcept {
     const NodeId id = link;
     OffsetTable::erase(nodes, link);
@@ -52,20 +52,22 @@ class LiveBlocks {
 
   /// The stream that the block was allocated on, and those that were declared.
   Waits users_of(const Nodes& nodes, NodeId id) const {
-    Waits users = nodes[id].state == kShared ? users_.at(id) : Waits();
+    Waits users = nodes[id].state != kLive && has_users(id) ? users_.at(id) : Waits();
     if (const auto& own = nodes.lane_of(id).timeline) add_wait(users, *own, 0);
     return users;
   }
   void add_user(Nodes& nodes, NodeId id, const PendingWork& use) {
-    if (nodes[id].state == kShared) return add_wait(users_.at(id), *use.timeline, use.stamp);
+    if (has_users(id)) return add_wait(users_.at(id), *use.timeline, use.stamp);
     users_.emplace(id, Waits{use});
-    nodes[id].state = kShared;
+    if (nodes[id].state == kLive) nodes[id].state = kShared;
   }
+  bool has_users(NodeId id) const noexcept { return users_.contains(id); }
   /// The caller still holds their timelines, so none dies here.
   void forget_users(NodeId id) noexcept { users_.erase(id); }
 
   std::uint64_t last_id() const noexcept { return last_id_; }
   std::uint64_t allocations() const noexcept { return last_id_ - first_id_; }
+  std::uint64_t calls() const noexcept { return allocations() + frees_; }
   std::size_t count() const noexcept { return allocations() - frees_; }
   std::size_t shared_count() const noexcept { return users_.size(); }
   std::size_t bytes() const noexcept { return bytes_; }

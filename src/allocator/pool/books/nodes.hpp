@@ -15,16 +15,21 @@ class Arena;
 
 /// What a taken node is. A free node has no state: its lane says all.
 enum NodeState : std::uint8_t {
-  kWall,     ///< The empty node that starts a span.
-  kLive,     ///< `previous` holds its tag, `stamp` its id and `bin` its padding.
-  kShared,   ///< Live, with declared use on other streams.
-  kKept,     ///< Freed during a capture, and kept until the graph is released.
-  kClaimed,  ///< Set aside while the driver is called about it.
+  kWall,      ///< The empty node that starts a span.
+  kLive,      ///< `previous` holds its tag, `stamp` its id and `bin` its padding.
+  kShared,    ///< Live, with declared use on other streams.
+  kStitched,  ///< Live, at an address in a view. It is in no chain, and may have declared use.
+  kPiece,     ///< Bytes of a stitched block, at home.
+  kKept,      ///< Freed during a capture, and kept until the graph is released.
+  kClaimed,   ///< Set aside while the driver is called about it.
 };
 
 inline bool is_live(const Node& node) noexcept {
-  return !node.is_free() && (node.state == kLive || node.state == kShared);
+  return !node.is_free() &&
+         (node.state == kLive || node.state == kShared || node.state == kStitched);
 }
+
+inline bool is_piece(const Node& node) noexcept { return !node.is_free() && node.state == kPiece; }
 
 /// Free blocks of one arena that are alike, and merge. In a stream's lane, that stream may reuse
 /// them at once, and a block's stamp says when the others may.

@@ -115,6 +115,7 @@ void Arena::remove_spent_lanes() {
     in_use.insert(&nodes_.lane_of(id));
   });
   for (const Deferral& deferral : deferrals_) in_use.insert(deferral.home);
+  last_lane_ = &ready_;
   Lanes& litter = nodes_.litter().lanes;
   std::erase_if(lanes_by_slot_, [&](const auto& entry) {
     const Lanes::iterator lane = entry.second;

@@ -44,8 +44,11 @@ class Shards {
   Shards(const Geometry& geometry, Poisoner poisoner);
 
   Shard& first() const noexcept { return first_; }
+  unsigned count() const noexcept { return count_; }
   Shard& at(unsigned index) const noexcept { return *shards_[index]; }
   Shard& home_of(std::uint32_t slot) const noexcept {
+    if (count_.load(std::memory_order_acquire) == 1) [[likely]]
+      return first_;
     return *homes_[slot % kHomes].load(std::memory_order_acquire);
   }
   Shard& owner_of(Address address) const noexcept {

@@ -46,7 +46,34 @@ class Arena::Surveyor {
     }
   }
 
+  /// A block of under half a page holds little of any handle, so it counts only beside a larger.
+  void largest(Depth depth) {
+    const unsigned lowest_bin =
+        Bins::of(std::max(arena_.geometry_.largest_small_block(), kMinAlignment));
+    const auto add = [&](NodeId id, NodeId Node::*next) {
+      for (std::size_t left = kBlocksInView; left > 0 && has_memory(id); --left) {
+        survey_.nodes.push_back(id);
+        id = nodes_[id].*next;
+      }
+    };
+    const auto search = [&](const Lane& lane) {
+      if (&lane == &arena_.gaps_) return;
+      // As with walks, a large request may read more.
+      std::size_t left =
+          depth == Depth::kWhole ? lane.set.count : kHolesInView + request_.size / kMiB;
+      nodes_.any_before(lane.set, Bins::kNone, [&](NodeId id) {
+        if (nodes_[id].bin < lowest_bin) return true;
+        add(id, &Node::after);
+        if (has_memory(id)) add(nodes_[id].before, &Node::before);
+        return --left == 0;
+      });
+    };
+    for_each_lane(search, depth);
+  }
+
  private:
+  static constexpr std::size_t kHolesInView = 32;
+
   template <typename Visit>
   void for_each_lane(Visit visit, Depth depth = Depth::kBounded) const {
     const auto own = request_.timeline != nullptr
@@ -83,7 +110,6 @@ class Arena::Surveyor {
       if (!nodes_[first].is_free() || nodes_.lane_of(first).arena != &arena_) continue;
       const Address end = nodes_[first].offset + needed;
       NodeId last = first;
-      const auto has_memory = [&](NodeId id) { return is_usable(id) && !arena_.is_gap(id); };
       while (has_memory(last) && nodes_[last].end() < end) last = nodes_[last].after;
       if (!has_memory(last) || !list_run(first, last)) continue;
       add_lead(bytes - needed, nodes_[last].end() > end ? last : nodes_[last].after);
@@ -113,9 +139,9 @@ class Arena::Surveyor {
     const bool is_alone = !nodes_[node.before].is_free() && !nodes_[node.after].is_free();
     if (is_alone && node.size < request_.size) return true;
     const auto holds_it = [&](const Range& run) { return run.contains(node.offset); };
-    if (std::any_of(survey_.seen.begin(), survey_.seen.end(), holds_it) || !is_usable(id))
+    if (std::any_of(survey_.runs.begin(), survey_.runs.end(), holds_it) || !is_usable(id))
       return true;
-    survey_.seen.push_back(walk(id));
+    survey_.runs.push_back(walk(id));
     return steps_left_ > 0;
   }
 
@@ -129,6 +155,8 @@ class Arena::Surveyor {
       return may_reuse(request_, reuse_, other, stamp);
     });
   }
+
+  bool has_memory(NodeId id) const { return !arena_.is_gap(id) && is_usable(id); }
 
   NodeId farthest(NodeId id, NodeId Node::*next) {
     for (std::size_t steps = steps_each_way_; steps > 0 && steps_left_ > 0;
@@ -168,11 +196,13 @@ class Arena::Surveyor {
 };
 
 void Arena::survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) {
-  survey.pieces.clear();
-  survey.nodes.clear();
-  survey.seen.clear();
+  survey.clear();
   Surveyor surveyor(*this, request, reuse, survey);
   depth == Depth::kWhole ? surveyor.whole() : surveyor.bounded();
+}
+
+void Arena::add_largest_free(const Request& request, Depth depth, Survey& survey) {
+  Surveyor(*this, request, Reuse::kBehindDeviceWait, survey).largest(depth);
 }
 
 bool Arena::hides_blocks_from(const Timeline* asker) const noexcept {

@@ -8,6 +8,7 @@ Engine::Engine(Shards& shards, std::unique_ptr<Memory> memory, const StreamTrack
       addresses_(memory_->geometry()),
       growth_(shards, *memory_, addresses_),
       reclaimer_(shards, *memory_, addresses_, streams),
+      stitcher_(shards, *memory_, addresses_, reclaimer_),
       groups_(shards, *memory_, reclaimer_, streams) {}
 
 Engine::~Engine() {
@@ -28,11 +29,17 @@ Status Engine::start(bool preallocate) {
   return preallocate ? growth_.preallocate() : Status();
 }
 
-/// Forgets dead streams and released groups, and meets a limit that was lowered.
+/// Forgets dead streams and released groups, rewinds, and meets a limit that was lowered.
 Status Engine::keep_house(Shard& shard) {
   if (shard.with([](const Books& books) { return books.has_many_new_lanes(); })) {
     reclaimer_.poll_everything(&Timeline::poll_in_passing);
     shard.change([](Books& books) { books.remove_spent_lanes(); });
+  }
+  if (shard.with([](const Books& books) { return books.is_due_to_rewind(); })) {
+    for (const ArenaKind kind : {ArenaKind::kSmall, ArenaKind::kLarge}) {
+      poll_arena(shard, {.kind = kind}, nullptr, Depth::kWhole);
+    }
+    shard.change([](Books& books) { books.rewind(); });
   }
   SNUGFIT_TRY(reclaimer_.collect_released(Depth::kBounded));
   const std::size_t used = memory_->budget().used_bytes();

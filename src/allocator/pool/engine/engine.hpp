@@ -2,6 +2,7 @@
 
 #include "allocator/pool/engine/groups.hpp"
 #include "allocator/pool/engine/growth.hpp"
+#include "allocator/pool/engine/stitcher.hpp"
 
 namespace snugfit::detail {
 
@@ -46,7 +47,10 @@ class Engine {
   AddressSpace addresses_;
   Growth growth_;
   Reclaimer reclaimer_;
+  Stitcher stitcher_;
   Groups groups_;
+  /// The last stitch was for want of what the driver would give, and the pool has not grown since.
+  bool driver_is_spent_ = false;
   Survey survey_;  // Scratch space, kept so that a request seldom needs the heap.
 };
 

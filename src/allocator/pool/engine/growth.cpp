@@ -67,6 +67,16 @@ Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::si
   }
 }
 
+Outcome Growth::extend(Shard& shard, std::size_t bytes, bool may_release) {
+  const auto claim = shard.with([&](Books& books) { return books.arena({}).claim_top(bytes); });
+  if (!claim) return Refused{.for_addresses = true};
+  Outcome grant = catching([&] { return memory_.fill(claim->gaps, Group{}, may_release); });
+  shard.with([&](Books& books) {
+    is<Served>(grant) ? books.arena({}).end_as_free(*claim) : books.put_back(*claim);
+  });
+  return grant;
+}
+
 Status Growth::preallocate() {
   Shard& shard = shards_.first();
   const Geometry& geometry = memory_.geometry();
@@ -79,14 +89,7 @@ Status Growth::preallocate() {
   }
   const Range span = shard.with([](Books& books) { return books.arena({}).spans().front(); });
   for (bytes = round_down(std::min(bytes, span.size()), geometry.page_bytes); bytes > 0;) {
-    const Claim claim = shard.with([&](Books& books) {
-      Arena& arena = books.arena({});
-      return arena.claim(arena.node_at(span.begin), {span.begin, span.begin + bytes});
-    });
-    const Outcome grant = catching([&] { return memory_.fill(claim.gaps, Group{}, true); });
-    shard.with([&](Books& books) {
-      is<Served>(grant) ? books.arena({}).end_as_ready(claim) : books.arena({}).put_back(claim);
-    });
+    const Outcome grant = extend(shard, bytes, true);
     if (is<Error>(grant)) return std::get<Error>(grant);
     if (is<Served>(grant)) break;
     // What the driver did give is kept as spares.

@@ -16,6 +16,8 @@ class Growth {
   bool widen(Shard& shard, ArenaId arena, std::size_t bytes);
   /// Adds a region of `needed` bytes or more, for `asker`'s stream.
   Outcome add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed);
+  /// Puts `bytes` of whole pages after the last that the shard's large blocks have reached.
+  Outcome extend(Shard& shard, std::size_t bytes, bool may_release);
   /// Takes the whole limit, or as much of it as the driver gives.
   Status preallocate();
 

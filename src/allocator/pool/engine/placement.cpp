@@ -18,15 +18,41 @@ class Engine::Placement {
 
   /// The ladder. Growth comes before any wait, which would serialise streams meant to overlap.
   Outcome climb() {
+    // Hidden memory cannot be skipped as a gap can.
+    if (request_.alignment > memory_.geometry().page_bytes) reveal_memory();
     for (int round = 0; round < kMostRounds; ++round) {
       if (round == kMostRounds / 2) depth_ = Depth::kWhole;
       if (Rung outcome = reuse_finished()) return *outcome;
+      // A driver that has refused is asked again only if that could spare a wait, or each block in
+      // a view would cost a call.
+      if (engine_.driver_is_spent_ && !is_work_unfinished_) {
+        if (Rung outcome = reuse(arena_, Reuse::kFinished, hidden_bytes())) return *outcome;
+        if (Rung outcome = make_do(0)) return *outcome;
+      }
       if (Rung outcome = grow()) return *outcome;
-      if (Rung outcome = reuse(arena_, Reuse::kBehindDeviceWait, room_.bytes())) return *outcome;
-      if (Rung outcome = borrow()) return *outcome;
+      if (Rung outcome = make_do(room_.bytes())) return *outcome;
+      if (Rung outcome = stitch()) return *outcome;
+      if (learns_more_for_a_stitch()) continue;
       if (Rung outcome = move_or_wait()) return *outcome;
     }
     return Refused{};
+  }
+
+  /// The rungs of a pool that cannot grow by the whole request.
+  Rung make_do(std::size_t room) {
+    shard_.with([](Books& books) { books.note_the_limit(); });
+    if (Rung outcome = reuse(arena_, Reuse::kBehindDeviceWait, room + hidden_bytes()))
+      return outcome;
+    reveal_memory();
+    if (Rung outcome = borrow()) return outcome;
+    return reuse_view();
+  }
+
+  void reveal_memory() {
+    shard_.change([](Books& books) { books.reveal_memory(); });
+  }
+  std::size_t hidden_bytes() const {
+    return shard_.with([&](Books& books) { return books.arena(arena_).hidden_bytes(); });
   }
 
   /// Places the block over free blocks, and over gaps that take `new_bytes` at most to fill.
@@ -38,11 +64,15 @@ class Engine::Placement {
   /// Every request polls, even if it could do without: a poll is what fences a stream's frees, so
   /// that they are known to have finished by the time that they are needed.
   Rung reuse_finished() {
-    poll(arena_);
+    is_work_unfinished_ = !poll(arena_);
     const auto hides = [&](Books& books) {
       return books.arena(arena_).hides_blocks_from(request_.timeline);
     };
     if (Rung outcome = reuse(arena_, Reuse::kFinished, 0)) return outcome;
+    // With room to double, a layout that drifts does less harm than a rewind.
+    if (is_work_unfinished_ && memory_.held_bytes() > room_.bytes()) {
+      shard_.with([](Books& books) { books.note_unfinished_work(); });
+    }
     // The pool must not grow for ever while pending blocks hide the finished ones.
     if (shard_.with(hides) && go_deeper_if_paid_for()) poll(arena_);
     return {};
@@ -55,18 +85,12 @@ class Engine::Placement {
     return true;
   }
 
-  void poll(ArenaId arena) {
-    Waits waits;
-    shard_.with([&](Books& books) {
-      books.arena(arena).add_work_to_poll(waits, request_.timeline, depth_);
-    });
-    poll_each(std::move(waits), &Timeline::poll_in_passing);
-    shard_.change([&](Books& books) { books.arena(arena).settle(depth_); });
-  }
+  bool poll(ArenaId arena) { return poll_arena(shard_, arena, request_.timeline, depth_); }
 
   /// Takes as little new memory as will do.
   Rung grow() {
-    if (Rung outcome = reuse(arena_, Reuse::kFinished, room_.bytes())) return outcome;
+    if (Rung outcome = reuse(arena_, Reuse::kFinished, room_.bytes() + hidden_bytes()))
+      return outcome;
     if (!is_paged()) return add_region();
     if (!engine_.growth_.widen(shard_, arena_, request_.size + request_.slack())) return {};
     return reuse(arena_, Reuse::kFinished, room_.bytes());
@@ -74,8 +98,7 @@ class Engine::Placement {
 
   Rung add_region() {
     if (room_.bytes() == 0) return {};
-    if (memory_.spare_bytes() > 0 && reclaimer_.may_give_back())
-      SNUGFIT_TRY(memory_.release_spares());
+    if (may_release_spares()) SNUGFIT_TRY(memory_.release_spares());
     const Outcome grant =
         engine_.growth_.add_region(shard_, arena_, request_.timeline, plain_bytes());
     if (is_drivers_refusal(grant)) room_.note_refusal();
@@ -93,16 +116,75 @@ class Engine::Placement {
     return reuse(large, Reuse::kBehindDeviceWait, 0);
   }
 
+  /// Groups have no views: sleep gives them new handles, and checkpoints name their addresses.
+  bool may_use_views() const noexcept {
+    return memory_.has_views() && arena_.group == Group{} && arena_.kind == ArenaKind::kLarge;
+  }
+
+  /// Finished or not, the oldest place is taken: any other choice would change as views are added.
+  Rung reuse_view() {
+    if (!may_use_views()) return {};
+    poll({.kind = ArenaKind::kSmall});
+    const auto claimed = engine_.stitcher_.claim({shard_, request_, depth_});
+    return claimed ? finish(*claimed) : Rung();
+  }
+
+  Rung stitch() {
+    if (!may_use_views() || stitch_has_failed_ || is_hopeless()) return {};
+    const Stitcher::Search search{shard_, request_, depth_};
+    if (whole_pages_of_room() > 0) {
+      if (!engine_.stitcher_.would_do(search, whole_pages_of_room())) return {};
+      SNUGFIT_TRY(grow_to_the_limit());
+    }
+    const Result<std::optional<ViewClaim>> claimed = engine_.stitcher_.stitch(search);
+    stitch_has_failed_ = !claimed;
+    if (!claimed || !*claimed) return {};
+    engine_.driver_is_spent_ = room_.driver_refused();
+    return finish(**claimed);
+  }
+
+  /// The polls so far were made in passing. Moving would ask properly, and then move what it found.
+  bool learns_more_for_a_stitch() {
+    if (!may_use_views() || !is_work_unfinished_ || std::exchange(has_asked_properly_, true) ||
+        !reclaimer_.may_give_back()) {
+      return false;
+    }
+    poll_arena(shard_, arena_, request_.timeline, depth_, &Timeline::poll);
+    return true;
+  }
+
+  std::size_t whole_pages_of_room() const noexcept {
+    return round_down(room_.bytes(), memory_.geometry().page_bytes);
+  }
+
+  /// What is left is less than the request. With it taken, the pool has the layout that every later
+  /// step will find.
+  Status grow_to_the_limit() {
+    const std::size_t most = round_up(request_.size, memory_.geometry().page_bytes);
+    while (const std::size_t bytes = std::min(whole_pages_of_room(), most)) {
+      const Outcome grant = engine_.growth_.extend(shard_, bytes, may_release_spares());
+      if (is<Error>(grant)) return std::get<Error>(grant);
+      if (!is_drivers_refusal(grant) || !room_.note_refusal()) break;
+    }
+    return {};
+  }
+
   /// Gives nothing if another round may now succeed.
   Rung move_or_wait() {
     if (is_hopeless()) return Refused{};
     Rung outcome = is_paged() ? move_idle_memory() : free_regions();
     if (!outcome) return {};
-    if (const auto* refused = std::get_if<Refused>(&*outcome)) {
-      Rung blocked =
-          wait_in_place(arena_, refused->for_addresses ? kMaxRequestBytes : room_.bytes());
+    const bool lacks_addresses = is<Refused>(*outcome) && std::get<Refused>(*outcome).for_addresses;
+    if (is<Refused>(*outcome)) {
+      Rung blocked = wait_in_place(arena_, lacks_addresses ? kMaxRequestBytes : room_.bytes());
       if (!blocked && arena_.kind == ArenaKind::kSmall) blocked = wait_in_place({arena_.group}, 0);
       if (blocked) outcome = blocked;
+    }
+    if (lacks_addresses && is<Refused>(*outcome) && depth_ == Depth::kWhole) {
+      const std::size_t unlent = engine_.addresses_.unlent_bytes();
+      Waits waits = reclaimer_.drop_views_until([] { return false; }, depth_);
+      if (engine_.addresses_.unlent_bytes() > unlent) return {};
+      if (!waits.empty()) outcome = Blocked{std::move(waits)};
     }
     if (is<Error>(*outcome)) return outcome;
     if (is<Blocked>(*outcome) && request_.may_block)
@@ -127,15 +209,20 @@ class Engine::Placement {
       if (!window) return Refused{.for_addresses = true};
       const ScopeExit give_up([&] { put_back(*window); });
       if (window->missing_bytes() <= room_.bytes()) return {};
-      outcome =
-          reclaimer_.make_room(window->missing_bytes() - room_.bytes(), depth_, request_.defers);
+      outcome = move_handles(window->missing_bytes() - room_.bytes());
     }
     if (!outcome || !is<Refused>(*outcome)) return outcome;
     // The window may cover only the edge of an idle handle. New pages throughout waste none.
     const std::size_t pages = round_up(request_.size, memory_.geometry().page_bytes);
-    return pages > room_.bytes()
-               ? reclaimer_.make_room(pages - room_.bytes(), depth_, request_.defers)
-               : outcome;
+    return pages > room_.bytes() ? move_handles(pages - room_.bytes()) : outcome;
+  }
+
+  /// The search for donors may see work finish that the stitch found running. The stitch then gets
+  /// another round, before a move undoes the layout.
+  Rung move_handles(std::size_t bytes) {
+    return reclaimer_.make_room(bytes, depth_, request_.defers, [this] {
+      return may_use_views() && is_work_unfinished_ && !std::exchange(has_called_off_a_move_, true);
+    });
   }
 
   Rung free_regions() {
@@ -208,23 +295,34 @@ class Engine::Placement {
     return claimed;
   }
 
-  void put_back(const Claim& claim) noexcept {
-    shard_.change([&](Books& books) { books.arena(claim.arena).put_back(claim); });
+  template <typename AnyClaim>
+  void put_back(const AnyClaim& claim) noexcept {
+    shard_.change([&](Books& books) { books.put_back(claim); });
   }
 
+  bool may_release_spares() const noexcept {
+    return memory_.spare_bytes() > 0 && reclaimer_.may_give_back();
+  }
+
+  Outcome fill(const Claim& claim) {
+    if (claim.gaps.empty()) return Served{};
+    Outcome grant = memory_.fill(claim.gaps, arena_.group, may_release_spares());
+    if (is<Served>(grant)) engine_.driver_is_spent_ = false;
+    return grant;
+  }
+  static Outcome fill(const ViewClaim&) noexcept { return Served{}; }
+
   /// Orders the request's stream after the claim's work, fills its gaps, and hands the block out.
-  Rung finish(const Claim& claim) {
+  template <typename AnyClaim>
+  Rung finish(const AnyClaim& claim) {
     ScopeExit give_up([&] { put_back(claim); });
     if (const Status queued = queue_waits(claim.waits); !queued) {
       // A stream that has just been found capturing is left alone from now on.
       return queued.error().code() == ErrorCode::kCapturing ? Rung() : queued.error();
     }
-    if (!claim.gaps.empty()) {
-      const bool may_release = memory_.spare_bytes() > 0 && reclaimer_.may_give_back();
-      const Outcome grant = memory_.fill(claim.gaps, arena_.group, may_release);
-      if (is<Error>(grant) || (is_drivers_refusal(grant) && !room_.note_refusal())) return grant;
-      if (!is<Served>(grant)) return {};
-    }
+    const Outcome grant = fill(claim);
+    if (is<Error>(grant) || (is_drivers_refusal(grant) && !room_.note_refusal())) return grant;
+    if (!is<Served>(grant)) return {};
     give_up.dismiss();
     shard_.change([&](Books& books) { books.hand_out(claim, request_); });
     return Served{claim.block.begin};
@@ -268,7 +366,11 @@ class Engine::Placement {
   const ArenaId arena_;
   Room room_{memory_};
   Depth depth_ = Depth::kBounded;
+  bool is_work_unfinished_ = false;
+  bool has_asked_properly_ = false;
+  bool has_called_off_a_move_ = false;
   bool has_polled_everything_ = false;
+  bool stitch_has_failed_ = false;
 };
 
 Outcome Engine::place(Shard& shard, const Request& request) {

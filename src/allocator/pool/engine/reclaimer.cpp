@@ -12,17 +12,22 @@ constexpr std::size_t kEverything = kMaxRequestBytes;
 constexpr std::size_t kTurnsPerRequest = 2;
 constexpr std::size_t kNodesPerTurn = 32;
 
+// A bounded search gives up after this many views whose work is unfinished.
+constexpr std::size_t kBusyViewsToPassOver = 8;
+
+/// False if some of it cannot be waited for.
+bool keep_unfinished(Waits& waits) {
+  std::erase_if(waits, [](const PendingWork& work) { return work.finished(); });
+  return std::ranges::all_of(
+      waits, [](const PendingWork& work) { return work.timeline->can_be_waited_for(work.stamp); });
+}
+
 /// Asks the driver about their work, drops those that nobody could wait for, and sorts the rest.
 void bring_up_to_date(std::vector<Idle>& idle) {
   Waits all;
   for (const Idle& each : idle) all.insert(all.end(), each.waits.begin(), each.waits.end());
   poll_each(std::move(all));
-  std::erase_if(idle, [](Idle& each) {
-    std::erase_if(each.waits, [](const PendingWork& work) { return work.finished(); });
-    return std::any_of(each.waits.begin(), each.waits.end(), [](const PendingWork& work) {
-      return !work.timeline->can_be_waited_for(work.stamp);
-    });
-  });
+  std::erase_if(idle, [](Idle& each) { return !keep_unfinished(each.waits); });
   std::sort(idle.begin(), idle.end(), [](const Idle& left, const Idle& right) {
     return left.range.begin < right.range.begin;
   });
@@ -103,13 +108,15 @@ Waits Reclaimer::work_on(const std::vector<Idle>& idle, const Shares& shares, bo
   return waits;
 }
 
-std::optional<Outcome> Reclaimer::make_room(std::size_t bytes, Depth depth, bool defers) {
+std::optional<Outcome> Reclaimer::make_room(std::size_t bytes, Depth depth, bool defers,
+                                            const std::function<bool()>& calls_off) {
   if (!may_give_back()) return Refused{};
   const std::vector<Idle> idle = find_idle(bytes, depth);
   const Shares shares = shares_to_move(donors_of(idle), bytes);
   if (sum(shares) < bytes) return Refused{};
   // Nothing moves before a wait, after which there may be a window that needs none of it.
   if (Waits waits = work_on(idle, shares, defers); !waits.empty()) return Blocked{std::move(waits)};
+  if (calls_off && calls_off()) return std::nullopt;
   SNUGFIT_TRY(evict_finished(idle, shares));
   return std::nullopt;
 }
@@ -125,6 +132,7 @@ Result<Waits> Reclaimer::give_back(std::size_t bytes, Depth depth) {
   const Shares shares = shares_to_move(donors_of(idle), bytes);
   SNUGFIT_TRY(evict_finished(idle, shares));
   SNUGFIT_TRY(memory_.release_spares());
+  if (depth == Depth::kWhole) SNUGFIT_TRY(drop_empty_views());
   return work_on(idle, shares, true);
 }
 
@@ -147,7 +155,47 @@ Status Reclaimer::park_or_release(std::size_t kept_bytes) {
         books.arena(claim->arena).end_as_parked(*claim);
     });
   }
-  return memory_.release_spares();
+  SNUGFIT_TRY(memory_.release_spares());
+  return drop_empty_views();
+}
+
+Status Reclaimer::drop_view(Range slot) {
+  SNUGFIT_TRY(memory_.unmap_view(slot));
+  shards_.owner_of(slot.begin).change([&](Books& books) { books.views().close(slot.begin); });
+  addresses_.take_back(slot);
+  return {};
+}
+
+Waits Reclaimer::drop_views_until(const std::function<bool()>& is_enough, Depth depth) {
+  Waits waits;
+  if (is_enough() || !may_give_back()) return waits;
+  const Poll poll = depth == Depth::kWhole ? Poll(&Timeline::poll) : &Timeline::poll_in_passing;
+  for (unsigned index = 0; index < shards_.count(); ++index) {
+    Shard& shard = shards_.at(index);
+    std::size_t left = shard.with([](Books& books) { return books.views().idle().size(); });
+    for (std::size_t busy = 0; left > 0 && !is_enough(); --left) {
+      View view = shard.with([](Books& books) { return books.views().idle().front(); });
+      if (poll_each(view.last_use, poll) && drop_view(view.slot)) continue;
+      shard.with([&](Books& books) { books.views().pass_over(view.slot.begin); });
+      if (keep_unfinished(view.last_use))
+        waits.insert(waits.end(), view.last_use.begin(), view.last_use.end());
+      if (++busy == kBusyViewsToPassOver && depth == Depth::kBounded) break;
+    }
+  }
+  merge_waits(waits);
+  return waits;
+}
+
+/// Those whose handles have all gone.
+Status Reclaimer::drop_empty_views() {
+  std::vector<Range> slots;
+  shards_.change_each([&](Books& books) {
+    for (const View& view : books.views().idle()) {
+      if (memory_.aliases().first_in(view.slot) == nullptr) slots.push_back(view.slot);
+    }
+  });
+  for (const Range& slot : slots) SNUGFIT_TRY(drop_view(slot));
+  return {};
 }
 
 Result<std::size_t> Reclaimer::empty_group(Group group) {

@@ -13,9 +13,22 @@ namespace snugfit::detail {
 
 using Poll = bool (Timeline::*)(Stamp) noexcept;
 
-inline void poll_each(Waits waits, Poll poll = &Timeline::poll) {
+/// True if it has all finished.
+inline bool poll_each(Waits waits, Poll poll = &Timeline::poll) {
   merge_waits(waits);
-  for (const PendingWork& work : waits) (*work.timeline.*poll)(work.stamp);
+  bool has_finished = true;
+  for (const PendingWork& work : waits) has_finished &= (*work.timeline.*poll)(work.stamp);
+  return has_finished;
+}
+
+/// The same for the work on an arena's free blocks, but for that of `except`.
+inline bool poll_arena(Shard& shard, ArenaId arena, const Timeline* except, Depth depth,
+                       Poll poll = &Timeline::poll_in_passing) {
+  Waits waits;
+  shard.with([&](Books& books) { books.arena(arena).add_work_to_poll(waits, except, depth); });
+  const bool has_finished = poll_each(std::move(waits), poll);
+  shard.change([&](Books& books) { books.arena(arena).settle(depth); });
+  return has_finished;
 }
 
 /// Takes idle memory out of the arenas: for a request, for the device, or because its group ended.
@@ -27,13 +40,21 @@ class Reclaimer {
   bool may_give_back() const noexcept { return !streams_.is_any_capture_on(); }
 
   /// Makes spares of `bytes` of idle handles, or frees as much in regions, and gives nothing. Or
-  /// it takes none, and says what is in the way. See Request for `defers`.
-  std::optional<Outcome> make_room(std::size_t bytes, Depth depth, bool defers);
+  /// it takes none, and says what is in the way. See Request for `defers`. `calls_off` is asked
+  /// once enough finished memory is found; if it says so, nothing is taken or given.
+  std::optional<Outcome> make_room(std::size_t bytes, Depth depth, bool defers,
+                                   const std::function<bool()>& calls_off = {});
   /// Gives the device `bytes`, or all the finished memory there is. If that falls short, returns
   /// work after which there will be more.
   Result<Waits> give_back(std::size_t bytes, Depth depth);
   /// Parks the idle memory beyond `kept_bytes`, and gives back what was parked already.
   Status park_or_release(std::size_t kept_bytes);
+
+  /// Drops views that are idle and whose work has finished, the least recently used first. Returns
+  /// work after which more could go.
+  Waits drop_views_until(const std::function<bool()>& is_enough, Depth depth = Depth::kBounded);
+  /// It is idle, and nothing is queued on it.
+  Status drop_view(Range slot);
 
   /// Takes all that is finished from one group, and removes the group if it is released and empty.
   /// Returns how many nodes that took reading.
@@ -51,6 +72,7 @@ class Reclaimer {
     std::size_t turns_to_skip = 0;
   };
 
+  Status drop_empty_views();
   std::vector<Idle> find_idle(std::size_t bytes, Depth depth);
   Status evict_finished(const std::vector<Idle>& idle, const Shares& shares);
   Waits work_on(const std::vector<Idle>& idle, const Shares& shares, bool defers);

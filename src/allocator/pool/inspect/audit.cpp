@@ -20,14 +20,33 @@ class Verdict {
   const char* fault_ = nullptr;
 };
 
-/// Whether handles or a region lie under all of it, or under none of it.
-bool is_backed_as_said(const Memory& memory, const Node& node, bool is_gap) {
-  if (is_gap)
-    return memory.extent_at(node.offset).size() == 0 &&
-           memory.extent_at(node.end() - 1).size() == 0;
+/// Whether handles or a region lie under its first `bytes`, and under none of the rest.
+bool is_backed_as_said(const Memory& memory, const Node& node, std::size_t bytes) {
   Address covered = node.offset;
-  while (covered != 0 && covered < node.end()) covered = memory.extent_at(covered).end;
-  return covered != 0;
+  while (covered != 0 && covered < node.offset + bytes) covered = memory.extent_at(covered).end;
+  if (covered == 0 || bytes == node.size) return covered != 0;
+  return memory.extent_at(node.offset + bytes).size() == 0 &&
+         memory.extent_at(node.end() - 1).size() == 0;
+}
+
+/// Whether the aliases under a stitched block show its pieces, and nothing else.
+bool shows_its_pieces(const Aliases& aliases, const Nodes& nodes, const Stitched& stitched) {
+  const Node& block = nodes[stitched.block];
+  std::vector<Range> pieces;
+  std::size_t bytes = 0;
+  for (const NodeId id : stitched.pieces) {
+    if (!is_piece(nodes[id])) return false;
+    pieces.push_back({nodes[id].offset, nodes[id].end()});
+    bytes += nodes[id].size;
+  }
+  std::vector<Alias> shown;
+  aliases.add_showing(pieces, shown);
+  std::size_t covered = 0;
+  for (const Alias& alias : shown) {
+    const Address end = std::min<Address>(alias.range().end, block.end());
+    covered += end - std::min(end, std::max<Address>(alias.at, block.offset));
+  }
+  return bytes == block.size && covered == block.size;
 }
 
 /// Adds the bytes of the shard's blocks that should have memory under them to `backed_bytes`.
@@ -39,6 +58,8 @@ const char* audit_shard(const Books& books, const Shards& shards, const Memory& 
   std::size_t live_blocks = 0;
   std::size_t live_bytes = 0;
   std::size_t shared = 0;
+  std::size_t piece_bytes = 0;
+  std::size_t stitched_bytes = 0;
   books.for_each_arena([&](const Arena& arena) {
     verdict.add(arena.audit(count));
     if (verdict.fault() != nullptr) return;
@@ -46,17 +67,25 @@ const char* audit_shard(const Books& books, const Shards& shards, const Memory& 
       const Node& node = nodes[id];
       verdict.expect(&shards.owner_of(node.offset) == &shards.at(books.index()),
                      "a block's address leads to the wrong shard");
-      verdict.expect(is_backed_as_said(memory, node, arena.is_gap(id)),
-                     "a block has no memory under it, or a gap has some");
-      if (!arena.is_gap(id)) backed_bytes += node.size;
+      if (is_live(node) && node.state == kStitched) {
+        verdict.expect(shows_its_pieces(memory.aliases(), nodes, arena.stitched().at(node.offset)),
+                       "a view does not show its block's pieces");
+        stitched_bytes += node.size;
+      } else {
+        verdict.expect(is_backed_as_said(memory, node, arena.memory_in(id)),
+                       "a block has no memory under it, or a gap has some");
+        backed_bytes += arena.memory_in(id);
+        piece_bytes += is_piece(node) ? node.size : 0;
+      }
       if (!is_live(node)) return;
       verdict.expect(books.find_live(node.offset) == id, "a live block cannot be found");
       ++live_blocks;
       live_bytes += LiveBlocks::requested_bytes(node);
-      shared += node.state == kShared ? 1 : 0;
+      shared += books.live().has_users(id) ? 1 : 0;
     });
   });
   verdict.expect(count == nodes.capacity(), "a node was lost");
+  verdict.expect(piece_bytes == stitched_bytes, "a piece outlives its block");
   verdict.expect(live_blocks == books.live().count(), "the count of live blocks is wrong");
   verdict.expect(live_bytes == books.live().bytes(), "the count of live bytes is wrong");
   verdict.expect(shared == books.live().shared_count(), "declared uses outlive their block");
@@ -94,13 +123,14 @@ const char* Arena::audit(std::size_t& count) const {
       if (verdict.fault() != nullptr) return verdict.fault();
       end = node.end();
       free += node.is_free() ? 1 : 0;
-      backed += is_gap(id) ? 0 : node.size;
-      if (node.is_free() ? !is_deferred(id) : is_live(node)) continue;
+      backed += memory_in(id);
+      if (node.is_free() ? !is_deferred(id) : is_live(node) || is_piece(node)) continue;
       verdict.expect(deferrals_by_block_.contains(id), "a freed block would never return");
       ++with_records;
     }
     verdict.expect(end == begin + span.bytes, "the blocks do not fill their span");
   }
+  count += stitched_.size();
   verdict.expect(listed == free, "a free block is in no bin");
   verdict.expect(with_records == deferrals_.size(), "a deferred free has no block");
   verdict.expect(backed == backed_bytes_, "an arena miscounts its memory");

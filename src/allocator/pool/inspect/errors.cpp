@@ -35,8 +35,9 @@ Error explain_refusal(const Allocator& pool, const Shards& shards, const Geometr
       report.padding_bytes += node.size - block.requested_bytes;
       return holders.add(block.tag, block.requested_bytes);
     }
-    const bool is_kept = !arena.is_idle(id);
-    if (is_kept || arena.group().is_graph || during_a_capture) report.graph_bytes += node.size;
+    const bool is_kept = !arena.is_idle(id) && !arena.is_gap(id);
+    if (is_kept || arena.group().is_graph || during_a_capture)
+      report.graph_bytes += block.granted_bytes;
     if (is_kept || block.state != BlockState::kPending) return;
     report.pending_bytes += node.size;
     // A capture that was not announced makes its stream's frees impossible to wait for.

@@ -12,8 +12,8 @@ BlockInfo describe(const Books& books, NodeId id) {
         LiveBlocks::requested_bytes(node), node.stamp, Tag::from_id(node.previous)};
   }
   const bool finished = arena.is_finished(id) && arena.group().last_replay.finished();
-  return {to_pointer(node.offset), node.size, finished ? BlockState::kFree : BlockState::kPending,
-          arena.id().group};
+  return {to_pointer(node.offset), arena.memory_in(id),
+          finished ? BlockState::kFree : BlockState::kPending, arena.id().group};
 }
 
 void for_each_block(const Shards& shards,
@@ -21,7 +21,8 @@ void for_each_block(const Shards& shards,
   shards.read_each([&](const Books& books) {
     books.for_each_arena([&](const Arena& arena) {
       arena.for_each_node([&](NodeId id) {
-        const bool has_memory = !arena.group().is_asleep && !arena.is_gap(id);
+        const bool has_memory =
+            !arena.group().is_asleep && arena.memory_in(id) > 0 && !is_piece(books.nodes()[id]);
         if (has_memory || is_live(books.nodes()[id])) visit(books, arena, id);
       });
     });
@@ -62,6 +63,10 @@ Snapshot take_snapshot(const Shards& shards, const Memory& memory, const Stats& 
             [](const auto& left, const auto& right) {
               return to_address(left.address) < to_address(right.address);
             });
+  for (const auto& [address, alias] : memory.aliases().by_address()) {
+    snapshot.aliases.push_back(
+        {to_pointer(address), alias.home.size(), to_pointer(alias.home.begin)});
+  }
   snapshot.holders = holders.largest_first();
   return snapshot;
 }

@@ -9,7 +9,7 @@ namespace snugfit::detail {
 
 BlockInfo describe(const Books& books, NodeId id);
 
-/// Visits every block that has memory, and the live ones of sleeping groups.
+/// Visits every block that has memory, at the address in use, and the live ones of sleeping groups.
 void for_each_block(const Shards& shards,
                     const std::function<void(const Books&, const Arena&, NodeId)>& visit);
 

@@ -33,9 +33,11 @@ Memory::~Memory() {
   // What the driver will not take back is charged to the budget no longer.
   const ScopeExit write_off([&] { discharge(held_bytes()); });
   if (abandoned_) return;
+  (void)unmap_view(geometry_.reserved);
   while (!extents_.empty()) {
     const auto first = extents_.begin();
     if (remove(first->first)) continue;
+    aliases_ = {};  // None may outlast its handle's record.
     Record stuck = extents_.extract(first);
     if (!is_region(stuck.key())) add_spare(std::move(stuck));
   }
@@ -70,6 +72,7 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
     const Result<void*> base = device_->reserve(bytes);
     if (base) {
       geometry_ = {{to_address(*base), to_address(*base) + bytes}, page, std::max(largest, page)};
+      has_views_ = options.views && info.maps_handles_twice;
       return {};
     }
     if (bytes == reservation.fewest_bytes) {
@@ -178,15 +181,19 @@ Outcome Memory::map_run(Extents& unmapped, Extents& mapped) {
   for (auto next = unmapped.begin(); next != unmapped.end() && next->first == run.end; ++next) {
     run.end += handles.emplace_back(next->second.handle).bytes;
   }
-  std::uint64_t calls = 0;
-  const Status status = device_->map(to_pointer(run.begin), handles, &calls);
-  use_.driver_calls += calls;
-  if (!status) return grant_from(status);
+  if (const Status status = map(run.begin, handles); !status) return grant_from(status);
   poisoner_.forbid(run.begin, run.size());
   for (std::size_t left = handles.size(); left > 0; --left) {
     mapped.insert(mapped.end(), unmapped.extract(unmapped.begin()));
   }
   return Served{};
+}
+
+Status Memory::map(Address address, std::span<const PhysicalHandle> handles) noexcept {
+  std::uint64_t calls = 0;
+  Status status = device_->map(to_pointer(address), handles, &calls);
+  use_.driver_calls += calls;
+  return status;
 }
 
 Status Memory::unmap(Address address, PhysicalHandle handle) noexcept {
@@ -213,11 +220,12 @@ Range Memory::extent_at(Address address) const noexcept {
 Status Memory::remove(Address address) noexcept {
   const auto found = holder(extents_, address);
   if (found == extents_.end()) {
-    sleeping_bytes_ -= sleeping_.extract(holder(sleeping_, address)).mapped().handle.bytes;
+    forget_sleeping(holder(sleeping_, address)->first);
     return {};
   }
   const PhysicalHandle handle = found->second.handle;
   if (!is_region(address)) {
+    SNUGFIT_TRY(unmap_aliases_of({found->first, found->first + handle.bytes}));
     SNUGFIT_TRY(unmap(found->first, handle));
     add_spare(extents_.extract(found));
     return {};
@@ -254,6 +262,7 @@ std::vector<RegionInfo> Memory::regions() const {
   std::vector<RegionInfo> regions;
   for (const auto& [address, extent] : extents_) {
     regions.push_back({to_pointer(address), extent.handle.bytes, extent.group});
+    if (!is_region(address)) regions.back().handle = extent.handle.value;
   }
   return regions;
 }

@@ -7,8 +7,9 @@
 #include <vector>
 
 #include "allocator/outcome.hpp"
+#include "allocator/pool/memory/aliases.hpp"
 #include "allocator/pool/poison.hpp"
-#include "allocator/pool/policy/geometry.hpp"
+#include "allocator/pool/policy/stitch.hpp"
 #include "snugfit/bfc_allocator.hpp"
 
 namespace snugfit::detail {
@@ -20,9 +21,9 @@ struct MemoryUse {
   std::atomic<std::uint64_t> driver_calls{0};
 };
 
-/// All that the pool has from the driver: its reservation, its handles and its regions. It makes
-/// every memory call, counts it and charges the budget, and knows nothing of blocks. Destroying it
-/// gives everything back.
+/// All that the pool has from the driver: its reservation, its handles, their aliases and its
+/// regions. It makes every memory call, counts it and charges the budget, and knows nothing of
+/// blocks. Destroying it gives everything back.
 ///
 /// Records move between its maps as nodes, so that nothing can fail between a call and its record.
 class Memory {
@@ -65,6 +66,14 @@ class Memory {
   /// Releases spares until `bytes` have gone or none is left.
   Status release_spares(std::size_t bytes = kMaxRequestBytes) noexcept;
 
+  bool has_views() const noexcept { return has_views_; }
+  const Aliases& aliases() const noexcept { return aliases_; }
+  /// The handles under the free `runs`, as the stitch with this serial finds them.
+  std::vector<FreeHandle> note_free_handles(std::span<const Range> runs, std::uint64_t serial);
+  /// Maps all the aliases, which lie end to end, or none.
+  Status map_again(std::span<const Alias> aliases);
+  Status unmap_view(Range slot) noexcept;
+
   /// Gives up the handles in `ranges`, and keeps a note of each, with its contents if asked.
   Status sleep(std::span<const Range> ranges, bool keep_contents);
   std::size_t sleeping_bytes() const noexcept { return sleeping_bytes_; }
@@ -79,9 +88,10 @@ class Memory {
   struct Extent {
     PhysicalHandle handle;  ///< Of a region, only the size.
     Group group{};
-    std::unique_ptr<std::byte[]> saved{};  ///< The contents of a sleeping handle.
+    IdleHistory history{};
   };
   using Extents = std::map<Address, Extent>;
+  using Contents = std::map<Address, std::unique_ptr<std::byte[]>>;
   using Record = Extents::node_type;
 
   static Record new_record();
@@ -93,20 +103,27 @@ class Memory {
   void discharge(std::size_t bytes) noexcept;
   Outcome obtain_handle(std::size_t bytes, bool may_release, Record& record);
   Outcome map_run(Extents& unmapped, Extents& mapped);
+  Status map(Address address, std::span<const PhysicalHandle> handles) noexcept;
   Status unmap(Address address, PhysicalHandle handle) noexcept;
+  Status unmap_first_handle(const Alias& alias) noexcept;
+  Status unmap_aliases_of(Range handle) noexcept;
+  void forget_sleeping(Address address) noexcept;
   void add_spare(Record record) noexcept;
-  Status copy_contents(Extents& extents, std::span<const Range> handles, CopyKind kind);
+  Status copy_contents(const Contents& contents, std::span<const Range> handles, CopyKind kind);
 
   const std::shared_ptr<Device> device_;
   const std::shared_ptr<Budget> budget_;
   const Poisoner poisoner_;
   Geometry geometry_;
   Extents extents_;
+  Aliases aliases_;
   Extents sleeping_;
+  Contents saved_;  // Of the sleeping handles that keep theirs.
   std::size_t sleeping_bytes_ = 0;
   std::multimap<std::size_t, Extent> spares_;  // By size.
   std::size_t spare_bytes_ = 0;
   MemoryUse use_;
+  bool has_views_ = false;
   bool abandoned_ = false;
 };
 

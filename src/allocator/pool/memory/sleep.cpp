@@ -18,13 +18,15 @@ std::vector<Range> Memory::ranges_in(const Extents& extents, std::span<const Ran
   return found;
 }
 
-Status Memory::copy_contents(Extents& extents, std::span<const Range> handles, CopyKind kind) {
+Status Memory::copy_contents(const Contents& contents, std::span<const Range> handles,
+                             CopyKind kind) {
   SideTransfers transfers(*device_);
   const bool saving = kind == CopyKind::kDeviceToHost;
   for (const Range& handle : handles) {
     poisoner_.allow(handle.begin, handle.size());
-    std::byte* const saved = extents.at(handle.begin).saved.get();
-    if (saved == nullptr) continue;
+    const auto found = contents.find(handle.begin);
+    if (found == contents.end()) continue;
+    std::byte* const saved = found->second.get();
     void* const to = saving ? saved : to_pointer(handle.begin);
     const void* const from = saving ? to_pointer(handle.begin) : saved;
     if (device_->info().has_copies || !device_->info().host_accessible) {
@@ -40,18 +42,24 @@ Status Memory::sleep(std::span<const Range> ranges, bool keep_contents) {
   const std::vector<Range> handles = ranges_in(extents_, ranges);
   const bool saves = keep_contents && device_->info().backend != "simulated";
   Extents notes;
+  Contents contents;
   for (const Range& handle : handles) {
-    Extent& note = notes[handle.begin];
-    note.handle.bytes = handle.size();
-    if (saves) note.saved.reset(new std::byte[handle.size()]);
+    notes[handle.begin].handle.bytes = handle.size();
+    if (saves) contents[handle.begin].reset(new std::byte[handle.size()]);
   }
-  SNUGFIT_TRY(copy_contents(notes, handles, CopyKind::kDeviceToHost));
+  SNUGFIT_TRY(copy_contents(contents, handles, CopyKind::kDeviceToHost));
   for (const Range& handle : handles) {
     SNUGFIT_TRY(remove(handle.begin));
     sleeping_.insert(notes.extract(handle.begin));
+    saved_.insert(contents.extract(handle.begin));
     sleeping_bytes_ += handle.size();
   }
   return {};
+}
+
+void Memory::forget_sleeping(Address address) noexcept {
+  sleeping_bytes_ -= sleeping_.extract(address).mapped().handle.bytes;
+  saved_.erase(address);
 }
 
 std::size_t Memory::sleeping_bytes(std::span<const Range> ranges) const {
@@ -74,10 +82,9 @@ Outcome Memory::wake(std::span<const Range> ranges, Group group) {
       }
     }
   });
-  SNUGFIT_TRY(copy_contents(sleeping_, handles, CopyKind::kHostToDevice));
+  SNUGFIT_TRY(copy_contents(saved_, handles, CopyKind::kHostToDevice));
   roll_back.dismiss();
-  for (const Range& handle : handles)
-    sleeping_bytes_ -= sleeping_.extract(handle.begin).mapped().handle.bytes;
+  for (const Range& handle : handles) forget_sleeping(handle.begin);
   return grant;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstddef>
+#include <span>
 
 #include "core/address.hpp"
 
@@ -16,6 +17,12 @@ struct Range {
   Address begin = 0;
   Address end = 0;
 };
+
+/// Whether `range` shares a byte with any of `others`, which are by address and disjoint.
+inline bool overlaps_any(Range range, std::span<const Range> others) noexcept {
+  const auto next = std::ranges::upper_bound(others, range.begin, {}, &Range::end);
+  return next != others.end() && next->begin < range.end;
+}
 
 /// Where a pool's pages lie. It is fixed when the pool is made, and empty for a pool of regions.
 struct Geometry {

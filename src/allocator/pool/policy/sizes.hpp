@@ -68,4 +68,15 @@ inline std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
   return std::max({share, 2 * wish.needed_bytes, std::min(wish.owned_bytes, reserved_bytes / 16)});
 }
 
+/// Views that map more than this are dropped, the least recently used first.
+inline std::size_t most_alias_bytes(std::size_t limit_bytes) noexcept { return 4 * limit_bytes; }
+
+/// The addresses for a new view, with room to extend it while they are plentiful. 0 if the arenas
+/// would be left with too few.
+inline std::size_t slot_bytes(std::size_t needed, std::size_t reserved_bytes,
+                              std::size_t unlent_bytes) noexcept {
+  if (unlent_bytes >= 4 * needed + reserved_bytes / 4) return 4 * needed;
+  return unlent_bytes >= needed + reserved_bytes / 16 ? needed : 0;
+}
+
 }  // namespace snugfit::detail
