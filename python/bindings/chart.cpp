@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <new>
 #include <numeric>
 
 namespace snugfit::python {
@@ -15,8 +16,10 @@ Chart::Chart(const Trace& trace, std::size_t columns)
 
 void Chart::add(const ReplaySample& sample) noexcept {
   const TraceEvent& event = trace_.events()[sample.event];
-  if (event.op == TraceOp::kAlloc) {
-    addresses_[event.block] = reinterpret_cast<std::uintptr_t>(sample.address);
+  try {
+    if (event.op == TraceOp::kAlloc) place(event.block, sample);
+  } catch (const std::bad_alloc&) {
+    missed_a_piece_ = true;
   }
   if (columns_.empty() ||
       columns_.back().event / events_per_column_ != sample.event / events_per_column_) {
@@ -29,6 +32,19 @@ void Chart::add(const ReplaySample& sample) noexcept {
   }
   column.least_live = std::min(column.least_live, sample.live_bytes);
   column.held = std::max(column.held, sample.held_bytes);
+}
+
+void Chart::place(std::uint32_t block, const ReplaySample& sample) {
+  if (sample.pieces.empty()) addresses_[block] = reinterpret_cast<std::uintptr_t>(sample.address);
+  for (const ReplayPiece& piece : sample.pieces) {
+    addresses_.push_back(reinterpret_cast<std::uintptr_t>(piece.home));
+    pieces_.push_back({block, piece.bytes});
+  }
+}
+
+std::size_t Chart::bytes_of(std::size_t part) const noexcept {
+  const auto blocks = trace_.blocks();
+  return part < blocks.size() ? blocks[part].bytes : pieces_[part - blocks.size()].bytes;
 }
 
 std::vector<std::size_t> Chart::original_held() const {
@@ -54,20 +70,20 @@ std::size_t Chart::close_gaps(std::vector<std::uintptr_t>& addresses) const {
   std::sort(order.begin(), order.end(), [&](std::uint32_t left, std::uint32_t right) {
     return addresses[left] < addresses[right];
   });
-  const auto blocks = trace_.blocks();
   std::uintptr_t end = 0;
   std::size_t skipped = 0;
-  for (const std::uint32_t block : order) {
-    const std::uintptr_t address = addresses[block];
+  for (const std::uint32_t part : order) {
+    const std::uintptr_t address = addresses[part];
     if (address == 0) continue;
     if (address > end) skipped += address - end;
-    end = std::max(end, address + blocks[block].bytes);
-    addresses[block] = address - skipped;
+    end = std::max(end, address + bytes_of(part));
+    addresses[part] = address - skipped;
   }
   return end - skipped;
 }
 
 Chart::AddressMap Chart::address_map(std::size_t rows, const std::vector<std::string>& tags) const {
+  if (missed_a_piece_) throw std::bad_alloc();
   std::vector<std::uintptr_t> offsets = addresses_;
   AddressMap map{close_gaps(offsets), std::vector<std::uint8_t>(rows * columns_.size())};
   if (map.span_bytes == 0) return map;
@@ -79,18 +95,24 @@ Chart::AddressMap Chart::address_map(std::size_t rows, const std::vector<std::st
   const auto events = trace_.events();
   const auto blocks = trace_.blocks();
   std::vector<std::uint8_t> now(rows);
+  const auto paint = [&](std::size_t part, const TraceEvent& event) {
+    const std::ptrdiff_t first = first_row_from(offsets[part]);
+    const std::ptrdiff_t last = first_row_from(offsets[part] + bytes_of(part));
+    if (first == last) return;
+    const auto rank = std::find(tags.begin(), tags.end(), trace_.tag_name(blocks[event.block].tag));
+    std::fill(now.begin() + first, now.begin() + last,
+              event.op == TraceOp::kAlloc ? 1 + (rank - tags.begin()) : 0);
+  };
   std::size_t next = 0;
   for (std::size_t column = 0; column < columns_.size(); ++column) {
     for (; next <= columns_[column].event; ++next) {
       const TraceEvent& event = events[next];
-      if (event.op == TraceOp::kUse || addresses_[event.block] == 0) continue;
-      const TraceBlock& block = blocks[event.block];
-      const std::ptrdiff_t first = first_row_from(offsets[event.block]);
-      const std::ptrdiff_t last = first_row_from(offsets[event.block] + block.bytes);
-      if (first == last) continue;
-      const auto rank = std::find(tags.begin(), tags.end(), trace_.tag_name(block.tag));
-      std::fill(now.begin() + first, now.begin() + last,
-                event.op == TraceOp::kAlloc ? 1 + (rank - tags.begin()) : 0);
+      if (event.op == TraceOp::kUse) continue;
+      if (addresses_[event.block] != 0) paint(event.block, event);
+      for (auto piece = std::ranges::lower_bound(pieces_, event.block, {}, &Piece::block);
+           piece != pieces_.end() && piece->block == event.block; ++piece) {
+        paint(blocks.size() + (piece - pieces_.begin()), event);
+      }
     }
     for (std::size_t row = 0; row < rows; ++row) {
       map.cells[row * columns_.size() + column] = now[row];

@@ -21,7 +21,8 @@ class Chart {
   };
 
   struct AddressMap {
-    /// The addresses that blocks ever had, laid end to end without the gaps between them.
+    /// The addresses that blocks ever had, laid end to end without the gaps between them. A block
+    /// in a view counts where its bytes lie at home, so that no byte has two places.
     std::size_t span_bytes = 0;
     /// Row by row, what lay in the middle of each cell: 0 for nothing, 1 + the index of its tag
     /// among those given, or one more than the last of these for any other block.
@@ -30,7 +31,7 @@ class Chart {
 
   Chart(const Trace& trace, std::size_t columns);
 
-  /// Allocates nothing, so that it can be a replay's callback.
+  /// A replay's callback may not throw, so address_map does if this ran out of host memory.
   void add(const ReplaySample& sample) noexcept;
 
   std::size_t events_per_column() const noexcept { return events_per_column_; }
@@ -40,13 +41,24 @@ class Chart {
   AddressMap address_map(std::size_t rows, const std::vector<std::string>& tags) const;
 
  private:
+  struct Piece {
+    std::uint32_t block = 0;
+    std::size_t bytes = 0;
+  };
+
+  void place(std::uint32_t block, const ReplaySample& sample);
+  std::size_t bytes_of(std::size_t part) const noexcept;
   /// Rewrites addresses as offsets that skip what no block ever covered, and returns their end.
   std::size_t close_gaps(std::vector<std::uintptr_t>& addresses) const;
 
   const Trace& trace_;
   std::size_t events_per_column_;
   std::vector<Column> columns_;
-  std::vector<std::uintptr_t> addresses_;  ///< By block; 0 if it never had one.
+  /// By part: each block, 0 if it never lay at home, and then each piece of a block in a view.
+  std::vector<std::uintptr_t> addresses_;
+  std::vector<Piece>
+      pieces_;  ///< By block, as a trace numbers blocks in the order of their events.
+  bool missed_a_piece_ = false;
 };
 
 }  // namespace snugfit::python

@@ -20,6 +20,7 @@ nb::dict to_dict(const DeviceInfo& info) {
   dict["total_bytes"] = info.total_bytes;
   dict["page_bytes"] = info.page_bytes;
   dict["host_accessible"] = info.host_accessible;
+  dict["maps_handles_twice"] = info.maps_handles_twice;
   return dict;
 }
 
@@ -56,7 +57,13 @@ nb::tuple take_snapshot(const Stack& stack) {
   for (const RegionInfo& region : snapshot.regions) {
     regions.append(nb::make_tuple(reinterpret_cast<std::uintptr_t>(region.address), region.bytes));
   }
-  return nb::make_tuple(to_dict(snapshot.stats), blocks, regions, to_list(snapshot.holders));
+  nb::list aliases;
+  for (const AliasInfo& alias : snapshot.aliases) {
+    aliases.append(nb::make_tuple(reinterpret_cast<std::uintptr_t>(alias.address), alias.bytes,
+                                  reinterpret_cast<std::uintptr_t>(alias.home)));
+  }
+  return nb::make_tuple(to_dict(snapshot.stats), blocks, regions, to_list(snapshot.holders),
+                        aliases);
 }
 
 void open_stack(Stack* self, const nb::bytes& device, std::string_view options,

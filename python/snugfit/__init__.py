@@ -7,12 +7,13 @@ from snugfit import _core
 from snugfit._buffer import Buffer
 from snugfit._errors import Error, OutOfMemoryError
 from snugfit._pool import Group, Pool
-from snugfit._records import Block, Holder, Region, Snapshot, Stats
+from snugfit._records import Alias, Block, Holder, Region, Snapshot, Stats
 from snugfit._stream import Stream
 from snugfit._tag import tag
 
 __version__ = _core.VERSION
 __all__ = [
+    "Alias",
     "Block",
     "Buffer",
     "Error",

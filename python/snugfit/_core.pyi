@@ -26,6 +26,7 @@ class DeviceInfo(TypedDict):
     total_bytes: int
     page_bytes: int
     host_accessible: bool
+    maps_handles_twice: bool
 
 @type_check_only
 class Failure(TypedDict):
@@ -73,7 +74,11 @@ class Stack:
     def snapshot(
         self,
     ) -> tuple[
-        dict[str, int], list[tuple[int, str, int, int, str]], list[tuple[int, int]], list[_Holder]
+        dict[str, int],
+        list[tuple[int, str, int, int, str]],
+        list[tuple[int, int]],
+        list[_Holder],
+        list[tuple[int, int, int]],
     ]: ...
     def close_trace(self) -> bytes: ...
 

@@ -8,7 +8,7 @@ from snugfit import _core, _damage
 from snugfit._arguments import instance, size, text, unsigned
 from snugfit._buffer import Buffer
 from snugfit._errors import BadValueError
-from snugfit._records import Block, Holder, Region, Snapshot, Stats
+from snugfit._records import Alias, Block, Holder, Region, Snapshot, Stats
 from snugfit._stream import Stream
 
 
@@ -127,12 +127,13 @@ class Pool:
         return self._stack.trim(bool(wait))
 
     def snapshot(self) -> Snapshot:
-        stats, blocks, regions, holders = self._stack.snapshot()
+        stats, blocks, regions, holders, aliases = self._stack.snapshot()
         return Snapshot(
             Stats(**stats),
             [Block(*block) for block in blocks],
             [Region(*region) for region in regions],
             [Holder(*holder) for holder in holders],
+            [Alias(*alias) for alias in aliases],
         )
 
     def stream(self, handle: int | None = None) -> Stream:

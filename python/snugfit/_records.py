@@ -1,6 +1,6 @@
 """What a pool reports about itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,15 @@ class Region:
 
 
 @dataclass(frozen=True, slots=True)
+class Alias:
+    """Adjoining regions that start at `home`, mapped again at `address`. It holds no memory."""
+
+    address: int
+    bytes: int
+    home: int
+
+
+@dataclass(frozen=True, slots=True)
 class Holder:
     """The live blocks that share a tag."""
 
@@ -51,9 +60,10 @@ class Holder:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """A pool at one moment: blocks and regions by address, holders largest first."""
+    """A pool at one moment: blocks, regions and aliases by address, holders largest first."""
 
     stats: Stats
     blocks: list[Block]
     regions: list[Region]
     holders: list[Holder]
+    aliases: list[Alias] = field(default_factory=list)

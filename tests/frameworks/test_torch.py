@@ -2,7 +2,7 @@ import json
 import re
 import sys
 
-from launch import PROGRAMS, SNUGFIT, hooked_tests, run, snugfit_run
+from launch import PROGRAMS, SNUGFIT, code, hooked_tests, run, snugfit_run
 
 
 def test_cpu_tensors(torch_release):
@@ -12,9 +12,31 @@ def test_cpu_tensors(torch_release):
 
 def test_cuda_tensors_on_the_stand_in_driver(torch_release, stand_in_gpus):
     tests = "race_memory", "torch_cuda", "batch_finders", "torch_graphs", "torch_streams"
-    result = hooked_tests(*tests, env=torch_release | stand_in_gpus)
+    result = hooked_tests("torch_views", *tests, env=torch_release | stand_in_gpus)
     assert "skipped" not in result.stdout
     assert re.search(r"cuda:0: .*\n +torch: peak live", result.stderr)
+
+
+def test_a_full_pool_that_moves_its_pages(stand_in_gpus):
+    hooked_tests("torch_views", env=stand_in_gpus | {"SNUGFIT_CONF": "views=off"})
+
+
+def test_views_from_before_the_hook_are_not_reserved_memory(stand_in_gpus):
+    program = """
+        import snugfit, torch
+        pool = snugfit.hooks.shared_pool("cuda:0")
+        kept = [pool.allocate("8MiB") for _ in range(8)][::2]
+        pieced = pool.allocate("24MiB")
+        assert pool.snapshot().aliases
+
+        snugfit.torch.install()
+        tensor = torch.empty(1, device="cuda")
+        assert torch.cuda.max_memory_reserved() == pool.stats().held_bytes == 64 << 20
+        del tensor, pieced
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == pool.stats().held_bytes == 32 << 20
+        """
+    run(*code(program), env=stand_in_gpus | {"SNUGFIT_CONF": "limit=64MiB"})
 
 
 def test_random_programs_on_the_stand_in_driver(torch_release, stand_in_gpus):

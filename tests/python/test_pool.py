@@ -122,6 +122,21 @@ def test_a_snapshot_lists_blocks_by_tag():
     assert sum(region.bytes for region in snapshot.regions) == snapshot.stats.held_bytes
 
 
+@pytest.mark.parametrize("views", [True, False])
+def test_a_snapshot_says_where_a_block_in_a_view_has_its_bytes(views):
+    pool = snugfit.Pool("simulated", "16MiB", options="" if views else "views=off")
+    buffers = [pool.allocate("4MiB") for _ in range(4)]
+    holes = [buffers[0].address, buffers[2].address]
+    del buffers[::2]
+    large = pool.allocate("8MiB")
+    snapshot = pool.snapshot()
+    starts = [alias.address - large.address for alias in snapshot.aliases]
+    assert starts == ([0, 4 * MIB] if views else [])
+    assert {alias.home for alias in snapshot.aliases} == set(holes if views else [])
+    assert sum(block.granted_bytes for block in snapshot.blocks) == 16 * MIB
+    assert sum(region.bytes for region in snapshot.regions) == snapshot.stats.held_bytes == 16 * MIB
+
+
 def test_a_recording_carries_streams_and_tags_to_the_command(cli, tmp_path):
     pool = snugfit.Pool("host", "16MiB", trace=tmp_path / "a,b.csv")
     producer, consumer = pool.stream(), pool.stream()

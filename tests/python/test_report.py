@@ -55,6 +55,19 @@ def test_the_map_shows_each_block_while_it_lives(cli, tmp_path):
     assert shares == [[3, 0], [3, 1], [0, 1]]
 
 
+def test_the_map_draws_a_block_in_a_view_over_the_holes_that_it_fills(cli, tmp_path):
+    rows = [f"alloc,{number},{4 * MIB},0,old" for number in range(4)]
+    rows += ["free,0,0,0,", "free,2,0,0,", f"alloc,4,{8 * MIB},0,new", "free,4,0,0,"]
+    rows += [f"held,0,{16 * MIB},0,", "available,0,0,0,", f"failed,5,{GIB},0,"]
+    cli("report", "\n".join(["op,id,bytes,stream,tag", *rows, ""]).encode())
+    data = chart_data(tmp_path / "report.html")
+    assert data["roomBytes"] == data["spanBytes"] == 16 * MIB
+    cells, width, names = base64.b64decode(data["cells"]), len(data["columns"]), data["names"]
+    quarters = [cells[column::width][:: data["rows"] // 4] for column in (6, 7)]
+    assert names[:2] == ["old", "other blocks"]
+    assert [list(each) for each in quarters] == [[2, 1, 2, 1], [0, 1, 0, 1]]
+
+
 def test_a_long_trace_gives_a_page_of_the_same_size_with_its_peak(cli, tmp_path):
     def report(pairs):
         calm = "alloc,1,512,0\nfree,1,0,0\n" * (pairs // 2)

@@ -269,7 +269,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
   }
 
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker) override {
-    unsupported("trackers of segments, which would register pages that move",
+    unsupported("trackers of segments, which would register addresses whose pages change",
                 "unset TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK, or run without snugfit");
   }
 

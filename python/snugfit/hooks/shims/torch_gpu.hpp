@@ -39,7 +39,7 @@ class Gpu {
         budget_(client.stack().pool ? client.stack().pool->budget()
                                     : client.stack().direct->budget()),
         configured_limit_(budget_->limit_bytes()),
-        statistics_(allocator_),
+        statistics_(client.stack()),
         pools_(client.stack().pool),
         streams_(allocator_.device()),
         pressure_(device().on_pressure([this](std::size_t) { release_unused_pools(); })) {}

@@ -12,27 +12,71 @@ namespace snugfit::hooks {
 
 using c10::CachingDeviceAllocator::SegmentInfo;
 
-/// A snapshot in PyTorch's terms: each run of adjoining regions is a segment, tiled with blocks.
+template <typename Item>
+std::size_t address_of(const Item& item) {
+  return reinterpret_cast<std::size_t>(item.address);
+}
+
+/// Addresses that have memory behind them.
+struct Backed {
+  std::size_t begin;
+  std::size_t end;
+  Group group{};
+};
+
+/// Each held byte once, by address: in a view while a live block uses it there, or else at home.
+inline std::vector<Backed> backed_ranges(const Snapshot& snapshot) {
+  std::vector<Backed> ranges;
+  std::vector<Backed> lent;
+  for (const BlockInfo& block : snapshot.blocks) {
+    if (block.state != BlockState::kLive) continue;
+    const std::size_t begin = address_of(block);
+    const std::size_t end = begin + block.granted_bytes;
+    auto alias = std::ranges::upper_bound(snapshot.aliases, begin, {}, [](const AliasInfo& each) {
+      return address_of(each) + each.bytes;
+    });
+    for (; alias != snapshot.aliases.end() && address_of(*alias) < end; ++alias) {
+      const std::size_t start = address_of(*alias);
+      const auto home = reinterpret_cast<std::size_t>(alias->home);
+      const Backed piece{std::max(begin, start), std::min(end, start + alias->bytes), block.group};
+      ranges.push_back(piece);
+      lent.push_back({home + (piece.begin - start), home + (piece.end - start)});
+    }
+  }
+  std::ranges::sort(lent, {}, &Backed::begin);
+
+  auto next = lent.begin();
+  for (const RegionInfo& region : snapshot.regions) {
+    std::size_t begin = address_of(region);
+    const std::size_t end = begin + region.bytes;
+    for (; next != lent.end() && next->begin < end; ++next) {
+      if (begin < next->begin) ranges.push_back({begin, next->begin, region.group});
+      begin = std::max(begin, next->end);
+      if (next->end > end) break;  // It goes on into the next region.
+    }
+    if (begin < end) ranges.push_back({begin, end, region.group});
+  }
+  std::ranges::sort(ranges, {}, &Backed::begin);
+  return ranges;
+}
+
+/// A snapshot in PyTorch's terms: each run of backed addresses is a segment, tiled with blocks.
 template <typename PoolIdOf>
 std::vector<SegmentInfo> to_segments(const Snapshot& snapshot, c10::DeviceIndex device,
                                      PoolIdOf pool_id_of) {
-  const auto address_of = [](const auto& item) {
-    return reinterpret_cast<std::size_t>(item.address);
-  };
-
   std::vector<SegmentInfo> segments;
   Group group{};
-  for (const RegionInfo& region : snapshot.regions) {
-    if (segments.empty() || region.group != group ||
-        segments.back().address + segments.back().total_size != address_of(region)) {
+  for (const Backed& range : backed_ranges(snapshot)) {
+    if (segments.empty() || range.group != group ||
+        segments.back().address + segments.back().total_size != range.begin) {
       SegmentInfo& segment = segments.emplace_back();
-      group = region.group;
+      group = range.group;
       segment.device = device;
-      segment.address = address_of(region);
+      segment.address = range.begin;
       segment.is_large = true;
       segment.owner_private_pool_id = pool_id_of(group);
     }
-    segments.back().total_size += region.bytes;
+    segments.back().total_size += range.end - range.begin;
   }
 
   auto block = snapshot.blocks.begin();

@@ -3,11 +3,13 @@
 #include <c10/core/CachingDeviceAllocator.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <mutex>
-#include <vector>
+#include <new>
+#include <unordered_map>
 
-#include "snugfit/allocator.hpp"
+#include "snugfit/config.hpp"
 
 namespace snugfit::hooks {
 
@@ -23,13 +25,15 @@ class Statistics {
     std::size_t reserved_bytes;
   };
 
-  explicit Statistics(Allocator& allocator) {
+  explicit Statistics(const AllocatorStack& stack) {
     stats_.max_split_size = -1;  // No bound.
-    const Snapshot earlier = allocator.snapshot().value();
-    for (const RegionInfo& region : earlier.regions) count_region(&Stat::increase, region.bytes);
-    regions_ = allocator.device()->observe(
-        {[this](void*, std::size_t bytes) { count_region(&Stat::increase, bytes); },
-         [this](void*, std::size_t bytes) { count_region(&Stat::decrease, bytes); }});
+    const Snapshot earlier = stack.top->snapshot().value();
+    for (const RegionInfo& region : earlier.regions) {
+      if (region.handle) homes_.emplace(*region.handle, region.address);
+      count_region(&Stat::increase, region.bytes);
+    }
+    const bool maps_pages = stack.pool && stack.pool->mode() == PoolMode::kPages;
+    regions_ = stack.top->device()->observe(maps_pages ? handle_counter() : region_counter());
   }
 
   static std::size_t granted(std::size_t bytes) noexcept {
@@ -81,8 +85,40 @@ class Statistics {
     return totals();
   }
 
+  RegionObserver region_counter() {
+    const auto counting = [this](Change change) {
+      return [this, change](void*, std::size_t bytes) {
+        const std::lock_guard lock(mutex_);
+        count_region(change, bytes);
+      };
+    };
+    return {counting(&Stat::increase), counting(&Stat::decrease)};
+  }
+
+  /// Only a handle's mapping at home counts: one in a view shows the same bytes again.
+  RegionObserver handle_counter() {
+    RegionObserver observer;
+    observer.mapped = [this](void* address, PhysicalHandle handle) {
+      const std::lock_guard lock(mutex_);
+      try {
+        if (!homes_.emplace(handle.value, address).second) return;
+      } catch (const std::bad_alloc&) {
+        return;  // An observer may not throw, so the figures go without this handle.
+      }
+      count_region(&Stat::increase, handle.bytes);
+    };
+    observer.unmapping = [this](void* address, PhysicalHandle handle) {
+      const std::lock_guard lock(mutex_);
+      const auto home = homes_.find(handle.value);
+      if (home == homes_.end() || home->second != address) return;
+      homes_.erase(home);
+      count_region(&Stat::decrease, handle.bytes);
+    };
+    return observer;
+  }
+
+  /// Needs the lock.
   void count_region(Change change, std::size_t bytes) {
-    const std::lock_guard lock(mutex_);
     for (const std::size_t kind : {kAll, kLarge}) {
       std::invoke(change, stats_.segment[kind], 1);
       std::invoke(change, stats_.reserved_bytes[kind], bytes);
@@ -105,6 +141,7 @@ class Statistics {
 
   std::mutex mutex_;  // Taken under the pool's locks, so nothing is called under it.
   DeviceStats stats_;
+  std::unordered_map<std::uint64_t, void*> homes_;  // By handle.
   Subscription regions_;
 };
 
