@@ -11,9 +11,18 @@ import pytest
 from gpu_check import ROOT
 from gpu_check.machine import KIT
 from gpu_check.steps import NEEDS_A_GPU
-from gpu_check.training.contenders import CONTENDERS
+from gpu_check.training.contenders import CONTENDERS, MOVING, ON_SNUGFIT
 
-WITH_KERNELS = {"aliases", "cupy", "examples", "graphs", "mapping-costs", "torch-kernels"}
+WITH_KERNELS = {
+    "aliases",
+    "cupy",
+    "examples",
+    "full-pool-costs",
+    "graphs",
+    "mapping-costs",
+    "torch-kernels",
+    "views",
+}
 
 
 @pytest.fixture(scope="module")
@@ -59,10 +68,11 @@ def test_each_allocator_runs_the_same_course(steps, workload):
     timed, largest = rows(race, "Training steps"), rows(race, "Largest batch")
     assert [(row["allocator"], row["limit"], row["outcome"]) for row in timed] == [
         (allocator, limit, "runs")
-        for allocator in CONTENDERS
+        for allocator in (*CONTENDERS, MOVING)
         for limit in ("with room", "1.03x live")
     ]
     assert all(row["step, ms"] > 0 for row in timed)
+    assert {row["allocator"] for row in timed if "driver calls" in row} == set(ON_SNUGFIT)
     # Or the tight limit would be tighter than it is called.
     assert all(
         row["peak live, MiB"] == pytest.approx(job["peak live, MiB"], abs=0.011) for row in timed
@@ -71,6 +81,14 @@ def test_each_allocator_runs_the_same_course(steps, workload):
     assert len(largest) == len(CONTENDERS)
     (batch,) = {row["batch"] for row in largest}
     assert batch > job["batch"]
+
+
+def test_views_are_checked_and_raced_against_moving(steps):
+    passes = rows(steps["copies-views"], "Blocks of a full pool")
+    assert {row["streams"] for row in passes} == {1, 2}
+    raced = rows(steps["copies-full-pool-costs"], "A trace at 1.03x its live bytes")
+    calls = {(row["pool"], row["stream"]): row["driver calls"] for row in raced if row["pass"] == 3}
+    assert all(calls["views", stream] < calls["views=off", stream] for stream in ("idle", "busy"))
 
 
 def test_the_facts_are_all_there(steps):

@@ -11,6 +11,8 @@ from gpu_check.step import Step
 from gpu_check.training import PACKAGE_OF_WORKLOAD
 
 TRACE = ROOT / "traces" / "gpt2-train.csv"
+# Steps of one shape soon settle in any pool, so only this kind tells views from moving.
+VARYING_TRACE = ROOT / "traces" / "llama-finetune-varlen.csv"
 HOOKED_TESTS = ROOT / "tests" / "frameworks" / "hooked"
 NEEDS_A_GPU = "runs kernels, so it needs a GPU"
 
@@ -36,12 +38,14 @@ class Plan:
             probe("replay", TRACE),
             with_kernel("graphs"),
             with_kernel("aliases"),
+            with_kernel("views"),
+            with_kernel("full-pool-costs", VARYING_TRACE),
             with_kernel("mapping-costs"),
             probe("call-costs"),
             probe("handle-flags"),
             probe("allocation-costs", TRACE),
             self._suites(),
-            tests("torch-tests", ["torch_cuda", "torch_graphs", "torch_streams"]),
+            tests("torch-tests", ["torch_cuda", "torch_graphs", "torch_streams", "torch_views"]),
             tests("torch-programs", ["torch_programs"]),
             tests("torch-host-ahead", ["torch_host_ahead"], limit="cuda=4GiB"),
             self._training("same-bits-transformer", "same_bits", "varying-transformer"),
@@ -52,11 +56,13 @@ class Plan:
             self._training("race-fsdp2", "sharded", "fsdp2"),
             probe("graphs", name="copies-graphs"),
             probe("aliases", name="copies-aliases"),
+            probe("views", name="copies-views"),
             self._examples(),
             tests("batch-finders", ["batch_finders"], packages=["accelerate"]),
             gpu_tests("cupy", "cupy", packages=["cupy"]),
             gpu_tests("torch-kernels", "gpu_only"),
             probe("mapping-costs", name="copies-mapping-costs"),
+            probe("full-pool-costs", VARYING_TRACE, name="copies-full-pool-costs"),
             self._rule_breaking(),
         ]
 
@@ -69,8 +75,8 @@ class Plan:
         environment = builds.driver_environment
         return Step(name or part, 45, [command], [builds.probe], environment=environment)
 
-    def _probe_with_kernel(self, part: str) -> Step:
-        step = self._probe(part, self._builds.native / "gpu_probe.fatbin")
+    def _probe_with_kernel(self, part: str, *arguments: object) -> Step:
+        step = self._probe(part, *arguments, self._builds.native / "gpu_probe.fatbin")
         return self._needs_a_gpu(replace(step, after=[*step.after, self._builds.kernel]))
 
     def _rule_breaking(self) -> Step:

@@ -134,7 +134,7 @@ void race_the_driver(const Race& race, CUdevice gpu, CUstream stream) {
 
 bool time_allocations(const Input& input) {
   const Stream stream = must(Stream::create(input.device));
-  const Race race(input.file, stream);
+  const Race race(input.trace, stream);
   const auto race_a_pool = [&](const char* name, const StreamRef& on, Captures captures) {
     const auto pool = must(BfcAllocator::create(input.device, {.captures = captures}));
     race.run(name, Replayed<bench::AllocatorAdapter>(pool, std::vector{on}));

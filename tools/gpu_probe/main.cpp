@@ -9,19 +9,30 @@
 int main(int argc, char** argv) {
   using namespace gpu_probe;
   const std::map<std::string_view, bool (*)(const Input&)> parts = {
-      {"aliases", probe_aliases},      {"allocation-costs", time_allocations},
-      {"call-costs", time_calls},      {"devices", check_devices},
-      {"graphs", check_graphs},        {"handle-flags", probe_handle_flags},
-      {"mapping-costs", time_mapping}, {"questions", ask_questions},
-      {"replay", check_replay},        {"rule-breaking", ask_rule_breaking_questions}};
-  if (argc < 2 || argc > 3 || !parts.contains(argv[1])) {
-    std::cerr << "usage: snugfit_gpu_probe PART [TRACE | KERNEL]\nparts:";
+      {"aliases", probe_aliases},
+      {"allocation-costs", time_allocations},
+      {"call-costs", time_calls},
+      {"devices", check_devices},
+      {"graphs", check_graphs},
+      {"handle-flags", probe_handle_flags},
+      {"mapping-costs", time_mapping},
+      {"questions", ask_questions},
+      {"replay", check_replay},
+      {"views", check_views},
+      {"full-pool-costs", time_a_full_pool},
+      {"rule-breaking", ask_rule_breaking_questions}};
+  if (argc < 2 || argc > 4 || !parts.contains(argv[1])) {
+    std::cerr << "usage: snugfit_gpu_probe PART [TRACE] [KERNEL.fatbin]\nparts:";
     for (const auto& [name, part] : parts) std::cerr << ' ' << name;
     std::cerr << '\n';
     return 2;
   }
   try {
-    const Input input{must(snugfit::CudaDevice::open()), argc == 3 ? argv[2] : ""};
+    Input input{must(snugfit::CudaDevice::open())};
+    for (int index = 2; index < argc; ++index) {
+      const std::string_view file = argv[index];
+      (file.ends_with(".fatbin") ? input.kernel : input.trace) = file;
+    }
     MUST(cuCtxPushCurrent, static_cast<CUcontext>(input.device->context()));
     return parts.at(argv[1])(input) ? 0 : 1;
   } catch (const std::exception& error) {

@@ -113,7 +113,7 @@ bool time_mapping(const Input& input) {
     const Costs idle = bench.idle(bytes);
     row_of("idle", bytes, idle).print();
     const Costs busy = bench.busy(bytes);
-    row_of(input.file.empty() ? "in a host function" : "running a kernel", bytes, busy)
+    row_of(input.kernel.empty() ? "in a host function" : "running a kernel", bytes, busy)
         .add("blocked", calls_that_blocked(idle, busy))
         .print();
   }

@@ -11,17 +11,20 @@ namespace gpu_probe {
 
 struct Input {
   std::shared_ptr<snugfit::CudaDevice> device;
-  /// A trace, or the compiled kernel. A part that is given no kernel uses fills and copies.
-  std::string file;
+  std::string trace{};
+  /// The compiled kernel's file. A part that is given none uses fills and copies.
+  std::string kernel{};
 };
 
 bool check_devices(const Input& input);
 bool check_replay(const Input& input);
 bool check_graphs(const Input& input);
+bool check_views(const Input& input);
 bool ask_questions(const Input& input);
 bool ask_rule_breaking_questions(const Input& input);
 bool probe_aliases(const Input& input);
 bool probe_handle_flags(const Input& input);
+bool time_a_full_pool(const Input& input);
 bool time_allocations(const Input& input);
 bool time_calls(const Input& input);
 bool time_mapping(const Input& input);

@@ -1,4 +1,4 @@
-// A trace with so little room that the pool must move pages, and each block's bytes read back.
+// A trace in little memory, so that blocks soon reuse each other's bytes, which are all read back.
 #include "snugfit/replay.hpp"
 
 #include "driver.hpp"
@@ -12,7 +12,7 @@ namespace gpu_probe {
 bool check_replay(const Input& input) {
   using namespace snugfit;
   constexpr std::size_t kPeak = 64 * kMiB;
-  const Trace trace = must(read_trace(input.file));
+  const Trace trace = must(read_trace(input.trace));
   const auto pool = must(BfcAllocator::create(input.device, {.limit = {kPeak + kPeak / 2}}));
   const ReplayResult result = must(
       replay(trace, *pool,

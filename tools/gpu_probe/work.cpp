@@ -37,9 +37,9 @@ class CopyWork : public Work {
     });
   }
 
-  void pause(std::chrono::milliseconds time, int stream) override {
+  void pause(std::chrono::microseconds time, int stream) override {
     using namespace std::chrono_literals;
-    on_host(stream, [time] { std::this_thread::sleep_for(std::min(time, 1000ms)); });
+    on_host(stream, [time] { std::this_thread::sleep_for(std::min(time, 1'000'000us)); });
   }
 
   Tally take_tally() override {
@@ -62,7 +62,7 @@ class CopyWork : public Work {
 
 KernelWork::KernelWork(const Input& input) : Work(input) {
   CUmodule module = nullptr;
-  MUST(cuModuleLoad, &module, input.file.c_str());
+  MUST(cuModuleLoad, &module, input.kernel.c_str());
   MUST(cuModuleGetFunction, &kernel_, module, "run_task");
   MUST(cuMemAlloc, &tally_, sizeof(Tally));
   launch({}, 0);  // The first launch may load code, which no timing or capture should see.
@@ -87,7 +87,7 @@ void KernelWork::expect_striped(Bytes bytes, CUdeviceptr odd_address, std::uint8
   launch({0, bytes.address, odd_address, bytes.count, word_of(value), false}, stream);
 }
 
-void KernelWork::pause(std::chrono::milliseconds time, int stream) {
+void KernelWork::pause(std::chrono::microseconds time, int stream) {
   launch({static_cast<std::uint64_t>(std::chrono::nanoseconds(time).count())}, stream);
 }
 
@@ -115,7 +115,7 @@ void KernelWork::launch(Task task, int stream) {
 }
 
 std::unique_ptr<Work> make_work(const Input& input) {
-  if (input.file.empty()) return std::make_unique<CopyWork>(input);
+  if (input.kernel.empty()) return std::make_unique<CopyWork>(input);
   return std::make_unique<KernelWork>(input);
 }
 

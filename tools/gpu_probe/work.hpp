@@ -29,7 +29,7 @@ class Work {
   /// Counts the words that differ from `value` when the stream gets there.
   virtual void expect(Bytes bytes, std::uint8_t value, int stream) = 0;
   /// Keeps the stream busy, for a second at most.
-  virtual void pause(std::chrono::milliseconds time, int stream) = 0;
+  virtual void pause(std::chrono::microseconds time, int stream) = 0;
   /// Waits for the device, and starts a new count.
   virtual Tally take_tally() = 0;
 
@@ -47,7 +47,7 @@ class KernelWork : public Work {
 
   void fill(Bytes bytes, std::uint8_t value, int stream) override;
   void expect(Bytes bytes, std::uint8_t value, int stream) override;
-  void pause(std::chrono::milliseconds time, int stream) override;
+  void pause(std::chrono::microseconds time, int stream) override;
   Tally take_tally() override;
 
   /// As fill and expect, in one launch that reaches every other stripe from `odd_address`.

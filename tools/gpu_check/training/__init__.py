@@ -30,3 +30,7 @@ class Measurement:
     step_seconds: float | None = None
     digest: str | None = None  # Of an exact trial's losses and weights.
     steps_ahead: int | None = None  # In which the host was seen to run ahead of the GPU.
+    # On snugfit, if steps were timed.
+    driver_calls: int | None = None  # In those steps.
+    host_waits: int | None = None
+    alias_bytes: int | None = None  # What its views mapped at the end.

@@ -14,9 +14,11 @@ from gpu_check.training import Measurement, Trial
 
 DEFAULT = "default"
 SNUGFIT = "snugfit"
+MOVING = "snugfit, views=off"
 EXPANDABLE = "expandable_segments:True"
 ASYNC = "backend:cudaMallocAsync"
 CONTENDERS = (DEFAULT, EXPANDABLE, ASYNC, SNUGFIT)
+ON_SNUGFIT = (SNUGFIT, MOVING)
 
 
 class WorkerDiedError(RuntimeError):
@@ -29,11 +31,13 @@ class Worker:
         environment = dict(os.environ)
         if allocator in (EXPANDABLE, ASYNC):
             environment["PYTORCH_CUDA_ALLOC_CONF"] = allocator
+        if allocator == MOVING:
+            environment["SNUGFIT_CONF"] = "views=off"
         if exact:
             environment["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
         if device == "cpu":
             environment |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
-        launcher = ["-m", "snugfit", "run"] if allocator == SNUGFIT else []
+        launcher = ["-m", "snugfit", "run"] if allocator in ON_SNUGFIT else []
         program = ["-m", "gpu_check.training.worker", allocator, device, workload]
         self._process = subprocess.Popen(
             [sys.executable, *launcher, *program],

@@ -13,9 +13,15 @@ from torch.utils._pytree import tree_leaves
 
 import snugfit.hooks
 from gpu_check.training import MIB
-from gpu_check.training.contenders import ASYNC, DEFAULT, EXPANDABLE, SNUGFIT
+from gpu_check.training.contenders import ASYNC, DEFAULT, EXPANDABLE, MOVING, SNUGFIT
 
-BACKENDS = {DEFAULT: "native", EXPANDABLE: "native", ASYNC: "cudaMallocAsync", SNUGFIT: "snugfit"}
+BACKENDS = {
+    DEFAULT: "native",
+    EXPANDABLE: "native",
+    ASYNC: "cudaMallocAsync",
+    SNUGFIT: "snugfit",
+    MOVING: "snugfit",
+}
 
 
 @dataclass

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gpu_check.figures import Row, print_note, print_row
 from gpu_check.training import MIB, Measurement, Trial
-from gpu_check.training.contenders import ASYNC, CONTENDERS, Worker, started, take_turns
+from gpu_check.training.contenders import ASYNC, CONTENDERS, MOVING, Worker, started, take_turns
 
 # Larger limits make longer steps, and show nothing new.
 HIGHEST_LIMIT = 16 << 30
@@ -85,6 +85,10 @@ def time_steps(worker: Worker, course: Course) -> None:
             "peak live, MiB": round(measurement.peak_live / MIB, 2),
             "peak reserved, MiB": measurement.peak_reserved // MIB,
         }
+        if measurement.alias_bytes is not None:
+            row["driver calls"] = measurement.driver_calls
+            row["host waits"] = measurement.host_waits
+            row["views, MiB"] = measurement.alias_bytes // MIB
         print_row("Training steps", row)
 
 
@@ -102,7 +106,7 @@ def find_largest_batch(worker: Worker, course: Course) -> int:
 
 def main(device: str, workload: str) -> int:
     batches: dict[str, int] = {}
-    with started(CONTENDERS, device, workload) as workers:
+    with started([*CONTENDERS, MOVING], device, workload) as workers:
         course = lay_out_course(workers[0])
         live = round(course.live / MIB, 2)
         print_row(
@@ -110,7 +114,8 @@ def main(device: str, workload: str) -> int:
         )
 
         def search(worker: Worker) -> None:
-            batches[worker.allocator] = find_largest_batch(worker, course)
+            if worker.allocator in CONTENDERS:
+                batches[worker.allocator] = find_largest_batch(worker, course)
 
         # The searches take longest, so they are what the time limit would cut.
         crashes = take_turns(workers, lambda worker: time_steps(worker, course), search)

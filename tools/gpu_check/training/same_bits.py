@@ -7,7 +7,7 @@ from gpu_check.training import MIB, Measurement, Trial
 from gpu_check.training.contenders import DEFAULT, SNUGFIT, Worker, started
 
 BATCH = 16
-# Little enough room that the pool moves pages under queued kernels.
+# Little enough room that the pool makes views under queued kernels.
 # The first at which the bits can be compared is the one that counts.
 TIGHT_LIMITS = (1.05, 1.1, 1.2)
 SAME, DIFFERENT = "the same", "different"

@@ -13,7 +13,9 @@ from typing import Any
 import torch
 
 from gpu_check.training import Measurement, Trial
+from gpu_check.training.contenders import ON_SNUGFIT
 from gpu_check.training.memory import CpuMemory, GpuMemory
+from gpu_check.training.pool_use import PoolUse
 from gpu_check.training.workloads import Workload, make_workload
 
 # What cuDNN raises when no algorithm got its workspace. It says the same of an unsupported
@@ -21,14 +23,18 @@ from gpu_check.training.workloads import Workload, make_workload
 NO_WORKSPACE = "unable to find an engine"
 
 
-def train(workload: Workload, trial: Trial, device: str) -> tuple[float | None, str | None]:
+def train(
+    workload: Workload, trial: Trial, device: str, pool: PoolUse | None
+) -> tuple[float | None, str | None]:
     """The seconds of a step if any were timed, and the digest if the trial is exact."""
     torch.manual_seed(0)
     torch.use_deterministic_algorithms(trial.exact, warn_only=True)
     model = workload.build(trial.exact).train()
     optimiser = torch.optim.AdamW(model.parameters(), lr=1e-4)
     losses, pass_seconds = [], []
-    for _ in range(1 + trial.timed_passes):
+    for number in range(1 + trial.timed_passes):
+        if pool and number == 1:
+            pool.start()
         started = time.perf_counter()
         for step in range(workload.steps):
             with torch.autocast(device, enabled=workload.autocast and not trial.exact):
@@ -55,20 +61,34 @@ def digest_of(tensors: list[Any]) -> str:
 
 
 def measure(
-    workload: Workload, trial: Trial, device: str, memory: CpuMemory | GpuMemory
+    workload: Workload,
+    trial: Trial,
+    device: str,
+    memory: CpuMemory | GpuMemory,
+    pool: PoolUse | None,
 ) -> Measurement:
     completed, seconds, digest = False, None, None
+    pool_use: dict[str, int] = {}
     with memory.limited(trial.limit) as peaks:
         try:
-            seconds, digest = train(workload, trial, device)
+            seconds, digest = train(workload, trial, device, pool)
             completed = True
+            if pool and trial.timed_passes:
+                pool_use = pool.since_the_start()
         except torch.OutOfMemoryError:
             pass
         except RuntimeError as error:
             if trial.limit is None or NO_WORKSPACE not in str(error):
                 raise
     return Measurement(
-        completed, peaks.live, peaks.reserved, peaks.refusals, seconds, digest, workload.steps_ahead
+        completed,
+        peaks.live,
+        peaks.reserved,
+        peaks.refusals,
+        seconds,
+        digest,
+        workload.steps_ahead,
+        **pool_use,
     )
 
 
@@ -85,6 +105,7 @@ def main(allocator: str, device: str, workload_name: str) -> None:
     # cuDNN plans attention afresh for every length, which would be most of what was timed.
     torch.backends.cuda.enable_cudnn_sdp(False)
     memory = GpuMemory(allocator) if device == "cuda" else CpuMemory()
+    pool = PoolUse(allocator, device) if allocator in ON_SNUGFIT else None
     workload = make_workload(workload_name, device)
     start_libraries(device)
     gc.freeze()  # Or each trial's collection would go through all that was imported.
@@ -94,7 +115,7 @@ def main(allocator: str, device: str, workload_name: str) -> None:
         if trial is None:
             print(memory.capacity(), file=answers)
         else:
-            measurement = measure(workload, Trial(**trial), device, memory)
+            measurement = measure(workload, Trial(**trial), device, memory, pool)
             print(json.dumps(asdict(measurement)), file=answers)
 
 
