@@ -2,6 +2,8 @@
 
 # PARTS and CONTENDERS narrow a run; docs/benchmarks.md lists their values.
 TRACES ?= traces/*.csv
+# Traces that are too slow to time, and are only counted.
+LONG_TRACES ?=
 BENCH_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/snugfit/bench
 BENCH_VENV := $(BENCH_CACHE)/venv
 BENCH_BUILD := build/bench
@@ -9,7 +11,8 @@ BENCH_COMPARE := PYTHONPATH=bench "$(BENCH_VENV)/bin/python" -m compare --build 
 
 bench: bench-build bench-tools
 	@$(BENCH_COMPARE) run --cache "$(BENCH_CACHE)" $(if $(PARTS),--parts $(PARTS)) \
-		$(if $(CONTENDERS),--contenders $(CONTENDERS)) $(if $(ROUNDS),--rounds $(ROUNDS)) -- $(TRACES)
+		$(if $(CONTENDERS),--contenders $(CONTENDERS)) $(if $(ROUNDS),--rounds $(ROUNDS)) \
+		$(if $(LONG_TRACES),--long-traces $(LONG_TRACES)) -- $(TRACES)
 
 # Rewrites the tables and the chart in the docs from the last run, which must be a full one.
 bench-docs: bench-tools

@@ -18,7 +18,7 @@ from .contenders import CONTENDERS, MALLOC, PROGRAMS
 from .measure import PARTS, Run
 from .page import provenance, rewrite_page
 from .results import Results
-from .tables import detail_tables, scaling_tables, sweep_tables, target_table
+from .tables import detail_tables, long_tables, scaling_tables, sweep_tables, target_table
 from .targets import judge
 from .workers import CORES, Workers
 
@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     run.add_argument("--contenders", nargs="+", choices=PROGRAMS, default=list(PROGRAMS))
     run.add_argument("--rounds", type=int, default=ROUNDS)
+    run.add_argument("--long-traces", nargs="+", type=Path, default=[], help="counted, not timed")
     run.add_argument("traces", nargs="+", type=Path)
     docs = commands.add_parser("docs", help="rewrite a page from results.json")
     docs.set_defaults(action=document)
@@ -48,19 +49,22 @@ def name_traces(paths: list[Path]) -> dict[str, Path]:
     for path in paths:
         if not path.is_file():
             raise RuntimeError(f"no such trace: {str(path)!r}")
+        if path.suffix == ".gz":  # A worker would say so too, but far into the run.
+            raise RuntimeError(f"{str(path)!r} is compressed; unpack it first")
         if traces.setdefault(path.stem, path.resolve()) != path.resolve():
             raise RuntimeError(f"two traces are named {path.stem!r}")
     return traces
 
 
 def command_line(arguments: argparse.Namespace, traces: dict[str, Path]) -> str:
-    """The make command of this run, with `$OTHER` for folders outside the project."""
+    """The make command of this run, with `$OTHER` and `$LONG` for folders outside the project."""
     own = sorted(path for path in traces.values() if path.parent == OWN_TRACES)
     all_own = own == sorted(OWN_TRACES.glob("*.csv"))
     paths = ["traces/*.csv"] if all_own else [f"traces/{path.name}" for path in own]
     paths += ["$OTHER/*.csv"] if len(own) < len(traces) else []
     settings = {
         "TRACES": (paths, ["traces/*.csv"]),
+        "LONG_TRACES": (["$LONG/*.csv"] if arguments.long_traces else [], []),
         "PARTS": (arguments.parts, list(PARTS)),
         "CONTENDERS": (arguments.contenders, list(PROGRAMS)),
         "ROUNDS": ([str(arguments.rounds)], [str(ROUNDS)]),
@@ -91,14 +95,14 @@ def foreign_cpu_seconds() -> float:
 def measure(arguments: argparse.Namespace) -> None:
     if arguments.rounds < 1:
         raise RuntimeError("a run needs at least one round")
-    traces = name_traces(arguments.traces)
+    traces, long_traces = name_traces(arguments.traces), name_traces(arguments.long_traces)
     programs = arguments.contenders
     workers = Workers(arguments.build)
     yardstick = [MALLOC.program] if "fairness" in arguments.parts else []
     workers.compile([*programs, *yardstick], peers.install(programs, arguments.cache))
 
     chosen = [each for each in CONTENDERS if each.program in programs]
-    run = Run(workers, traces, chosen, arguments.rounds)
+    run = Run(workers, traces, chosen, arguments.rounds, long_traces)
     figures = {}
     began, foreign = time.monotonic(), foreign_cpu_seconds()
     for part in arguments.parts:
@@ -125,7 +129,8 @@ def report(results: Results, build: Path) -> None:
     written[0].write_text(json.dumps(results.data | {"targets": targets}, indent=1) + "\n")
     if not draw_chart(results, written[1]):
         written.pop().unlink(missing_ok=True)
-    tables = [*detail_tables(results), *sweep_tables(results), *scaling_tables(results)]
+    kinds = (detail_tables, sweep_tables, long_tables, scaling_tables)
+    tables = [table for kind in kinds for table in kind(results)]
     print(*tables, "### Targets", target_table(results), sep="\n\n")
     print(f"\n{provenance(results)}\nWrote", *written)
 

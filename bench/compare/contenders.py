@@ -12,6 +12,10 @@ class Contender:
 
 SNUGFIT = Contender("snugfit", "snugfit", "stream")
 BARE = Contender("snugfit, bare handles", "snugfit", "bare")
+DEVICE_SHARE = Contender("of which the device", "snugfit", "bare")
+"""Only the stream and event calls of bare handles, made with no allocator."""
+MOVING = Contender("snugfit, moving", "snugfit", "moving")
+"""With views off. It differs only when the pool is full, so the parts with room leave it out."""
 VMA = Contender("VMA", "vma", "min-memory")
 BFC_GROW = Contender("BFC growing", "bfc", "grow")
 BFC_PREALLOCATE = Contender("BFC preallocated", "bfc", "preallocate")
@@ -20,5 +24,7 @@ EXPANDABLE = Contender("PyTorch expandable", "torch", "expandable")
 MALLOC = Contender("malloc under a mutex", "malloc", "mutex")
 """Only the yardstick of fairness."""
 
-CONTENDERS = (SNUGFIT, BARE, VMA, BFC_GROW, BFC_PREALLOCATE, TORCH, EXPANDABLE)
+PEERS_WITH_DRIVER = (BFC_GROW, BFC_PREALLOCATE, TORCH, EXPANDABLE)
+PEER_MODES = (VMA, *PEERS_WITH_DRIVER)
+CONTENDERS = (SNUGFIT, BARE, MOVING, *PEER_MODES)
 PROGRAMS = tuple(dict.fromkeys(contender.program for contender in CONTENDERS))

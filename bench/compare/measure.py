@@ -1,12 +1,24 @@
 """The parts of a run. Each gives figures by case, then by contender's name."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from .contenders import BARE, BFC_GROW, EXPANDABLE, MALLOC, SNUGFIT, TORCH, VMA, Contender
+from .contenders import (
+    BARE,
+    BFC_PREALLOCATE,
+    DEVICE_SHARE,
+    EXPANDABLE,
+    MALLOC,
+    MOVING,
+    PEER_MODES,
+    PEERS_WITH_DRIVER,
+    SNUGFIT,
+    TORCH,
+    Contender,
+)
 from .workers import Command, Figures, Key, Workers
 
 Part = dict[str, dict[str, Any]]
@@ -14,11 +26,16 @@ Part = dict[str, dict[str, Any]]
 ROOMY_PERCENT = 150
 TIGHT_PERCENT = 103
 LAG = 256
-LAST_PASS = 5
+LAGS = (0, LAG)
 VISITS = 5
-SWEEP_PERCENTS = (101, TIGHT_PERCENT, 110, 120, 140, 200)
-SWEEP_CONTENDERS = (SNUGFIT, TORCH, EXPANDABLE)
-SWEEP_ROUNDS = 10
+TIMED_PERCENTS = (101, 102, TIGHT_PERCENT, 110, 120, 140, 200)
+LADDER_PERCENTS = (102, 102.5, TIGHT_PERCENT, 104, 105, 107, 110, 115, 120, 140, 150, 200)
+"""The limits at which no pass but the first should call the driver."""
+KEPT_PERCENTS = (TIGHT_PERCENT, 110)
+VIEWS_ON_AND_OFF = (SNUGFIT, MOVING)
+SWEEP_PEERS = (TORCH, EXPANDABLE)
+SWEEP_CONTENDERS = (*VIEWS_ON_AND_OFF, *SWEEP_PEERS)
+SWEEP_ROUNDS = 7
 SCALING_COUNTS = {
     "small-holes": 5000,
     "big-holes": 500,
@@ -40,6 +57,11 @@ def thread_trace(names: Iterable[str]) -> str:
     return min(names, key=lambda name: name != THREAD_TRACE)
 
 
+def counted_part(job: str, percent: float, lag: int) -> str:
+    """Where the results keep the counts of one kind of job."""
+    return f"{job}_{percent:g}_lag_{lag}"
+
+
 def _nest(figures: Mapping[tuple[str, str], Any]) -> Part:
     part: Part = {}
     for (case, name), value in figures.items():
@@ -53,16 +75,19 @@ class Run:
     traces: Mapping[str, Path]
     contenders: Sequence[Contender]
     rounds: int
+    long_traces: Mapping[str, Path] = field(default_factory=dict)
 
-    def _commands(self, *words: object, without: Sequence[Contender] = ()) -> dict[str, Command]:
-        chosen = [each for each in self.contenders if each not in without]
+    def _commands(self, among: Sequence[Contender], *words: object) -> dict[str, Command]:
+        chosen = [each for each in among if each in self.contenders]
         return {each.name: (each.program, each.mode, *words) for each in chosen}
 
-    def _count_each_trace(self, commands_for: Callable[[Path], Mapping[str, Command]]) -> Part:
+    def _count_each(
+        self, traces: Mapping[str, Path], among: Sequence[Contender], verb: str, *words: object
+    ) -> Part:
         commands = {
             (trace, name): command
-            for trace, path in self.traces.items()
-            for name, command in commands_for(path).items()
+            for trace, path in traces.items()
+            for name, command in self._commands(among, verb, path, *words).items()
         }
         return _nest(self.workers.count(commands))
 
@@ -81,13 +106,23 @@ class Run:
         return timings
 
     def time(self) -> dict[str, Part]:
-        timings = self._time_each_trace(lambda path: self._commands("time", path), self.rounds)
-        return {"time": timings}
+        def commands_for(path: Path) -> dict[str, Command]:
+            commands = self._commands([SNUGFIT, BARE], "time", path)
+            if BARE.name in commands:
+                commands[DEVICE_SHARE.name] = (
+                    DEVICE_SHARE.program,
+                    DEVICE_SHARE.mode,
+                    "device-time",
+                    path,
+                )
+            return commands | self._commands(PEER_MODES, "time", path)
+
+        return {"time": self._time_each_trace(commands_for, self.rounds)}
 
     def blocks(self) -> dict[str, Part]:
         timings = {
             str(blocks): self.workers.time(
-                self._commands("churn", blocks, largest, without=[BARE]), self.rounds
+                self._commands([SNUGFIT, *PEER_MODES], "churn", blocks, largest), self.rounds
             )
             for blocks, largest in CHURN_LARGEST_BYTES.items()
         }
@@ -96,49 +131,43 @@ class Run:
     def threads(self) -> dict[str, Part]:
         path = self.traces[thread_trace(self.traces)]
         # VMA has no lock, and BFC has the same one in both modes.
-        skipped = [BARE, VMA, BFC_GROW]
+        among = [SNUGFIT, BFC_PREALLOCATE, TORCH, EXPANDABLE]
         commands = {
             (case, name): command
             for case in THREAD_CASES
-            for name, command in self._commands("threads", path, case, without=skipped).items()
+            for name, command in self._commands(among, "threads", path, case).items()
         }
         return {"threads": _nest(self.workers.time(commands, self.rounds))}
 
     def capacity(self) -> dict[str, Part]:
-        return {
-            "capacity": self._count_each_trace(
-                lambda path: self._commands("capacity", path, without=[BARE])
-            )
-        }
+        return {"capacity": self._count_each(self.traces, [SNUGFIT, *PEER_MODES], "capacity")}
 
-    def _count_passes(self, percent: int, lag: int, without: Sequence[Contender]) -> Part:
-        command, *rest = ("lag", percent, lag) if lag else ("passes", percent)
-        return self._count_each_trace(
-            lambda path: self._commands(command, path, *rest, without=without)
-        )
+    def _count_passes(self, among: Sequence[Contender], percent: float, lag: int) -> Part:
+        words = ("lag", percent, lag) if lag else ("passes", percent)
+        return self._count_each(self.traces, among, *words)
 
     def calls(self) -> dict[str, Part]:
+        among = [SNUGFIT, BARE, *PEERS_WITH_DRIVER]
         return {
-            "roomy": self._count_passes(ROOMY_PERCENT, 0, without=[VMA]),
-            "tight": self._count_passes(TIGHT_PERCENT, 0, without=[VMA]),
+            "roomy": self._count_passes(among, ROOMY_PERCENT, 0),
+            "tight": self._count_passes(among, TIGHT_PERCENT, 0),
         }
 
     def lag(self) -> dict[str, Part]:
-        peers = [each for each in self.contenders if each not in (SNUGFIT, BARE)]
         return {
-            "lag_roomy": self._count_passes(ROOMY_PERCENT, LAG, without=peers),
-            "lag_tight": self._count_passes(TIGHT_PERCENT, LAG, without=peers),
+            "lag_roomy": self._count_passes([SNUGFIT, BARE], ROOMY_PERCENT, LAG),
+            "lag_tight": self._count_passes([SNUGFIT, BARE], TIGHT_PERCENT, LAG),
         }
 
     def sweep(self) -> dict[str, Part]:
-        others = [each for each in self.contenders if each not in SWEEP_CONTENDERS]
-
         # The limits take turns too, since their times are held against each other.
         def at_every_limit(path: Path) -> dict[tuple[int, str], Command]:
             return {
                 (percent, name): command
-                for percent in SWEEP_PERCENTS
-                for name, command in self._commands("steady", path, percent, without=others).items()
+                for percent in TIMED_PERCENTS
+                for name, command in self._commands(
+                    SWEEP_CONTENDERS, "steady", path, percent
+                ).items()
             }
 
         parts: dict[str, Part] = {}
@@ -146,10 +175,32 @@ class Run:
         for trace, by_key in timings.items():
             for (percent, name), figures in by_key.items():
                 parts.setdefault(f"steady_{percent}", {}).setdefault(trace, {})[name] = figures
-        for percent in SWEEP_PERCENTS:
-            parts[f"passes_{percent}"] = self._count_passes(percent, 0, without=others)
-            parts[f"lag_{percent}"] = self._count_passes(percent, LAG, without=others)
+        for limit in sorted({*TIMED_PERCENTS, *LADDER_PERCENTS}):
+            # The peers' mock queues no work, so one count serves every lag.
+            peers = self._count_passes(SWEEP_PEERS, limit, 0) if limit in TIMED_PERCENTS else {}
+            for lag in LAGS:
+                ours = self._count_passes(VIEWS_ON_AND_OFF, limit, lag)
+                parts[counted_part("passes", limit, lag)] = {
+                    trace: ours.get(trace, {}) | peers.get(trace, {}) for trace in self.traces
+                }
         return parts
+
+    def kept(self) -> dict[str, Part]:
+        return {
+            counted_part("kept", percent, lag): self._count_each(
+                self.traces, VIEWS_ON_AND_OFF, "kept", percent, lag
+            )
+            for percent, lag in product(KEPT_PERCENTS, LAGS)
+        }
+
+    def long(self) -> dict[str, Part]:
+        capacity = self._count_each(self.long_traces, [SNUGFIT, EXPANDABLE], "capacity-once")
+        return {"long_capacity": capacity} | {
+            counted_part("halves", TIGHT_PERCENT, lag): self._count_each(
+                self.long_traces, VIEWS_ON_AND_OFF, "halves", TIGHT_PERCENT, lag
+            )
+            for lag in LAGS
+        }
 
     def scaling(self) -> dict[str, Part]:
         if SNUGFIT not in self.contenders:
@@ -186,6 +237,8 @@ PARTS: dict[str, Callable[[Run], dict[str, Part]]] = {
         Run.calls,
         Run.lag,
         Run.sweep,
+        Run.kept,
+        Run.long,
         Run.scaling,
         Run.fairness,
     )

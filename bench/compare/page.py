@@ -6,9 +6,10 @@ from pathlib import Path
 
 from .chart import draw_chart
 from .contenders import PROGRAMS
+from .markdown import plain
 from .measure import PARTS
 from .results import Results
-from .tables import detail_tables, plain, scaling_tables, sweep_tables, target_table
+from .tables import detail_tables, long_tables, scaling_tables, sweep_tables, target_table
 
 
 def provenance(results: Results) -> str:
@@ -33,6 +34,7 @@ def rewrite_page(results: Results, page: Path) -> None:
     sections = {
         "targets": [provenance(results), target_table(results), image],
         "sweep": list(sweep_tables(results)),
+        "long": list(long_tables(results)) or ["The last run had no long traces."],
         "scaling": list(scaling_tables(results)),
         "details": list(detail_tables(results)),
     }

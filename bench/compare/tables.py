@@ -1,16 +1,28 @@
 """A run as Markdown tables, which also read well in a terminal."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from statistics import median
 
 from tabulate import tabulate
 
-from .contenders import SNUGFIT
-from .measure import FAIRNESS_THREADS, LAG, SWEEP_PERCENTS, thread_trace
+from .contenders import EXPANDABLE, MOVING, SNUGFIT, Contender
+from .long_jobs import capacity_over_expandable, long_capacity, second_half
+from .markdown import plain
+from .measure import (
+    FAIRNESS_THREADS,
+    KEPT_PERCENTS,
+    LADDER_PERCENTS,
+    LAG,
+    LAGS,
+    TIGHT_PERCENT,
+    TIMED_PERCENTS,
+    VIEWS_ON_AND_OFF,
+    counted_part,
+    thread_trace,
+)
 from .results import Grid, Results
 from .scaling import growths, longest_waits_ms
-from .sweep import last_pass_calls, limit_name, steady_nanoseconds, sweep_rows
+from .sweep import later_calls, later_rows, limit_name, steady_nanoseconds, sweep_rows
 from .targets import judge
 
 Summary = tuple[str, Callable[[list[float]], float]]
@@ -19,12 +31,6 @@ MEDIAN: Summary = ("Median", median)
 TOTAL: Summary = ("Total", sum)
 PLACE_LABELS = {"room": "with room", "limit": "at the limit"}
 THREAD_LABELS = {"alone": "One thread", "own": "Two, own streams", "shared": "Two, one stream"}
-
-
-def plain(text: str) -> str:
-    """Keeps a file's name from acting as markup or as terminal commands."""
-    printable = "".join(each if each.isprintable() else "?" for each in text)
-    return re.sub(r"([\\`*_|<>\[\]&$~])", r"\\\1", printable)
 
 
 def _table(header: list[str], rows: list[list[str]], align: str) -> str:
@@ -87,9 +93,37 @@ def _cell(value: float | None, style: str) -> str:
     return "-" if value is None else style.format(value)
 
 
-def _snugfit_by_limit(results: Results, figures: Callable[[Results, int], Grid]) -> Grid:
-    grids = {limit_name(percent): figures(results, percent) for percent in SWEEP_PERCENTS}
-    return {limit: grid[SNUGFIT.name] for limit, grid in grids.items() if SNUGFIT.name in grid}
+def _by_limit(results: Results, who: Contender, figures: Callable[[Results, int], Grid]) -> Grid:
+    grids = {limit_name(percent): figures(results, percent) for percent in TIMED_PERCENTS}
+    return {limit: grid[who.name] for limit, grid in grids.items() if who.name in grid}
+
+
+def _later_table(
+    title: str, results: Results, job: str, percents: Iterable[float]
+) -> Iterator[str]:
+    rows = [
+        [
+            f"{limit_name(row.percent)} live: {row.name}",
+            f"{row.completed} of {len(results.traces)}",
+            *(f"{total:,}" if row.completed else "-" for total in row.calls + row.host_waits),
+        ]
+        for row in later_rows(results, job, percents)
+    ]
+    if rows:
+        counts = [f"{what}, lag {lag}" for what in ("Calls", "Host waits") for lag in LAGS]
+        yield f"### {title}\n\n" + _table(["", "Completed", *counts], rows, "right")
+
+
+def _kept_tables(results: Results) -> Iterator[str]:
+    title = "Later passes while one small block stays live"
+    yield from _later_table(title, results, "kept", KEPT_PERCENTS)
+    by_trace = {
+        f"{limit_name(percent)}, lag {lag}": grid[SNUGFIT.name]
+        for percent in KEPT_PERCENTS
+        for lag in LAGS
+        if (grid := results.after_first(counted_part("kept", percent, lag), "driver_calls"))
+    }
+    yield from _grid_table("snugfit's driver calls in those passes", by_trace, "{:,.0f}", TOTAL)
 
 
 def sweep_tables(results: Results) -> Iterator[str]:
@@ -101,21 +135,40 @@ def sweep_tables(results: Results) -> Iterator[str]:
             _cell(row.nanoseconds, "{:.1f}"),
             _cell(row.slowdown, "{:.2f}x"),
             _cell(row.first_pass_calls, count),
-            _cell(row.last_pass_calls, count),
+            _cell(row.later_calls, count),
             str(row.settled),
             _cell(row.host_waits, count),
         ]
         for row in sweep_rows(results)
     ]
     if rows:
-        header = ["", "Completed", "ns", "Over 2x", "Calls, pass 1", "Calls, pass 6", "Settled"]
+        header = ["", "Completed", "ns", "Over 2x", "Calls, pass 1", "Calls, later", "Settled"]
         yield "### Six passes at each limit\n\n" + _table([*header, "Host waits"], rows, "right")
-    times = _snugfit_by_limit(results, steady_nanoseconds)
+    times = _by_limit(results, SNUGFIT, steady_nanoseconds)
     yield from _grid_table("snugfit's nanoseconds an operation, by limit", times, "{:.1f}", MEDIAN)
-    calls = _snugfit_by_limit(results, last_pass_calls)
-    yield from _grid_table(
-        "snugfit's driver calls in the sixth pass, by limit", calls, count, TOTAL
-    )
+    for title, who in (
+        ("snugfit's driver calls after the first pass, by limit", SNUGFIT),
+        ("The same with views off", MOVING),
+    ):
+        yield from _grid_table(title, _by_limit(results, who, later_calls), count, TOTAL)
+    yield from _later_table("Later passes at finer limits", results, "passes", LADDER_PERCENTS)
+    yield from _kept_tables(results)
+
+
+def long_tables(results: Results) -> Iterator[str]:
+    capacity = long_capacity(results)
+    if ratios := capacity_over_expandable(results):
+        capacity[f"Over {EXPANDABLE.name}"] = dict(ratios)
+    yield from _grid_table("Capacity over one pass", capacity, "{:.3f}")
+    for what, counter in (("Driver calls", "driver_calls"), ("Host waits", "host_waits")):
+        columns = {
+            f"{who.name}, lag {lag}": grid[who.name]
+            for who in VIEWS_ON_AND_OFF
+            for lag in LAGS
+            if (grid := second_half(results, counter, lag))
+        }
+        title = f"{what} in the second half, at {limit_name(TIGHT_PERCENT)} live"
+        yield from _grid_table(title, columns, "{:,.0f}")
 
 
 def scaling_tables(results: Results) -> Iterator[str]:

@@ -11,26 +11,37 @@ from .contenders import (
     BFC_PREALLOCATE,
     EXPANDABLE,
     MALLOC,
+    MOVING,
+    PEER_MODES,
     SNUGFIT,
     TORCH,
     VMA,
     Contender,
 )
+from .long_jobs import capacity_over_expandable, long_capacity, second_half
+from .markdown import plain
 from .measure import (
     CHURN_LARGEST_BYTES,
     FAIRNESS_THREADS,
+    LADDER_PERCENTS,
+    LAGS,
     SCALING_COUNTS,
     SCALING_PLACES,
     TIGHT_PERCENT,
 )
 from .results import Grid, Results
 from .scaling import growths, longest_waits_ms
-from .sweep import ROOMIEST_PERCENT, last_pass_calls, limit_name, slowdown
+from .sweep import ROOMIEST_PERCENT, later_calls, later_totals, limit_name, slowdown
 
 Reduce = Callable[[list[float]], float]
 
 RIVALS = {"VMA": (VMA,), "BFC": (BFC_GROW, BFC_PREALLOCATE), "PyTorch": (TORCH, EXPANDABLE)}
 COMPARISONS = {"at most": operator.le, "at least": operator.ge, "under": operator.lt}
+FIRST_PASS_OVER_EXPANDABLE = 1.0217
+"""65,000 calls on the twelve traces of the docs, where expandable segments make 63,619."""
+# These apply to long traces of these names, when a run has them.
+LONG_CAPACITIES = {"comb-48": 1.02, "comb-100": 1.02, "sieve-12": 1.02, "frames-wide": 1.05}
+LONG_SECOND_HALF_CALLS = {"long-varlen": 500, "long-moe": 500}
 
 
 @dataclass(frozen=True)
@@ -99,12 +110,11 @@ def _own(
     bound: float,
     style: str = "{:.4f}x",
     comparison: str = "at most",
-    rivals: Iterable[str] = RIVALS,
+    beside: Iterable[Contender] = PEER_MODES,
 ) -> Target:
-    """A target for snugfit's own figure, shown beside the best peer's."""
+    """A target for snugfit's own figure, shown beside the best of the others'."""
     ours = _over(grid, SNUGFIT, cases, reduce)
-    modes = [mode for rival in rivals for mode in RIVALS[rival]]
-    peer = _best(grid, modes, cases, reduce, style)[1]
+    peer = _best(grid, beside, cases, reduce, style)[1]
     return Target(measure, _show(ours, style), peer, ours, comparison, bound, style)
 
 
@@ -114,7 +124,7 @@ def _calls(measure: str, grid: Grid, traces: list[str], bound: float) -> Target:
     ours = _over(grid, SNUGFIT, traces, sum)
     theirs, peer = _best(grid, [EXPANDABLE], traces, sum, "{:,.0f}")
     measure = f"{measure}, total of {len(traces)} traces"
-    return Target(measure, _show(ours, "{:,.0f}"), peer, ours / theirs, "at most", bound, "{:.2f}x")
+    return Target(measure, _show(ours, "{:,.0f}"), peer, ours / theirs, "at most", bound, "{:.4f}x")
 
 
 def _two_thread_gain(grid: Grid) -> Target:
@@ -135,8 +145,12 @@ def _time_targets(results: Results) -> Iterator[Target]:
     recorded = results.recorded_traces
     measure = f"Median of {len(recorded)} traces"
     yield _speed(measure, time, recorded, "VMA", "at most", 1)
-    yield _speed(measure, time, recorded, "BFC", "at least", 3.5)
+    yield _speed(measure, time, recorded, "BFC", "at least", 4)
     yield _speed(measure, time, recorded, "PyTorch", "at least", 8)
+    for trace in results.traces_with_several_streams:
+        yield _speed(f"{plain(trace)}, several streams", time, [trace], "VMA", "at most", 1.5)
+    bare = time | {SNUGFIT.name: results.bare_less_device()}
+    yield _speed("Bare handles less the device's share", bare, recorded, "BFC", "under", 1)
     for count in CHURN_LARGEST_BYTES:
         yield _speed(f"{count:,} live blocks", blocks, [str(count)], "VMA", "at most", 1.5)
     yield _two_thread_gain(threads)
@@ -146,15 +160,14 @@ def _time_targets(results: Results) -> Iterator[Target]:
 def _memory_targets(results: Results) -> Iterator[Target]:
     traces = results.traces
     capacity, held = results.capacity(), results.held()
-    yield _own("Capacity, median", capacity, traces, median, 1.004)
+    yield _own("Capacity, median", capacity, traces, median, 1.003)
     yield _own("Held at 1.5x live, median", held, traces, median, 1.05)
     yield _own("Held at 1.5x live, worst", held, traces, max, 1.21)
 
-    again = results.counted("roomy", "driver_calls", pass_index=1)
-    measure = "Driver calls at 1.5x live, second pass"
-    yield _own(measure, again, traces, sum, 0, "{:,.0f}", rivals=["PyTorch"])
     first = results.counted("tight", "driver_calls")
-    yield _calls("Driver calls at 1.03x live, first pass", first, traces, 1.5)
+    yield _calls(
+        "Driver calls at 1.03x live, first pass", first, traces, FIRST_PASS_OVER_EXPANDABLE
+    )
     for count in CHURN_LARGEST_BYTES:
         measure = f"Host bytes a block, {count:,} live"
         yield _own(measure, results.book_bytes(), [str(count)], max, 128, "{:,.0f}", "under")
@@ -174,14 +187,44 @@ def _completed(grid: Grid, traces: list[str]) -> Target:
 
 def _limit_targets(results: Results) -> Iterator[Target]:
     traces = results.traces
-    calls = last_pass_calls(results, TIGHT_PERCENT)
-    yield _completed(calls, traces)
-    yield _own("Capacity over six passes, worst", results.capacity(), traces, max, 1.018)
-    for percent in (120, 140):
+    yield _completed(later_calls(results, TIGHT_PERCENT), traces)
+    yield _own("Capacity over six passes, worst", results.capacity(), traces, max, 1.013)
+    for percent, bound in ((TIGHT_PERCENT, 1.25), (120, 1.2), (140, 1.2)):
         measure = f"Time at {limit_name(percent)} over time at {limit_name(ROOMIEST_PERCENT)}"
-        yield _own(f"{measure}, median", slowdown(results, percent), traces, median, 1.2, "{:.2f}x")
-    measure = "Driver calls in the sixth pass at 1.03x"
-    yield _own(measure, calls, traces, sum, 25_000, "{:,.0f}")
+        yield _own(
+            f"{measure}, median", slowdown(results, percent), traces, median, bound, "{:.2f}x"
+        )
+    limits = [limit_name(percent) for percent in LADDER_PERCENTS]
+    for what, counter in (("Driver calls", "driver_calls"), ("Host waits", "host_waits")):
+        for lag in LAGS:
+            totals = later_totals(results, LADDER_PERCENTS, counter, lag)
+            measure = f"{what} after the first pass, {limits[0]} to {limits[-1]}, lag {lag}"
+            yield _own(measure, totals, limits, sum, 0, "{:,.0f}", beside=[MOVING])
+
+
+def _long_targets(results: Results) -> Iterator[Target]:
+    capacity = long_capacity(results)
+    given = capacity.get(SNUGFIT.name, {})
+    for trace, bound in LONG_SECOND_HALF_CALLS.items():
+        if trace in given:
+            by_lag: Grid = {}
+            for lag in LAGS:
+                for name, column in second_half(results, "driver_calls", lag).items():
+                    by_lag.setdefault(name, {})[str(lag)] = column[trace]
+            measure = f"{trace}: driver calls in the second half at {limit_name(TIGHT_PERCENT)}"
+            lags = list(map(str, LAGS))
+            yield _own(measure, by_lag, lags, max, bound, "{:,.0f}", "under", beside=[MOVING])
+    for trace, most in LONG_CAPACITIES.items():
+        if trace in given:
+            yield _own(f"{trace}: capacity", capacity, [trace], max, most)
+    over = capacity_over_expandable(results)
+    if ratios := {trace: over[trace] for trace in over if trace not in LONG_CAPACITIES}:
+        worst = max(ratios, key=ratios.__getitem__)
+        style = "{:.4f}x"
+        ours = _show(_over(capacity, SNUGFIT, [worst]), style)
+        peer = _best(capacity, [EXPANDABLE], [worst], max, style)[1]
+        measure = f"Capacity over expandable's, worst of {len(ratios)} others: {plain(worst)}"
+        yield Target(measure, ours, peer, ratios[worst], "at most", 1.005, style)
 
 
 def _scaling_targets(results: Results) -> Iterator[Target]:
@@ -197,5 +240,5 @@ def _scaling_targets(results: Results) -> Iterator[Target]:
 
 
 def judge(results: Results) -> list[Target]:
-    kinds = (_time_targets, _memory_targets, _limit_targets, _scaling_targets)
+    kinds = (_time_targets, _memory_targets, _limit_targets, _long_targets, _scaling_targets)
     return [target for kind in kinds for target in kind(results)]

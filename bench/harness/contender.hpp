@@ -52,11 +52,13 @@ class Contender {
   virtual ~Contender() = default;
   /// Returns false when memory runs out, and throws on any other failure.
   virtual bool replay(std::span<const Operation> operations, std::span<void*> slots) = 0;
+  /// Completes the work that replays have queued.
+  virtual void finish_work() = 0;
   virtual DriverUse driver_use() const = 0;
 };
 
 /// The one replay loop. It is a template so that no contender pays for a call that its users
-/// would not make. An adapter that queues work has a finish_work, which ends each replay.
+/// would not make. An adapter that queues work has a finish_work.
 template <typename Adapter>
 class Replayed final : public Contender {
  public:
@@ -73,8 +75,11 @@ class Replayed final : public Contender {
         if (block == nullptr) return false;
       }
     }
-    if constexpr (requires { adapter_.finish_work(); }) adapter_.finish_work();
     return true;
+  }
+
+  void finish_work() override {
+    if constexpr (requires { adapter_.finish_work(); }) adapter_.finish_work();
   }
 
   DriverUse driver_use() const override { return adapter_.driver_use(); }

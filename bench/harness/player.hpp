@@ -19,6 +19,7 @@ struct Player {
   bool completes_passes(Contender& contender, std::size_t passes) {
     for (std::size_t pass = 0; pass < passes; ++pass) {
       if (!contender.replay(workload.next_pass(), slots)) return false;
+      contender.finish_work();
     }
     return true;
   }

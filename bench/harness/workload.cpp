@@ -90,6 +90,11 @@ std::span<const Operation> Workload::next_pass() {
   return pass_;
 }
 
+void Workload::keep_block(std::size_t bytes) {
+  opening_.push_back({bytes, slots_++});
+  peak_live_bytes_ += bytes;
+}
+
 void Workload::move_to_stream(std::uint32_t stream) {
   for (Operation& operation : pass_) operation.stream = stream;
   streams_ = stream + 1;

@@ -45,6 +45,8 @@ class Workload {
   std::uint32_t slots() const { return slots_; }
   std::uint32_t streams() const { return streams_; }
 
+  /// Adds a block that the opening allocates and no pass frees.
+  void keep_block(std::size_t bytes);
   /// Puts every operation of a trace on one stream.
   void move_to_stream(std::uint32_t stream);
   /// Multiplies every size of a trace, rounding up, to fit it to a real device.

@@ -5,7 +5,7 @@
 #include <stdexcept>
 
 #include "harness/clock.hpp"
-#include "harness/worker.hpp"
+#include "pool/commands.hpp"
 
 namespace snugfit::bench {
 namespace {
@@ -81,11 +81,11 @@ void Trial::finish() {
   print_figures(figures);
 }
 
-std::vector<Command> own_commands() {
-  return {{"scale",
-           {"CASE", "N", "room|limit"},
-           "CPU time, in all and by phase, for work in proportion to N among N of something",
-           run_case}};
+Command scaling_command() {
+  return {"scale",
+          {"CASE", "N", "room|limit"},
+          "CPU time, in all and by phase, for work in proportion to N among N of something",
+          run_case};
 }
 
 }  // namespace snugfit::bench

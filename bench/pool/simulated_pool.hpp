@@ -14,11 +14,12 @@ inline StreamRef name_in_mode(const std::string& mode, const Stream& stream) {
   return mode == "bare" ? StreamRef::bare(stream.native()) : stream;
 }
 
-/// A pool with default options, but for its limit, on a simulated device of that size.
+/// A pool with default options, but for its limit and views, on a simulated device of that size.
 struct SimulatedPool {
-  explicit SimulatedPool(std::size_t limit_bytes)
+  explicit SimulatedPool(std::size_t limit_bytes, bool views = true)
       : device(check(SimulatedDevice::create({.capacity_bytes = limit_bytes}))),
-        allocator(check(BfcAllocator::create(device, {.limit = {.bytes = limit_bytes}}))) {}
+        allocator(check(
+            BfcAllocator::create(device, {.limit = {.bytes = limit_bytes}, .views = views}))) {}
 
   DriverUse driver_use() const {
     const Calls event_calls =

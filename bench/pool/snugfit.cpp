@@ -12,7 +12,8 @@ namespace {
 class SimulatedAdapter {
  public:
   explicit SimulatedAdapter(const Setup& setup)
-      : pool_(setup.limit_bytes), calls_(pool_.allocator, create_streams(setup)) {}
+      : pool_(setup.limit_bytes, setup.mode != "moving"),
+        calls_(pool_.allocator, create_streams(setup)) {}
 
   void* allocate(std::size_t bytes, std::uint32_t stream) { return calls_.allocate(bytes, stream); }
   void deallocate(void* block, std::uint32_t stream) { calls_.deallocate(block, stream); }
@@ -73,7 +74,7 @@ class LaggingAdapter : public SimulatedAdapter {
 }  // namespace
 
 std::unique_ptr<Contender> make_contender(const Setup& setup) {
-  require_mode(setup, {"stream", "bare"});
+  require_mode(setup, {"stream", "bare", "moving"});
   if (setup.lag != 0) return std::make_unique<Replayed<LaggingAdapter>>(setup);
   return std::make_unique<Replayed<SimulatedAdapter>>(setup);
 }

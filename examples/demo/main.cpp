@@ -1,5 +1,6 @@
-// Replays a fine-tuning run on a device that barely holds it, then computes in pooled host memory.
-// Every claim it prints is checked, and the exit status is 1 if one is untrue.
+// Replays a fine-tuning run on a device that barely holds it, once and then twice over, and
+// computes in pooled host memory. Every claim it prints is checked, and the exit status is 1 if one
+// is untrue.
 
 #include <cinttypes>
 #include <cstdio>
@@ -45,6 +46,29 @@ void print_figures(const ReplayResult& run) {
               run.seconds * 1e9 / static_cast<double>(run.events));
 }
 
+void print_passes(const char* label, const ReplayResult& run) {
+  std::printf("   %-17s %6" PRIu64 "  %6" PRIu64 "\n", label, run.driver_calls_by_pass.at(0),
+              run.driver_calls_by_pass.at(1));
+}
+
+void repeat_with_and_without_views(const snugfit::Trace& trace, std::size_t limit) {
+  const auto two_passes = [&](bool views) {
+    ReplayResult run = take(simulate(
+        trace, limit, {.pool = {.views = views}, .replay = {.verify = true, .passes = 2}}));
+    require(run.completed && run.peak_held_bytes <= limit, "two passes complete within the limit");
+    return run;
+  };
+  const ReplayResult viewing = two_passes(true);
+  const ReplayResult moving = two_passes(false);
+  require(viewing.driver_calls_by_pass.at(1) == 0, "the second pass makes no driver call");
+  require(moving.driver_calls_by_pass.at(1) > 0, "without views the second pass calls the driver");
+  std::printf(
+      "\n3. At the same limit, a second pass makes no driver call, unless views are off:\n");
+  std::printf("   driver calls      pass 1  pass 2\n");
+  print_passes("default", viewing);
+  print_passes("views=off", moving);
+}
+
 void replay_under_a_tight_limit() {
   const snugfit::Trace trace =
       take(snugfit::read_trace(SNUGFIT_TRACES_DIR "/llama-finetune-varlen.csv"));
@@ -68,6 +92,8 @@ void replay_under_a_tight_limit() {
   require(timed.peak_held_bytes <= limit, "the default pool keeps to the limit");
   std::printf("\n2. The default pool completes, and a second, checked replay finds no overlap:\n");
   print_figures(timed);
+
+  repeat_with_and_without_views(trace, limit);
 }
 
 /// A square matrix of integers modulo 2^32, so that results can be compared exactly.
@@ -130,7 +156,7 @@ void compute_in_host_memory() {
   const snugfit::Stats stats = pool->stats();
   require(stats.allocation_count > 0 && stats.live_bytes == 0,
           "the matrices came from the pool and went back to it");
-  std::printf("\n3. Matrix powers computed in pooled host memory match a plain reference:\n");
+  std::printf("\n4. Matrix powers computed in pooled host memory match a plain reference:\n");
   std::printf("   %" PRIu64 " allocations, peak live %s, peak held %s\n", stats.allocation_count,
               format_bytes(stats.peak_live_bytes).c_str(),
               format_bytes(stats.peak_held_bytes).c_str());

@@ -2,6 +2,7 @@
 
 import unittest
 
+from compare.contenders import BARE, DEVICE_SHARE
 from compare.results import Results
 from compare.targets import judge
 
@@ -52,13 +53,34 @@ class Verdicts(unittest.TestCase):
             "ours": {"snugfit": calls(150), "PyTorch expandable": calls(100)},
             "other": {"snugfit": calls(900), "PyTorch expandable": calls(None)},
         }
-        self.assertEqual(verdict("calls at 1.03x live", tight=tight), ("1.50x", "met"))
+        self.assertEqual(verdict("calls at 1.03x live", tight=tight), ("1.5000x", "missed"))
 
-    def test_one_call_on_a_second_pass_misses_the_target(self):
-        by_trace = {"ours": [9, 0], "other": [9, 1]}
-        size = {"held_bytes": 1, "live_bytes": 1}
-        roomy = {
-            trace: {"snugfit": [line | size for line in calls(*by_pass)]}
-            for trace, by_pass in by_trace.items()
+    def test_the_first_pass_may_make_65_000_calls_for_the_peers_63_619(self) -> None:
+        for ours, expected in ((64_999, "met"), (65_001, "missed")):
+            tight = {
+                "ours": {"snugfit": calls(ours), "PyTorch expandable": calls(63_619)},
+                "other": {"snugfit": calls(0), "PyTorch expandable": calls(0)},
+            }
+            self.assertEqual(verdict("calls at 1.03x live", tight=tight)[1], expected)
+
+    def test_a_trace_is_held_to_vma_if_it_has_several_streams(self) -> None:
+        time = {
+            "ours": {"snugfit": rounds(90) | {"streams": 1}, "VMA": rounds(10)},
+            "other": {"snugfit": rounds(32) | {"streams": 2}, "VMA": rounds(20)},
         }
-        self.assertEqual(verdict("second pass", roomy=roomy), ("1", "missed"))
+        self.assertEqual(verdict("several streams", time=time), ("1.60x", "missed"))
+
+    def test_a_slow_round_of_the_device_does_not_flatter_bare_handles(self) -> None:
+        ours = {
+            "snugfit": rounds(1),
+            BARE.name: rounds(200, 300),
+            DEVICE_SHARE.name: rounds(120, 190),
+            "BFC growing": rounds(80),
+        }
+        self.assertEqual(verdict("Bare handles", time={"ours": ours}), ("1.00x", "missed"))
+        ours[DEVICE_SHARE.name] = rounds(160)
+        self.assertEqual(verdict("Bare handles", time={"ours": ours}), ("0.50x", "met"))
+
+    def test_bare_handles_have_no_verdict_without_the_devices_share(self) -> None:
+        time = {"ours": {"snugfit": rounds(1), BARE.name: rounds(1), "BFC growing": rounds(80)}}
+        self.assertEqual(verdict("Bare handles", time=time), ("-", "not measured"))
