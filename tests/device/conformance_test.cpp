@@ -51,7 +51,7 @@ enum class Flaw {
   kLeaks,
   kShortCopies,
   kLongFills,
-  kOverstatesPages,
+  kMisalignsReservations,
   kUnmapKeepsMapping,
   kUnmapWipesNeighbour,
   kClaimsToMapTwice,
@@ -66,6 +66,13 @@ class FlawedDevice : public ForwardingDevice {
   FlawedDevice(const std::shared_ptr<Device>& host, Flaw flaw)
       : ForwardingDevice(host, described(host->info(), flaw)), flaw_(flaw) {}
 
+  Result<void*> reserve(std::size_t bytes) override {
+    const Result<void*> start = inner_->reserve(bytes);
+    return start ? advanced(*start, skew()) : start;
+  }
+  Status unreserve(void* at, std::size_t bytes) override {
+    return inner_->unreserve(static_cast<std::byte*>(at) - skew(), bytes);
+  }
   Result<PhysicalHandle> create_handle(std::size_t bytes) override {
     return with_wrong_error(inner_->create_handle(bytes));
   }
@@ -86,9 +93,12 @@ class FlawedDevice : public ForwardingDevice {
     if (flaw == Flaw::kNoName) info.name.clear();
     if (flaw == Flaw::kHidesItsPages) info.page_bytes = 0;
     if (flaw == Flaw::kOverstatesAlignment) info.plain_alignment = kGiB;
-    if (flaw == Flaw::kOverstatesPages) info.page_bytes = kGiB;
     if (flaw == Flaw::kClaimsToMapTwice) info.maps_handles_twice = true;
     return info;
+  }
+
+  std::size_t skew() const {
+    return flaw_ == Flaw::kMisalignsReservations ? info().page_bytes / 2 : 0;
   }
 
   template <typename T>
@@ -132,7 +142,7 @@ TEST(Conformance, EachFlawFailsTheCheckMeantForIt) {
       {Flaw::kShortCopies, "the host can use the addresses"},
       {Flaw::kShortCopies, "threads can share the device"},
       {Flaw::kLongFills, "copies and fills touch only their bytes"},
-      {Flaw::kOverstatesPages, "reservations are aligned and disjoint"},
+      {Flaw::kMisalignsReservations, "reservations are aligned and disjoint"},
       {Flaw::kUnmapWipesNeighbour, "adjacent mappings are one range"},
       {Flaw::kUnmapKeepsMapping, "handles and addresses can be paired anew"},
       {Flaw::kClaimsToMapTwice, "a handle's addresses show the same bytes"},
