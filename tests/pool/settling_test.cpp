@@ -85,6 +85,59 @@ TEST_F(Settling, StreamsSettleWithinAFewPassesBesideABlockThatStays) {
   }
 }
 
+TEST_F(Settling, ADriverThatKeepsRefusingIsAskedEverLessOften) {
+  for (unsigned seed = 0; seed < 8; ++seed) {
+    SCOPED_TRACE(seed);
+    const Job job(seed, streams.size());
+    const std::size_t room = job.peak_bytes + job.peak_bytes / (seed % 2 == 0 ? 25 : 4);
+    must(device->set_neighbour_bytes(0));
+    open(2 * job.peak_bytes);
+    must(device->set_neighbour_bytes(device->info().total_bytes - room));
+    for (int pass = 0; pass < 4; ++pass) play(job, 40);
+    int passes_that_ask = 0;
+    for (int pass = 0; pass < 8; ++pass) {
+      const std::uint64_t calls = device->calls(Calls::kMemory);
+      play(job, 40);
+      passes_that_ask += device->calls(Calls::kMemory) > calls;
+    }
+    EXPECT_LE(passes_that_ask, 2);
+
+    must(device->set_neighbour_bytes(0));
+    for (int pass = 0; pass < 16; ++pass) play(job, 40);
+    EXPECT_GT(held(), room);
+  }
+}
+
+TEST_F(Settling, ARewoundPoolKeepsSmallBlocksInTheirOwnPages) {
+  for (const std::size_t device_bytes : {kGiB, 80 * kGiB}) {
+    close();
+    use_device({.capacity_bytes = device_bytes});
+    open(256 * kMiB);
+    const std::array<Stream, 2> two{new_stream(), new_stream()};
+    const std::vector<void*> small = allocate_many(*pool, 64, kMiB, {.stream = two[0]});
+    std::vector<void*> large;
+    for (std::size_t index = 0; index < 6; ++index)
+      large.push_back(take(32 * kMiB, {.stream = two[index % 2]}));
+    for (const std::size_t index : {0, 2}) give(large[index], two[0]);
+    give(take(64 * kMiB, {.stream = two[0]}), two[0]);
+    for (const std::size_t index : {1, 3, 4, 5}) give(large[index], two[index % 2]);
+    for (void* const block : small) give(block, two[0]);
+    device->complete_all();
+
+    give(allocate_many(*pool, 2, 32 * kMiB, {.stream = two[1]})[0], two[1]);
+    EXPECT_EQ(std::ranges::count(small, take(kKiB, {.stream = two[1]})), 1) << device_bytes;
+  }
+}
+
+TEST_F(Settling, ASmallBlockTakesAnotherStreamsFreeSmallPageBeforeALargeOne) {
+  open(64 * kMiB);
+  const std::vector<void*> small = allocate_many(*pool, 4, kMiB, {.stream = streams[0]});
+  void* const large = take(60 * kMiB, {.stream = streams[1]});
+  give(small[0], streams[0]);
+  give(large, streams[1]);
+  EXPECT_EQ(take(kKiB, {.stream = streams[1]}), small[0]);
+}
+
 TEST_F(Settling, StreamsThatRunLateDoNotCreepTowardsTheLimit) {
   const Job job(1, streams.size());
   open(job.peak_bytes * 7 / 4);

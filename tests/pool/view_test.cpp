@@ -230,16 +230,19 @@ TEST_F(Views, ADeviceThatRefusedIsNotAskedAgainOnEachStep) {
 }
 
 TEST_F(Views, ADeviceThatRefusedIsAskedAgainBeforeOneStreamWaitsForAnother) {
-  use_device({.capacity_bytes = 4 * kGiB});
-  open(PoolOptions{});
-  must(device->set_neighbour_bytes(4 * kGiB - kLimit));
-  make_holes();
-  const Stream first = new_stream();
-  const Stream second = new_stream();
-  leave_pending(4 * kHole, first);
-  must(device->set_neighbour_bytes(0));
-  take(kHole, {.stream = second});
-  EXPECT_EQ(device->calls(Calls::kWaitEvent), 0U);
+  for (const std::size_t bytes : {kHole, kKiB}) {
+    use_device({.capacity_bytes = 4 * kGiB});
+    open(PoolOptions{});
+    must(device->set_neighbour_bytes(4 * kGiB - kLimit));
+    make_holes();
+    const Stream first = new_stream();
+    const Stream second = new_stream();
+    leave_pending(4 * kHole, first);
+    must(device->set_neighbour_bytes(0));
+    take(bytes, {.stream = second});
+    EXPECT_EQ(device->calls(Calls::kWaitEvent), 0U) << bytes;
+    close();
+  }
 }
 
 TEST_F(Views, PagesMoveIfTheyAreOffOrTheDeviceCannotOrAStitchFails) {

@@ -95,8 +95,7 @@ Result<Address> Pool::allocate_in_lane(Books& books, const Request& request) con
   // Every lower rung of the ladder is known to fail, and a full pool may get here on every step.
   const bool borrows = address == 0 && arena->kind == ArenaKind::kSmall &&
                        budget_->available_bytes() < geometry_.page_bytes &&
-                       !books.arena(*arena).has_several_takers() &&
-                       books.arena(*arena).hidden_bytes() == 0;
+                       books.arena(*arena).has_room_only_for(request.timeline);
   return borrows ? books.allocate_in_lane({arena->group, ArenaKind::kLarge}, request) : address;
 }
 

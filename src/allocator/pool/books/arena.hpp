@@ -147,6 +147,8 @@ class Arena {
   void add_largest_free(const Request& request, Depth depth, Survey& survey);
   /// Whether a bounded survey may miss other streams' finished blocks.
   bool hides_blocks_from(const Timeline* asker) const noexcept;
+  /// Whether one lane takes all its blocks, and the asker's own has all its free memory.
+  bool has_room_only_for(const Timeline* asker) const noexcept;
   std::size_t cost_of_whole_search() const noexcept;
   /// The node that holds the first byte of `range`, or kNoNode if a live block or a graph touches
   /// it. `near` overlaps it.

@@ -213,6 +213,15 @@ bool Arena::hides_blocks_from(const Timeline* asker) const noexcept {
          std::any_of(stocked_.begin(), stocked_.end(), is_crowded);
 }
 
+bool Arena::has_room_only_for(const Timeline* asker) const noexcept {
+  const auto is_own_or_empty = [&](const Lane& lane) {
+    return lane.timeline.get() == asker || lane.set.count == 0;
+  };
+  return !has_several_takers_ && hidden_bytes_ == 0 && parked_.set.count == 0 &&
+         deferrals_.empty() && is_own_or_empty(ready_) && stocked_.size() <= kLanesInView &&
+         std::ranges::all_of(stocked_, is_own_or_empty);
+}
+
 std::size_t Arena::cost_of_whole_search() const noexcept {
   // A stream that is asked about costs as much as several blocks that are read.
   std::size_t cost = 16 * lanes_by_slot_.size() + deferrals_.size();

@@ -49,8 +49,9 @@ class Engine {
   Reclaimer reclaimer_;
   Stitcher stitcher_;
   Groups groups_;
-  /// The last stitch was for want of what the driver would give, and the pool has not grown since.
-  bool driver_is_spent_ = false;
+  /// Set from when a request makes do without what the driver refused until the pool next grows.
+  /// It counts the requests that growth might have spared a wait.
+  std::optional<std::uint64_t> waits_since_refusal_;
   Survey survey_;  // Scratch space, kept so that a request seldom needs the heap.
 };
 

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "allocator/pool/engine/engine.hpp"
 #include "core/text.hpp"
 #include "device/known_streams.hpp"
@@ -10,7 +12,16 @@ class Engine::Placement {
   Placement(Engine& engine, Shard& shard, const Request& request, ArenaId arena) noexcept
       : engine_(engine), shard_(shard), request_(request), arena_(arena) {}
 
-  Outcome run() { return room_.blame(request_.address != 0 ? at_its_address() : climb()); }
+  Outcome run() {
+    const std::size_t held = memory_.held_bytes();
+    Outcome outcome = room_.blame(request_.address != 0 ? at_its_address() : climb());
+    if (!room_.driver_refused()) {
+      if (memory_.held_bytes() > held) waits_since_refusal_.reset();
+    } else if (is<Served>(outcome) && is_paged()) {
+      waits_since_refusal_ = waits_since_refusal_.value_or(0);
+    }
+    return outcome;
+  }
 
  private:
   /// A rung of the ladder gives nothing if the next one should be tried.
@@ -23,12 +34,7 @@ class Engine::Placement {
     for (int round = 0; round < kMostRounds; ++round) {
       if (round == kMostRounds / 2) depth_ = Depth::kWhole;
       if (Rung outcome = reuse_finished()) return *outcome;
-      // A driver that has refused is asked again only if that could spare a wait, or each block in
-      // a view would cost a call.
-      if (engine_.driver_is_spent_ && !is_work_unfinished_) {
-        if (Rung outcome = reuse(arena_, Reuse::kFinished, hidden_bytes())) return *outcome;
-        if (Rung outcome = make_do(0)) return *outcome;
-      }
+      if (Rung outcome = spare_a_refused_call()) return *outcome;
       if (Rung outcome = grow()) return *outcome;
       if (Rung outcome = make_do(room_.bytes())) return *outcome;
       if (Rung outcome = stitch()) return *outcome;
@@ -36,6 +42,23 @@ class Engine::Placement {
       if (Rung outcome = move_or_wait()) return *outcome;
     }
     return Refused{};
+  }
+
+  /// A driver that has refused comes after making do, or a full pool would call it on every step.
+  /// It comes first only where it could spare a wait, and then at doubling intervals.
+  Rung spare_a_refused_call() {
+    if (!waits_since_refusal_ || !is_paged()) return {};
+    const std::size_t spares = memory_.spare_bytes();
+    if (Rung outcome = reuse(arena_, Reuse::kFinished, spares + hidden_bytes())) return outcome;
+    if (may_have_to_wait() && std::has_single_bit(++*waits_since_refusal_)) return {};
+    return make_do(spares);
+  }
+
+  /// A small block may borrow from the large ones, and a view may use the small ones' pages.
+  bool may_have_to_wait() {
+    if (is_work_unfinished_) return true;
+    if (arena_.kind == ArenaKind::kSmall) return !poll({arena_.group, ArenaKind::kLarge});
+    return may_use_views() && !poll({.kind = ArenaKind::kSmall});
   }
 
   /// The rungs of a pool that cannot grow by the whole request.
@@ -138,9 +161,7 @@ class Engine::Placement {
     }
     const Result<std::optional<ViewClaim>> claimed = engine_.stitcher_.stitch(search);
     stitch_has_failed_ = !claimed;
-    if (!claimed || !*claimed) return {};
-    engine_.driver_is_spent_ = room_.driver_refused();
-    return finish(**claimed);
+    return claimed && *claimed ? finish(**claimed) : Rung();
   }
 
   /// The polls so far were made in passing. Moving would ask properly, and then move what it found.
@@ -306,9 +327,7 @@ class Engine::Placement {
 
   Outcome fill(const Claim& claim) {
     if (claim.gaps.empty()) return Served{};
-    Outcome grant = memory_.fill(claim.gaps, arena_.group, may_release_spares());
-    if (is<Served>(grant)) engine_.driver_is_spent_ = false;
-    return grant;
+    return memory_.fill(claim.gaps, arena_.group, may_release_spares());
   }
   static Outcome fill(const ViewClaim&) noexcept { return Served{}; }
 
@@ -361,6 +380,7 @@ class Engine::Placement {
   Engine& engine_;
   Memory& memory_ = engine_.memory();
   Reclaimer& reclaimer_ = engine_.reclaimer();
+  std::optional<std::uint64_t>& waits_since_refusal_ = engine_.waits_since_refusal_;
   Shard& shard_;
   const Request& request_;
   const ArenaId arena_;
