@@ -61,7 +61,7 @@ enum class CopyKind { kHostToDevice, kDeviceToHost, kDeviceToDevice };
 struct RegionObserver {
   std::function<void(void* address, std::size_t bytes)> acquired;
   std::function<void(void* address, std::size_t bytes)> releasing;
-  /// For a mapping, these follow the two above. Mappings of one handle are the same memory.
+  /// If set, these hear of mappings in place of the two above. A handle's mappings are one memory.
   std::function<void(void* address, PhysicalHandle handle)> mapped{};
   std::function<void(void* address, PhysicalHandle handle)> unmapping{};
 };

@@ -25,8 +25,11 @@ struct Device::Callbacks {
     const std::size_t bytes =
         handle != nullptr ? handle->bytes : *std::get_if<std::size_t>(&memory);
     observers.visit([&](const RegionObserver& observer) {
-      if (observer.*event) (observer.*event)(address, bytes);
-      if (handle != nullptr && observer.*detail) (observer.*detail)(address, *handle);
+      if (handle != nullptr && observer.*detail) {
+        (observer.*detail)(address, *handle);
+      } else if (observer.*event) {
+        (observer.*event)(address, bytes);
+      }
       return false;
     });
   }

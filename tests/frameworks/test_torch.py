@@ -39,6 +39,21 @@ def test_views_from_before_the_hook_are_not_reserved_memory(stand_in_gpus):
     run(*code(program), env=stand_in_gpus | {"SNUGFIT_CONF": "limit=64MiB"})
 
 
+def test_plain_regions_are_reserved_memory_beside_pages(stand_in_gpus):
+    program = """
+        import snugfit, torch
+        snugfit.torch.install()
+        tensor = torch.empty(1, device="cuda")
+        before = torch.cuda.memory_reserved()
+        own = snugfit.Pool("cuda:0", options="allocator=direct")
+        block = own.allocate("8MiB")
+        assert torch.cuda.memory_reserved() == before + (8 << 20)
+        del block, own
+        assert torch.cuda.memory_reserved() == before
+        """
+    run(*code(program), env=stand_in_gpus)
+
+
 def test_random_programs_on_the_stand_in_driver(torch_release, stand_in_gpus):
     hooked_tests("torch_programs", env=torch_release | stand_in_gpus)
 

@@ -206,6 +206,23 @@ TEST_P(Basics, TheSmallestHoleThatFitsIsChosenAndNeighboursCoalesce) {
   EXPECT_EQ(take(68 * kMiB), blocks[0]);
 }
 
+TEST_P(Basics, AnObserverOfHandlesHearsOfEachByteOnce) {
+  std::size_t plain = 0;
+  std::size_t mapped = 0;
+  const Subscription subscription =
+      device->observe({[&](void*, std::size_t bytes) { plain += bytes; },
+                       [&](void*, std::size_t bytes) { plain -= bytes; },
+                       [&](void*, PhysicalHandle handle) { mapped += handle.bytes; },
+                       [&](void*, PhysicalHandle handle) { mapped -= handle.bytes; }});
+  open(256 * kMiB);
+  take(8 * kMiB);
+  take(4 * kMiB, {.shareable = true});
+  EXPECT_EQ(mapped, pool->mode() == PoolMode::kPages ? 8 * kMiB : 0);
+  EXPECT_EQ(plain + mapped, held());
+  close();
+  EXPECT_EQ(plain | mapped, 0U);
+}
+
 TEST_P(Basics, ObserversKnowExactlyWhatIsHeld) {
   std::map<void*, std::size_t> known;
   const Subscription subscription = device->observe(

@@ -15,6 +15,7 @@ MappingWatch::MappingWatch(Device& device) : watching_(device.info().maps_handle
   };
   const auto mapped = [this](void* address, PhysicalHandle handle) {
     const std::lock_guard lock(mutex_);
+    forget({to_address(address), handle.bytes});
     try {
       add_unless_known(to_address(address), handle);
     } catch (const std::bad_alloc&) {

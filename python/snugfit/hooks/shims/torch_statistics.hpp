@@ -32,8 +32,7 @@ class Statistics {
       if (region.handle) homes_.emplace(*region.handle, region.address);
       count_region(&Stat::increase, region.bytes);
     }
-    const bool maps_pages = stack.pool && stack.pool->mode() == PoolMode::kPages;
-    regions_ = stack.top->device()->observe(maps_pages ? handle_counter() : region_counter());
+    regions_ = stack.top->device()->observe(region_counter());
   }
 
   static std::size_t granted(std::size_t bytes) noexcept {
@@ -85,6 +84,7 @@ class Statistics {
     return totals();
   }
 
+  /// Only a handle's mapping at home counts: one in a view shows the same bytes again.
   RegionObserver region_counter() {
     const auto counting = [this](Change change) {
       return [this, change](void*, std::size_t bytes) {
@@ -92,12 +92,7 @@ class Statistics {
         count_region(change, bytes);
       };
     };
-    return {counting(&Stat::increase), counting(&Stat::decrease)};
-  }
-
-  /// Only a handle's mapping at home counts: one in a view shows the same bytes again.
-  RegionObserver handle_counter() {
-    RegionObserver observer;
+    RegionObserver observer{counting(&Stat::increase), counting(&Stat::decrease)};
     observer.mapped = [this](void* address, PhysicalHandle handle) {
       const std::lock_guard lock(mutex_);
       try {
