@@ -50,6 +50,8 @@ class Pool final : public BfcAllocator {
                                  const AllocationOptions& options) noexcept;
   Result<void*> allocate_after_a_look(std::size_t bytes, const AllocationOptions& options) noexcept;
   Result<void*> allocate_on_bare(std::size_t bytes, const AllocationOptions& options) noexcept;
+  Result<void*> allocate_from_other_lanes(Shard& shard, std::uint32_t slot, std::size_t bytes,
+                                          const AllocationOptions& options) noexcept;
   Result<void*> allocate_after_a_collision(Shard& shard, std::uint32_t slot, std::size_t bytes,
                                            const AllocationOptions& options) noexcept;
   void* hand_over(Address address, std::size_t bytes, bool may_be_a_peak) noexcept {

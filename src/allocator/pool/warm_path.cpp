@@ -23,8 +23,19 @@ namespace {
   const bool may_be_a_peak = shard.value().is_past_its_share();
   shard.unlock();
   if (address == 0) [[unlikely]]
-    return allocate_slowly(bytes, options);
+    return allocate_from_other_lanes(shard, slot, bytes, options);
   return hand_over(address, bytes, may_be_a_peak);
+}
+
+/// Streams that pass memory round get here on every step.
+[[gnu::noinline]] Result<void*> Pool::allocate_from_other_lanes(
+    Shard& shard, std::uint32_t slot, std::size_t bytes,
+    const AllocationOptions& options) noexcept {
+  shard.lock();
+  const Address address = shard.value().try_allocate_from_others(slot, bytes, options.tag);
+  const bool may_be_a_peak = shard.value().is_past_its_share();
+  shard.unlock();
+  return address != 0 ? hand_over(address, bytes, may_be_a_peak) : allocate_slowly(bytes, options);
 }
 
 Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept {

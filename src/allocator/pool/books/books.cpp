@@ -81,6 +81,15 @@ Address Books::allocate_in_lane(ArenaId id, const Request& request) {
   return block != kNoNode ? live_.add(nodes_, block, request.bytes, request.tag) : 0;
 }
 
+Address Books::try_allocate_from_others(std::uint32_t slot, std::size_t bytes,
+                                        const Tag& tag) noexcept {
+  const Request request{.bytes = bytes, .size = align_up(bytes, kMinAlignment)};
+  Lane* const lane = route(slot, request.size);
+  if (lane == nullptr || nodes_.capacity_for(2) > nodes_.capacity()) return 0;
+  const NodeId block = lane->arena->take_from_others(*lane, request);
+  return block != kNoNode ? live_.add(nodes_, block, bytes, effective_tag_id(tag)) : 0;
+}
+
 void Books::remember_route(ArenaId id, const Request& request) {
   if (id.group != Group{} || request.shareable || request.is_capturing() || is_due_to_rewind_)
     return;

@@ -82,6 +82,9 @@ class Books {
     return live_.add(nodes_, block, bytes, effective_tag_id(tag));
   }
 
+  /// After try_allocate() has found nothing.
+  Address try_allocate_from_others(std::uint32_t slot, std::size_t bytes, const Tag& tag) noexcept;
+
   /// `timeline` is the stream's, or null for none on a device that has no default stream.
   [[gnu::always_inline]] bool try_free(Address address, const Timeline* timeline,
                                        bool small_only) noexcept {
