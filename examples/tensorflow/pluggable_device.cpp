@@ -172,10 +172,14 @@ void create_device(const SP_Platform*, SE_CreateDeviceParams* params, TF_Status*
 
 extern "C" {
 
-void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status* status) {
+void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status*) {
   const snugfit::Result<snugfit::AllocatorStack> opened = snugfit::open_allocator();
-  if (!opened) return pass_on(opened.error(), status);
-  stack = new snugfit::AllocatorStack(*opened);
+  // TensorFlow aborts if this call fails, so a bad option leaves the platform with no device.
+  if (opened) {
+    stack = new snugfit::AllocatorStack(*opened);
+  } else {
+    print(opened.error());
+  }
 
   SP_Platform& platform = *params->platform;
   platform.struct_size = SP_PLATFORM_STRUCT_SIZE;
@@ -185,7 +189,9 @@ void SE_InitPlugin(SE_PlatformRegistrationParams* params, TF_Status* status) {
 
   SP_PlatformFns& functions = *params->platform_fns;
   functions.struct_size = SP_PLATFORM_FNS_STRUCT_SIZE;
-  functions.get_device_count = [](const SP_Platform*, int* count, TF_Status*) { *count = 1; };
+  functions.get_device_count = [](const SP_Platform*, int* count, TF_Status*) {
+    *count = stack != nullptr ? 1 : 0;
+  };
   functions.create_device = create_device;
   functions.create_device_fns = [](const SP_Platform*, SE_CreateDeviceFnsParams* out, TF_Status*) {
     out->device_fns->struct_size = SP_DEVICE_FNS_STRUCT_SIZE;

@@ -76,6 +76,8 @@ class BfcAllocator : public Allocator {
   virtual Status sleep(Group group, SleepMode mode = SleepMode::kKeepContents) noexcept = 0;
   /// Backs the same addresses again, or fails and leaves the group asleep.
   virtual Status wake(Group group) noexcept = 0;
+  /// True from when a sleep starts to take its memory until a wake has brought all of it back.
+  virtual Result<bool> is_asleep(Group group) const noexcept = 0;
 
   /// Announces a capture, which lets graphs share memory and lets the pool make room beforehand.
   /// Call it just before the driver's own begin-capture. The stream's allocations go to `graph`,

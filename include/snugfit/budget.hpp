@@ -1,45 +1,62 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 
 namespace snugfit {
+
+namespace detail {
+class AutomaticLimit;
+}
 
 /// A cap on the bytes taken from a device, which several allocators can share. Those that were
 /// made on the same Device object give up idle memory for each other.
 class Budget {
  public:
-  explicit Budget(std::size_t limit_bytes) noexcept : limit_(limit_bytes) {}
+  explicit Budget(std::size_t limit_bytes) noexcept : ceiling_(limit_bytes) {}
 
-  std::size_t limit_bytes() const noexcept { return limit_; }
+  std::size_t limit_bytes() const noexcept { return std::min(ceiling_.load(), share_.load()); }
+  /// The same, except that an automatic limit may rise as far as this.
+  std::size_t ceiling_bytes() const noexcept { return ceiling_; }
   std::size_t used_bytes() const noexcept { return used_; }
   std::size_t available_bytes() const noexcept {
-    const std::size_t limit = limit_;
+    const std::size_t limit = limit_bytes();
     const std::size_t used = used_;
     return used < limit ? limit - used : 0;
   }
 
-  /// A lower limit takes nothing away: allocators meet it when they next need memory, or trim.
-  void set_limit(std::size_t limit_bytes) noexcept { limit_ = limit_bytes; }
+  /// A lower limit takes nothing away: allocators meet it when they next need memory, or trim. An
+  /// automatic limit goes on following its device, below this one.
+  void set_limit(std::size_t limit_bytes) noexcept { ceiling_ = limit_bytes; }
 
   [[nodiscard]] bool try_take(std::size_t bytes) noexcept {
     std::size_t used = used_;
     do {
-      const std::size_t limit = limit_;
+      const std::size_t limit = limit_bytes();
       if (used > limit || bytes > limit - used) return false;
     } while (!used_.compare_exchange_weak(used, used + bytes));
     return true;
   }
   void give_back(std::size_t bytes) noexcept { used_ -= bytes; }
 
+  /// For the library's own use. Null unless the limit follows a device.
+  detail::AutomaticLimit* automatic() const noexcept { return automatic_; }
+
  private:
-  std::atomic<std::size_t> limit_;
+  friend class detail::AutomaticLimit;
+
+  std::atomic<std::size_t> ceiling_;
+  std::atomic<std::size_t> share_{SIZE_MAX};  // Of the device, just now.
   std::atomic<std::size_t> used_{0};
+  detail::AutomaticLimit* automatic_ = nullptr;
 };
 
 /// How much an allocator may hold. Set one field at most. With none, all such allocators of a
-/// device share what it has free, less max(512 MiB, 2%) of an accelerator for other libraries.
+/// device share what it has free. They leave max(512 MiB, 2%) of an accelerator to other libraries,
+/// unless a request would otherwise fail.
 struct Limit {
   std::size_t bytes = 0;
   double fraction = 0;  ///< Of the device's total, in (0, 1].

@@ -42,21 +42,45 @@ struct Config {
   GuardOptions guard_options{};
   /// The file to record to; empty for none.
   std::string trace{};
+  /// A limit that SNUGFIT_CONF gave where `pool.limit` is a budget, which is lowered to it.
+  Limit budget_cap{};
 };
 
 /// Applies options such as "limit=80%,allocator=direct,guard=on,trace=run.csv" to `base`.
 Result<Config> parse_config(std::string_view options, const Config& base = {}) noexcept;
 
-/// Applies SNUGFIT_CONF, which overrides `base` in everything but a device that `base` names.
+/// Applies SNUGFIT_CONF, which overrides `base` in everything but a device that `base` names and a
+/// budget that it shares.
 Result<Config> apply_environment(const Config& base = {}) noexcept;
+
+namespace detail {
+[[noreturn]] void raise_absent(const RecordingAllocator*);
+[[noreturn]] void raise_absent(const GuardAllocator*);
+[[noreturn]] void raise_absent(const BfcAllocator*);
+[[noreturn]] void raise_absent(const DirectAllocator*);
+}  // namespace detail
+
+/// A layer that SNUGFIT_CONF may have taken away. It is null then, and using it throws a
+/// BadResultAccess that names the option.
+template <typename Layer>
+class OptionalLayer : public std::shared_ptr<Layer> {
+ public:
+  using std::shared_ptr<Layer>::operator=;
+
+  Layer& operator*() const { return *operator->(); }
+  Layer* operator->() const {
+    if (!*this) detail::raise_absent(this->get());
+    return this->get();
+  }
+};
 
 /// Allocate from `top`. The others are its layers, outermost first, and null where absent.
 struct AllocatorStack {
   std::shared_ptr<Allocator> top;
-  std::shared_ptr<RecordingAllocator> recorder;
-  std::shared_ptr<GuardAllocator> guard;
-  std::shared_ptr<BfcAllocator> pool;
-  std::shared_ptr<DirectAllocator> direct;
+  OptionalLayer<RecordingAllocator> recorder;
+  OptionalLayer<GuardAllocator> guard;
+  OptionalLayer<BfcAllocator> pool;
+  OptionalLayer<DirectAllocator> direct;
 };
 
 /// Builds exactly what `config` says, on `device` if one is given. It reads no environment.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -54,6 +55,8 @@ class Error {
   const char* message() const noexcept;
   /// The figures behind an allocator's kOutOfMemory; otherwise null.
   const OutOfMemoryReport* report() const noexcept;
+  /// Throws it as a BadResultAccess.
+  [[noreturn]] void raise() const;
 
  private:
   template <typename T>
@@ -64,6 +67,17 @@ class Error {
   void drop() noexcept;
 
   Details* details_ = nullptr;
+};
+
+/// What Result::value() throws on a failure.
+class BadResultAccess : public std::bad_optional_access {
+ public:
+  explicit BadResultAccess(Error error) noexcept : error_(std::move(error)) {}
+  const char* what() const noexcept override;
+  const Error& error() const noexcept { return error_; }
+
+ private:
+  Error error_;
 };
 
 }  // namespace snugfit

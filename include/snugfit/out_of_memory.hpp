@@ -17,6 +17,7 @@ enum class OutOfMemoryCause {
   kPendingFrees = 5,     ///< Queued work still uses freed blocks, and waiting was forbidden.
   kGraphMemory = 6,      ///< A captured graph, or a capture in progress, keeps free memory.
   kAddressSpace = 7,     ///< The memory is there, but no run of addresses is long enough.
+  kDriverRefusal = 8,    ///< The driver refused, though it reports enough free or will not say.
 };
 
 /// A lower-case name such as "fragmentation".
@@ -29,6 +30,18 @@ struct Holder {
   std::size_t blocks = 0;
 };
 
+/// What one allocator does with its memory. Sleeping groups have none.
+struct Tenant {
+  std::string allocator;
+  std::size_t held_bytes = 0;
+  std::size_t live_bytes = 0;
+  std::size_t padding_bytes = 0;
+  std::size_t pinned_bytes = 0;
+  std::size_t pending_bytes = 0;
+  std::size_t graph_bytes = 0;
+  std::vector<Holder> holders{};
+};
+
 /// Why a request failed, as figures.
 struct OutOfMemoryReport {
   OutOfMemoryCause cause = OutOfMemoryCause::kTooMuchLiveData;
@@ -36,9 +49,9 @@ struct OutOfMemoryReport {
   std::string device;
   std::size_t requested_bytes = 0;
   std::size_t live_bytes = 0;     ///< Without those of sleeping groups.
-  std::size_t padding_bytes = 0;  ///< What rounding adds to the live blocks.
+  std::size_t padding_bytes = 0;  ///< What rounding, alignment and red zones add to them.
   std::size_t held_bytes = 0;
-  std::size_t limit_bytes = 0;
+  std::size_t limit_bytes = 0;  ///< For an automatic one, all that the device can give.
   std::size_t largest_free_block = 0;
   std::size_t pending_bytes = 0;  ///< Freed, but still in use by queued work.
   std::size_t graph_bytes = 0;    ///< Not live, but kept for graphs.
@@ -46,9 +59,26 @@ struct OutOfMemoryReport {
   std::size_t device_total_bytes = 0;
   std::optional<std::size_t> device_free_bytes;
   bool driver_refused = false;        ///< The driver said no below the limit.
-  bool could_map_pages = false;       ///< The device maps pages, yet regions were chosen.
-  bool could_shrink_handles = false;  ///< Physical handles larger than a page are allowed.
+  bool could_map_pages = false;       ///< Regions were chosen, and pages would do better.
+  bool could_shrink_handles = false;  ///< With handles of one page the request would fit.
   std::vector<Holder> holders;        ///< Largest first.
+
+  std::size_t pinned_bytes = 0;    ///< Free, but in handles or regions that live blocks touch.
+  std::size_t padded_bytes = 0;    ///< The request with its own padding.
+  std::size_t page_bytes = 0;      ///< New memory for it comes in whole ones; 0 if it does not.
+  std::size_t red_zone_bytes = 0;  ///< A guard's, among the padding of the blocks and the request.
+  /// What the allocator could hold, beside the other users of the budget and the device.
+  std::size_t room_bytes = 0;
+  /// With this much more room the request would fit.
+  std::size_t shortfall_bytes = 0;
+  bool limit_is_automatic = false;  ///< The device sets it, and no option would raise it.
+  /// The process's other allocators on whichever ran short, the budget or the device. Largest
+  /// first.
+  std::vector<Tenant> neighbours{};
+  /// If the device ran short, what is held on it outside the allocator and its neighbours.
+  std::size_t outside_bytes = 0;
+  /// What is left of the process's quota of addresses (ulimit -v), if it has one.
+  std::optional<std::size_t> address_quota_bytes{};
 };
 
 /// One screen: the figures, the cause, the largest holders, and advice that applies.

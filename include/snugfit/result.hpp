@@ -8,8 +8,8 @@
 
 namespace snugfit {
 
-/// A value or an Error. Test it before use: `value()` on a failure throws
-/// std::bad_optional_access, and `*` and `->` do not check.
+/// A value or an Error. Test it before use: `value()` on a failure throws BadResultAccess, which
+/// has the error's message, and `*` and `->` do not check.
 template <typename T>
 class [[nodiscard]] Result {
  public:
@@ -23,9 +23,15 @@ class [[nodiscard]] Result {
   explicit operator bool() const noexcept { return ok(); }
   const Error& error() const noexcept { return error_; }
 
-  T& value() & { return value_.value(); }
-  const T& value() const& { return value_.value(); }
-  T value() && { return std::move(value_).value(); }
+  T& value() & {
+    if (!ok()) error_.raise();
+    return *value_;
+  }
+  const T& value() const& {
+    if (!ok()) error_.raise();
+    return *value_;
+  }
+  T value() && { return std::move(value()); }
   T& operator*() & noexcept { return *value_; }
   const T& operator*() const& noexcept { return *value_; }
   T operator*() && { return *std::move(value_); }
@@ -47,6 +53,9 @@ class [[nodiscard]] Result<void> {
   bool ok() const noexcept { return error_.details_ == nullptr; }
   explicit operator bool() const noexcept { return ok(); }
   const Error& error() const noexcept { return error_; }
+  void value() const {
+    if (!ok()) error_.raise();
+  }
 
  private:
   Error error_;

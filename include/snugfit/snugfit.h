@@ -52,7 +52,8 @@ enum {
   SNUGFIT_CAUSE_OUTSIDE_MEMORY = 4,
   SNUGFIT_CAUSE_PENDING_FREES = 5,
   SNUGFIT_CAUSE_GRAPH_MEMORY = 6,
-  SNUGFIT_CAUSE_ADDRESS_SPACE = 7
+  SNUGFIT_CAUSE_ADDRESS_SPACE = 7,
+  SNUGFIT_CAUSE_DRIVER_REFUSAL = 8
 };
 
 typedef struct snugfit_out_of_memory {
@@ -65,6 +66,8 @@ typedef struct snugfit_out_of_memory {
   size_t largest_free_block;
   size_t pending_bytes; /* Freed, but still in use by queued work. */
   size_t graph_bytes;   /* Not live, but kept for graphs. */
+  size_t pinned_bytes;  /* Free, but in handles or regions that live blocks touch. */
+  size_t shared_bytes;  /* Held by other allocators under the same budget. */
 } snugfit_out_of_memory;
 
 /* The figures behind this thread's last failure; SNUGFIT_NOT_FOUND unless that was an allocator

@@ -1,19 +1,20 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
-#include <unistd.h>
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 
+#include "core/fork.hpp"
+#include "gil.hpp"
 #include "snugfit/config.hpp"
 
 namespace snugfit::python {
-
-namespace nb = nanobind;
 
 /// Carries an Error, with or without the GIL, to where it becomes a Python exception.
 struct Failure {
@@ -26,30 +27,13 @@ T unwrap(Result<T> result) {
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }
 
-/// As nb::gil_scoped_release, but safe in a daemon thread at exit. Before 3.14 Python ends such a
-/// thread by unwinding its stack, which a destructor turns into an abort; later versions park it.
-class GilRelease {
- public:
-  GilRelease() noexcept : state_(PyEval_SaveThread()) {}
-  GilRelease(const GilRelease&) = delete;
-  GilRelease& operator=(const GilRelease&) = delete;
-  ~GilRelease() {
-    try {
-      PyEval_RestoreThread(state_);
-    } catch (...) {
-      for (;;) pause();
-    }
-  }
-
- private:
-  PyThreadState* state_;
-};
-
-/// Runs a library call that may be slow, and raises its error.
+/// Runs a library call that may be slow, and raises its error, or what interrupted it.
 template <typename Call>
 auto without_gil(const Call& call) {
-  const GilRelease release;
-  return unwrap(call());
+  PythonCaller caller;
+  auto result = caller.without_gil(call);
+  if (!result) caller.throw_if_interrupted();
+  return unwrap(std::move(result));
 }
 
 inline std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
@@ -69,16 +53,24 @@ struct StreamObject {
 
 /// Lives as long as its Python object or any of its blocks. The GIL guards the fields.
 struct GroupState {
-  GroupState(std::shared_ptr<BfcAllocator> owner, Group group)
-      : pool(std::move(owner)), id(group) {}
+  GroupState(std::shared_ptr<AllocatorStack> owner, Group group)
+      : layers(std::move(owner)), id(group) {}
   GroupState(const GroupState&) = delete;
   GroupState& operator=(const GroupState&) = delete;
-  ~GroupState() { static_cast<void>(pool->release_group(id)); }
+  ~GroupState() {
+    const GilRelease release;
+    static_cast<void>(pool().release_group(id));
+  }
 
-  std::shared_ptr<BfcAllocator> pool;
+  BfcAllocator& pool() const noexcept { return *layers->pool.get(); }
+  bool is_asleep() const { return unwrap(pool().is_asleep(id)); }
+  /// Another thread is putting it to sleep or waking it.
+  bool is_changing() const noexcept { return changing_in == detail::fork_generation(); }
+
+  std::shared_ptr<AllocatorStack> layers;
   Group id;
-  bool asleep = false;
-  bool changing = false;  ///< Another thread is putting it to sleep or waking it.
+  /// A fork generation, since that thread does not come along into a child.
+  std::optional<std::uint64_t> changing_in;
   std::size_t host_views = 0;
 };
 

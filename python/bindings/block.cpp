@@ -4,16 +4,22 @@
 #include <cstdint>
 
 #include "bindings.hpp"
+#include "device/timeline.hpp"
 
 namespace snugfit::python {
 namespace {
 
-/// One allocation, shared by its Python object and its views. The last to go frees it.
+/// One allocation, shared by its Python object and its views. The last to go, under the GIL, frees
+/// it.
 struct Memory {
   Memory() = default;
   Memory(const Memory&) = delete;
   Memory& operator=(const Memory&) = delete;
-  ~Memory() { static_cast<void>(give_back()); }
+  ~Memory() {
+    if (address == nullptr) return;
+    const GilRelease release;
+    static_cast<void>(give_back());
+  }
 
   Status give_back() noexcept {
     if (address == nullptr) return {};
@@ -21,9 +27,10 @@ struct Memory {
   }
   /// The null stream stands in for another thread's own.
   Status wait_for_stream() const {
-    Device& device = *allocator().device();
+    const std::shared_ptr<Device>& device = allocator().device();
     const bool on_default = !stream || StreamRef(*stream).is_bare();
-    if (on_default && device.info().has_default_stream) return device.synchronize_stream(nullptr);
+    if (on_default && device->info().has_default_stream)
+      return detail::catching([&] { return detail::wait_for_stream(device, nullptr); });
     return stream ? stream->synchronize() : Status();
   }
   Allocator& allocator() const noexcept { return *layers->top; }
@@ -43,7 +50,7 @@ class View {
       without_gil([&] { return memory_->wait_for_stream(); });
     }
     if (!memory_->group) return;
-    if (memory_->group->asleep || memory_->group->changing) {
+    if (memory_->group->is_changing() || memory_->group->is_asleep()) {
       throw nb::buffer_error("the buffer's group is asleep: wake it first");
     }
     counted_ = memory_->group.get();
@@ -88,7 +95,7 @@ void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t al
     options.stream = *stream->stream;
   }
   if (group != nullptr) {
-    if (group->state->pool != stack.layers->pool) {
+    if (group->state->layers->pool != stack.layers->pool) {
       throw Failure{Error(ErrorCode::kInvalidArgument, "the group belongs to another pool")};
     }
     memory->group = group->state;
@@ -146,6 +153,8 @@ int get_buffer(PyObject* self, Py_buffer* buffer, int flags) noexcept {
                              0, flags);
   } catch (const Failure& failure) {
     PyErr_SetString(PyExc_BufferError, failure.error.message());
+  } catch (nb::python_error& interruption) {
+    interruption.restore();
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_BufferError, error.what());
   }

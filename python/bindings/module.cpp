@@ -31,8 +31,10 @@ nb::object to_exception(const Error& error) {
     figures["held_bytes"] = report->held_bytes;
     figures["limit_bytes"] = report->limit_bytes;
   }
-  return nb::module_::import_("snugfit._errors")
-      .attr("make_error")(to_string(error.code()), to_str(error.message()), figures);
+  const nb::object errors = parking_at_exit([] { return nb::module_::import_("snugfit._errors"); });
+  const nb::object make_error = errors.attr("make_error");
+  const nb::str message = to_str(error.message());
+  return parking_at_exit([&] { return make_error(to_string(error.code()), message, figures); });
 }
 
 namespace {
@@ -60,6 +62,7 @@ NB_MODULE(_core, module) {
   // Frameworks keep arrays, and so buffers, until the process ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
+  watch_for_an_interrupted_exit();
 
   module.attr("VERSION") = SNUGFIT_VERSION;
   module.attr("MAX_REQUEST_BYTES") = kMaxRequestBytes;

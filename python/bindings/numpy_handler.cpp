@@ -34,6 +34,7 @@ const Handler* previous = nullptr;
 thread_local std::optional<Error> refusal;
 
 void* allocate(void* /*context*/, std::size_t bytes) {
+  PythonCaller caller;
   const Result<void*> block = client->allocate(std::max<std::size_t>(bytes, 1));
   if (block) return *block;
   refusal = block.error();
@@ -93,7 +94,7 @@ void install(const nb::capsule& array_api) {
   if (current->version != handler.version) {
     throw Failure{Error(ErrorCode::kUnsupported, "this NumPy has a newer kind of memory handler")};
   }
-  client = unwrap(open_client("numpy", "host"));
+  client = without_gil([] { return open_client("numpy", "host"); });
   previous = current;
   if (PyCapsule_SetPointer(capsule, &handler) != 0) throw nb::python_error();
 }

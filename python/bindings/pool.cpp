@@ -74,7 +74,8 @@ void open_stack(Stack* self, const nb::bytes& device, std::string_view options,
   if (trace.size() != 0) config.trace = view_of(trace);
   if (environment) config = unwrap(apply_environment(config));
   AllocatorStack layers = without_gil([&] { return make_allocator(config); });
-  new (self) Stack{std::make_shared<AllocatorStack>(std::move(layers))};
+  const auto destroy = [](AllocatorStack* last) { destroy_interruptibly([last] { delete last; }); };
+  new (self) Stack{{new AllocatorStack(std::move(layers)), destroy}};
 }
 
 nb::bytes close_trace(const Stack& stack) {
@@ -84,8 +85,18 @@ nb::bytes close_trace(const Stack& stack) {
                         "this pool is not recording: make it with trace=PATH")};
   }
   without_gil([&] { return recorder->close(); });
-  const std::string path = unwrap(recorder->path());
+  const std::string path = without_gil([&] { return recorder->path(); });
   return nb::bytes(path.data(), path.size());
+}
+
+/// The stream itself waits for nothing, but it may be the last to hold a device, which does.
+void destroy_stream(Stream* stream) {
+  auto device = std::make_shared<std::shared_ptr<Device>>(stream->device());
+  {
+    const GilRelease release;
+    delete stream;
+  }
+  if (device->use_count() == 1) destroy_interruptibly([device] { device->reset(); });
 }
 
 void open_stream(StreamObject* self, const Stack& stack, std::optional<std::uintptr_t> handle) {
@@ -94,20 +105,20 @@ void open_stream(StreamObject* self, const Stack& stack, std::optional<std::uint
     return handle ? Stream::borrow(device, reinterpret_cast<NativeStream>(*handle))
                   : Stream::create(device);
   });
-  new (self) StreamObject{std::make_shared<Stream>(std::move(stream))};
+  new (self) StreamObject{{new Stream(std::move(stream)), destroy_stream}};
 }
 
 void open_group(GroupObject* self, const Stack& stack) {
   const auto& pool = stack.layers->pool;
   if (!pool) throw Failure{Error(ErrorCode::kUnsupported, "the direct allocator has no groups")};
   const Group id = without_gil([&] { return pool->create_group(); });
-  new (self) GroupObject{std::make_shared<GroupState>(pool, id)};
+  new (self) GroupObject{std::make_shared<GroupState>(stack.layers, id)};
 }
 
 // Python code that touched a sleeping host page would crash, so views and sleep exclude each other.
 void set_asleep(const GroupObject& object, bool asleep, bool keep_contents) {
   GroupState& group = *object.state;
-  if (group.changing) {
+  if (group.is_changing()) {
     throw Failure{Error(ErrorCode::kFailedPrecondition,
                         "another thread is putting this group to sleep or waking it")};
   }
@@ -118,15 +129,12 @@ void set_asleep(const GroupObject& object, bool asleep, bool keep_contents) {
         "numpy.frombuffer's");
   }
   const SleepMode mode = keep_contents ? SleepMode::kKeepContents : SleepMode::kDiscardContents;
-  group.changing = true;
-  Status status;
-  {
-    const GilRelease release;
-    status = asleep ? group.pool->sleep(group.id, mode) : group.pool->wake(group.id);
-  }
-  group.changing = false;
-  unwrap(status);
-  group.asleep = asleep;
+  group.changing_in = detail::fork_generation();
+  const detail::ScopeExit changed([&] { group.changing_in.reset(); });
+  without_gil([&] {
+    return copying_interruptibly(
+        [&] { return asleep ? group.pool().sleep(group.id, mode) : group.pool().wake(group.id); });
+  });
 }
 
 nb::list describe_devices() {
@@ -175,7 +183,7 @@ void bind_pool(nb::module_& module) {
 
   nb::class_<GroupObject>(module, "Group")
       .def("__init__", open_group)
-      .def("asleep", [](const GroupObject& self) { return self.state->asleep; })
+      .def("asleep", [](const GroupObject& self) { return self.state->is_asleep(); })
       .def("set_asleep", set_asleep);
 
   module.def("list_devices", describe_devices);

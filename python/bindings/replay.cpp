@@ -2,7 +2,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
-#include <optional>
 
 #include "bindings.hpp"
 #include "chart.hpp"
@@ -15,26 +14,17 @@ constexpr std::chrono::milliseconds kProgressInterval{50};
 /// Runs a replay without the GIL, coming back now and then to report progress and to see Ctrl-C.
 template <typename Call>
 auto interruptibly(ReplayOptions& options, const nb::callable& progress, const Call& call) {
-  std::optional<nb::python_error> raised;
+  PythonCaller caller;
   auto due = std::chrono::steady_clock::now() + kProgressInterval;
   options.progress = [&](std::uint64_t done, std::uint64_t total) {
     const auto now = std::chrono::steady_clock::now();
     if (now < due) return true;
     due = now + kProgressInterval;
-    const nb::gil_scoped_acquire acquire;
-    try {
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      progress(done, total);
-    } catch (nb::python_error& error) {
-      raised.emplace(std::move(error));
-    }
-    return !raised;
+    caller.run_python([&] { progress(done, total); });
+    return !caller.is_interrupted();
   };
-  auto result = [&] {
-    const GilRelease release;
-    return call();
-  }();
-  if (raised) throw std::move(*raised);
+  auto result = caller.without_gil(call);
+  caller.throw_if_interrupted();
   return unwrap(std::move(result));
 }
 

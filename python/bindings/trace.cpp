@@ -111,18 +111,14 @@ void append(Trace& trace, std::uint8_t op, std::uint64_t id, std::size_t bytes,
 }
 
 void write(const Trace& trace, const nb::callable& sink) {
-  std::optional<nb::python_error> raised;
+  PythonCaller caller;
   const Status status = format_trace(trace, [&](std::string_view piece) -> Status {
-    try {
-      sink(nb::bytes(piece.data(), piece.size()));
-      if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      return {};
-    } catch (nb::python_error& error) {
-      raised.emplace(std::move(error));
-      return Error(ErrorCode::kIoError, "the write was interrupted");
-    }
+    const nb::bytes bytes(piece.data(), piece.size());
+    caller.run_python([&] { sink(bytes); });
+    return caller.is_interrupted() ? Error(ErrorCode::kIoError, "the write was interrupted")
+                                   : Status();
   });
-  if (raised) throw std::move(*raised);
+  caller.throw_if_interrupted();
   unwrap(status);
 }
 

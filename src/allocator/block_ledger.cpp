@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
+#include "allocator/tenants.hpp"
 #include "core/current_tag.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"

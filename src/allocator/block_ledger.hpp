@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "allocator/stream_tracker.hpp"
@@ -22,7 +23,8 @@ class BlockLedger {
     std::size_t base_bytes = 0;  ///< What the source gave, padding included.
     Waits uses{};  ///< Its users while it is live, and then the work that it waits for.
     bool guarded = false;
-    bool filled_at_free = false;
+    /// The fork generation in which a fill was queued behind its work. No child runs that.
+    std::optional<std::uint64_t> filled_at_free_in{};
   };
   using Blocks = std::list<Block>;
   using Entry = Blocks::iterator;
@@ -80,6 +82,8 @@ class BlockLedger {
   Blocks& pending() noexcept { return pending_; }
   Blocks& idle() noexcept { return idle_; }
   const Blocks& live() const noexcept { return live_; }
+  const Blocks& pending() const noexcept { return pending_; }
+  const Blocks& idle() const noexcept { return idle_; }
   /// Whether a wait would end some pending block's. With an `id`, other threads' newer blocks
   /// cannot prolong the waiting for ever.
   bool can_wait(std::uint64_t up_to_id = ~std::uint64_t{0}) const noexcept;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/ledger_allocator.hpp"
 #include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
@@ -23,9 +24,11 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
         options_(std::move(options)),
         pressure_(escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
           (void)give_back(bytes, asker.may_block);
-        })) {}
+        })),
+        tenancy_(enrol_tenant(*this, [this](Tenant& tenant) { describe(tenant); })) {}
 
   ~Direct() override {
+    tenancy_.cancel();
     pressure_.cancel();
     const ScopeExit refund([&, held = ledger_.held_bytes()] { budget_->give_back(held); });
     if (forked()) {
@@ -110,7 +113,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       const Result<CallStream> stream = streams_.for_allocation(options.stream);
       if (!stream) return stream.error();
       Request request{bytes, alignment, bytes + (alignment - given), options, stream->user()};
-      const bool could_fit = request.padded_bytes <= reach_on(*device_, budget_->limit_bytes());
+      const bool could_fit = request.padded_bytes <= reach_on(*device_, budget_->ceiling_bytes());
       const Outcome outcome =
           escalation_.run({.bytes_from_others = could_fit ? request.padded_bytes : 0,
                            .may_block = options.allow_host_wait,
@@ -123,7 +126,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   }
 
   Outcome take_after_pending_frees(Request& request) {
-    if (request.padded_bytes > std::min(budget_->limit_bytes(), kMaxRequestBytes)) return Refused{};
+    if (request.padded_bytes > std::min(budget_->ceiling_bytes(), kMaxRequestBytes))
+      return Refused{};
     Lock lock(mutex_);
     release_in_passing();
     if (const Address reused = reuse_in_capture(request, request.padded_bytes))
@@ -152,6 +156,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   /// Holds no lock over the driver call, which a device with a pool of its own may do in parallel.
   Outcome take(const Request& request) {
+    follow_device(*budget_);
     if (!budget_->try_take(request.padded_bytes)) return Refused{};
     ScopeExit refund([&] { budget_->give_back(request.padded_bytes); });
     ++driver_calls_;
@@ -181,18 +186,25 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     return used - std::min(used, returning) + request.padded_bytes <= budget_->limit_bytes();
   }
 
-  Error explain_failure(const Request& request, Refused refused) {
+  void describe(Tenant& tenant) const {
     const std::lock_guard lock(mutex_);
-    OutOfMemoryReport report = start_report(*this, stats_locked(), request.bytes, refused);
-    report.holders = ledger_.holders();
-    report.graph_bytes = capturing() ? ledger_.freed_bytes() : ledger_.graph_bytes();
-    report.pending_bytes = ledger_.freed_bytes() - report.graph_bytes;
-    // Only alignment pads a block.
-    const std::size_t padded = ledger_.held_bytes() - ledger_.freed_bytes() + request.padded_bytes;
-    refused.for_addresses = padded > report.limit_bytes;
-    report.cause = find_cause(report, {.refused = refused,
-                                       .demand_bytes = report.live_bytes + request.bytes,
-                                       .stuck_bytes = report.pending_bytes});
+    tenant.held_bytes = ledger_.held_bytes();
+    tenant.live_bytes = ledger_.stats().live_bytes;
+    tenant.padding_bytes = tenant.held_bytes - ledger_.freed_bytes() - tenant.live_bytes;
+    tenant.graph_bytes = capturing() ? ledger_.freed_bytes() : ledger_.graph_bytes();
+    tenant.pending_bytes = ledger_.freed_bytes() - tenant.graph_bytes;
+    tenant.holders = ledger_.holders();
+  }
+
+  Error explain_failure(const Request& request, const Refused& refused) const {
+    Tenant own;
+    describe(own);
+    OutOfMemoryReport report = start_report(*this, std::move(own), refused);
+    report.requested_bytes = request.bytes;
+    report.padded_bytes = request.padded_bytes;
+    const std::lock_guard lock(mutex_);
+    find_cause(report,
+               {.refused = refused, .stuck_bytes = ledger_.can_wait() ? 0 : report.pending_bytes});
     return Error(report);
   }
 
@@ -316,6 +328,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   std::atomic<std::uint64_t> driver_calls_{0};
   std::size_t released_bytes_ = 0;
   Subscription pressure_;
+  Subscription tenancy_;
 };
 
 }  // namespace

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/status.hpp"
+#include "allocator/automatic_limit.hpp"
+#include "core/caller.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -17,9 +18,12 @@ thread_local bool was_askers_turn = false;
 
 /// A budget that was lowered is made good too.
 std::size_t overdraft(const Budget* budget) {
-  if (budget == nullptr) return 0;
-  const std::size_t limit = budget->limit_bytes();
-  return std::max(budget->used_bytes(), limit) - limit;
+  return budget != nullptr ? minus(budget->used_bytes(), budget->limit_bytes()) : 0;
+}
+
+/// An automatic limit is short because the device is, so any of its users can help.
+bool is_below_its_ceiling(const Budget* budget) {
+  return budget != nullptr && budget->limit_bytes() < budget->ceiling_bytes();
 }
 
 }  // namespace
@@ -41,7 +45,7 @@ Escalation::Escalation(const Allocator& owner, std::chrono::milliseconds retry_t
       }) {}
 
 Outcome Escalation::run(const Urgency& urgency, const Attempt& attempt) {
-  Outcome outcome = ask_others(urgency, attempt);
+  Outcome outcome = try_everything(urgency, attempt);
   if (is<Refused>(outcome) && urgency.retries) outcome = wait_for_frees(urgency, attempt);
   if (is<Refused>(outcome)) ++failures_;
   return outcome;
@@ -72,8 +76,9 @@ Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
   for (const bool device_is_short : {false, true}) {
     const Refused* const refused = std::get_if<Refused>(&outcome);
     if (refused == nullptr || refused->by_driver != device_is_short) continue;
+    const Budget* const budget = owner_.budget().get();
     const Asker asker{&owner_, urgency.may_block,
-                      device_is_short ? nullptr : owner_.budget().get()};
+                      device_is_short || is_below_its_ceiling(budget) ? nullptr : budget};
     const Asker outer = std::exchange(current_asker, asker);
     const ScopeExit restore([&] { current_asker = outer; });
     owner_.device()->relieve_pressure(urgency.bytes_from_others + overdraft(asker.spent_budget),
@@ -86,6 +91,30 @@ Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
   return outcome;
 }
 
+Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& attempt,
+                                      Outcome outcome) {
+  const Budget* const budget = owner_.budget().get();
+  const auto is_short_of_room = [&] {
+    const Refused* const refused = std::get_if<Refused>(&outcome);
+    return refused != nullptr && !refused->by_driver && !refused->for_addresses;
+  };
+  if (budget == nullptr || budget->automatic() == nullptr || !is_short_of_room()) return outcome;
+  if (follow_device(*budget)) outcome = wait_for_work(urgency, attempt);
+  AutomaticLimit::Loan loan(*budget->automatic());
+  while (is_short_of_room() && loan.extend()) outcome = wait_for_work(urgency, attempt);
+  return outcome;
+}
+
+Outcome Escalation::try_everything(const Urgency& urgency, const Attempt& attempt) {
+  Outcome outcome = ask_others(urgency, attempt);
+  if (!is<Refused>(outcome) || urgency.bytes_from_others == 0) return outcome;
+  // The interruption may have ended a wait in a pressure callback, which cannot say so.
+  SNUGFIT_TRY(check_interruption());
+  if (Caller* const caller = Caller::current(); caller != nullptr && caller->collect_garbage())
+    outcome = ask_others(urgency, attempt);
+  return spend_the_reserve(urgency, attempt, std::move(outcome));
+}
+
 Outcome Escalation::wait_for_frees(const Urgency& urgency, const Attempt& attempt) {
   const auto watch = [&](int change) {
     waiters_ += change;
@@ -96,10 +125,11 @@ Outcome Escalation::wait_for_frees(const Urgency& urgency, const Attempt& attemp
   const auto start = std::chrono::steady_clock::now();
   for (;;) {
     const std::uint64_t frees = freed_.count();
-    Outcome outcome = ask_others(urgency, attempt);
+    Outcome outcome = try_everything(urgency, attempt);
     const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(
         std::chrono::steady_clock::now() - start);
     if (!is<Refused>(outcome) || waited >= retry_time_) return outcome;
+    SNUGFIT_TRY(check_interruption());
     freed_.wait_past(frees, std::min(retry_time_ - waited, kRetryInterval));
   }
 }

@@ -12,7 +12,8 @@ namespace snugfit::detail {
 
 /// How far one request may go for its memory.
 struct Urgency {
-  /// What to ask the device's other users for. With 0 they are left alone.
+  /// What to ask the device's other users for. 0 if nothing could help, or if an inner
+  /// allocator has tried it all.
   std::size_t bytes_from_others = 0;
   bool may_block = true;
   bool retries = false;
@@ -29,8 +30,8 @@ struct Asker {
 Status check_retry_time(std::chrono::milliseconds retry_time) noexcept;
 
 /// What every allocator does when a try at memory fails. In order: it waits for queued work, runs
-/// the device's pressure callbacks, and waits for other threads to free something. It holds no
-/// lock of its owner's meanwhile.
+/// the device's pressure callbacks, has the caller collect its garbage, spends an automatic limit's
+/// reserve, and waits for other threads to free something. It holds no lock of its owner's.
 class Escalation {
  public:
   using Attempt = std::function<Outcome()>;
@@ -52,6 +53,8 @@ class Escalation {
  private:
   Outcome wait_for_work(const Urgency& urgency, const Attempt& attempt);
   Outcome ask_others(const Urgency& urgency, const Attempt& attempt);
+  Outcome spend_the_reserve(const Urgency& urgency, const Attempt& attempt, Outcome outcome);
+  Outcome try_everything(const Urgency& urgency, const Attempt& attempt);
   Outcome wait_for_frees(const Urgency& urgency, const Attempt& attempt);
 
   const Allocator& owner_;

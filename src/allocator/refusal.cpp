@@ -2,68 +2,120 @@
 
 #include <algorithm>
 
+#include "allocator/request.hpp"
 #include "core/status.hpp"
 
 namespace snugfit::detail {
+namespace {
 
-void HolderTally::add(const Tag& tag, std::size_t bytes) {
-  Holder& holder = by_tag_[tag.id()];
-  holder.tag = tag;
-  holder.bytes += bytes;
-  ++holder.blocks;
+using Cause = OutOfMemoryCause;
+
+/// A driver's context and its libraries take this much of a device that is the program's alone.
+std::size_t context_bytes(const OutOfMemoryReport& report) {
+  return std::min(kGiB, report.device_total_bytes / 10);
 }
 
-std::vector<Holder> HolderTally::largest_first() const {
-  std::vector<Holder> holders;
-  holders.reserve(by_tag_.size());
-  for (const auto& entry : by_tag_) holders.push_back(entry.second);
-  std::sort(holders.begin(), holders.end(), [](const Holder& left, const Holder& right) {
-    return left.bytes != right.bytes ? left.bytes > right.bytes : left.tag.id() < right.tag.id();
-  });
-  return holders;
+bool has_too_much_alive(const OutOfMemoryReport& report, std::size_t demand) {
+  const std::size_t total = report.device_total_bytes;
+  if (total != 0 && demand > total) return true;
+  if (!report.limit_is_automatic && demand > report.limit_bytes) return true;
+  std::size_t alone = report.room_bytes;
+  for (const Tenant& other : report.neighbours) alone += other.held_bytes;
+  const bool device_is_short = report.driver_refused || report.limit_is_automatic;
+  return device_is_short && demand > alone && report.outside_bytes <= context_bytes(report);
 }
 
-OutOfMemoryReport start_report(const Allocator& allocator, const Stats& stats,
-                               std::size_t requested_bytes, const Refused& refused) {
+Cause cause_of(const OutOfMemoryReport& report, const Circumstances& circumstances,
+               std::size_t needed, std::size_t stuck) {
+  const Refused& refused = circumstances.refused;
+  const std::size_t demand = report.live_bytes + report.padding_bytes + report.padded_bytes;
+  if (has_too_much_alive(report, demand)) return Cause::kTooMuchLiveData;
+  if (demand > report.room_bytes) return Cause::kOutsideMemory;
+  // Plain memory takes new addresses, and a few more to align them.
+  const bool is_past_quota = report.driver_refused && report.page_bytes == 0 &&
+                             report.address_quota_bytes.value_or(SIZE_MAX) < needed + 2 * kMiB;
+  if (refused.for_addresses || is_past_quota) return Cause::kAddressSpace;
+  if (report.driver_refused && report.device_free_bytes.value_or(0) >= needed)
+    return Cause::kDriverRefusal;
+  const std::size_t shortfall = report.shortfall_bytes;
+  // How much a refusing driver lacks is unknown, so any wait seemed worth a try.
+  if (refused.for_queued_work && (!report.driver_refused || shortfall <= stuck))
+    return Cause::kPendingFrees;
+  if (shortfall == 0)
+    return report.driver_refused ? Cause::kDriverRefusal : Cause::kTooMuchLiveData;
+
+  // The easiest to mend of those that would be enough alone, or else the largest.
+  const std::pair<Cause, std::size_t> obstacles[] = {
+      {Cause::kPendingFrees, stuck},
+      {Cause::kGraphMemory, report.graph_bytes},
+      {circumstances.own_waste, report.pinned_bytes + needed - report.padded_bytes}};
+  const auto bearing = [&](const auto& obstacle) { return std::min(obstacle.second, shortfall); };
+  return std::ranges::max_element(obstacles, {}, bearing)->first;
+}
+
+}  // namespace
+
+Tenant tenant_of(const OutOfMemoryReport& report) {
+  return {report.allocator,    report.held_bytes,    report.live_bytes,  report.padding_bytes,
+          report.pinned_bytes, report.pending_bytes, report.graph_bytes, report.holders};
+}
+
+void set_tenant(OutOfMemoryReport& report, Tenant own) {
+  report.held_bytes = own.held_bytes;
+  report.live_bytes = own.live_bytes;
+  report.padding_bytes = own.padding_bytes;
+  report.pinned_bytes = own.pinned_bytes;
+  report.pending_bytes = own.pending_bytes;
+  report.graph_bytes = own.graph_bytes;
+  report.holders = std::move(own.holders);
+}
+
+OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Refused& refused) {
   Device& device = *allocator.device();
+  const Budget& budget = *allocator.budget();
   OutOfMemoryReport report;
+  set_tenant(report, std::move(own));
   report.allocator = allocator.name();
   report.device = device.info().name;
-  report.requested_bytes = requested_bytes;
-  report.live_bytes = stats.live_bytes;
-  report.held_bytes = stats.held_bytes;
-  report.limit_bytes = stats.limit_bytes;
-  report.largest_free_block = stats.largest_free_block;
-  report.shared_bytes =
-      std::max(allocator.budget()->used_bytes(), stats.held_bytes) - stats.held_bytes;
   report.driver_refused = refused.by_driver;
   report.device_total_bytes = device.info().total_bytes;
-  if (const auto free = catching([&] { return device.free_bytes(); })) {
+  report.address_quota_bytes = address_quota_left(device);
+  if (const auto free = catching([&] { return device.free_bytes(); }))
     report.device_free_bytes = *free;
+
+  const std::size_t used = budget.used_bytes();
+  const std::size_t free =
+      report.device_free_bytes.value_or(minus(report.device_total_bytes, used));
+  report.shared_bytes = minus(used, report.held_bytes);
+  report.limit_is_automatic =
+      budget.automatic() != nullptr && used + free <= budget.ceiling_bytes();
+  report.limit_bytes = report.limit_is_automatic ? used + free : budget.ceiling_bytes();
+  report.room_bytes = minus(report.limit_bytes, report.shared_bytes);
+
+  const bool device_is_short = refused.by_driver || report.limit_is_automatic ||
+                               report.limit_bytes > reach_on(device, report.limit_bytes);
+  Neighbours neighbours = neighbours_of(allocator, device_is_short);
+  report.neighbours = std::move(neighbours.tenants);
+  if (device_is_short && (report.device_free_bytes || report.device_total_bytes != 0)) {
+    const std::size_t ours = report.held_bytes + neighbours.on_the_device;
+    const std::size_t left =
+        report.device_free_bytes.value_or(minus(report.device_total_bytes, ours));
+    report.room_bytes = std::min(report.room_bytes, report.held_bytes + left);
+    report.outside_bytes = minus(report.device_total_bytes, ours + left);
   }
   return report;
 }
 
-OutOfMemoryCause find_cause(const OutOfMemoryReport& report, const Circumstances& circumstances) {
-  const std::size_t demand = circumstances.demand_bytes;
-  const std::size_t total = report.device_total_bytes;
-  if (demand > report.limit_bytes || (total != 0 && demand > total)) {
-    return OutOfMemoryCause::kTooMuchLiveData;
-  }
-  if (circumstances.refused.for_queued_work) return OutOfMemoryCause::kPendingFrees;
-  std::size_t reach = report.limit_bytes - std::min(report.limit_bytes, report.shared_bytes);
-  if (report.driver_refused) {
-    // A driver that reports enough and still refuses has nothing to give.
-    const std::size_t free = report.device_free_bytes.value_or(0);
-    reach = std::min(reach, report.held_bytes + (free < report.requested_bytes ? free : 0));
-  }
-  if (demand > reach) return OutOfMemoryCause::kOutsideMemory;
-  if (circumstances.refused.for_addresses) return OutOfMemoryCause::kAddressSpace;
-  reach = round_down(reach, std::max<std::size_t>(circumstances.page_bytes, 1));
-  const auto is_in_the_way = [&](std::size_t bytes) { return bytes > 0 && demand + bytes > reach; };
-  if (is_in_the_way(report.graph_bytes)) return OutOfMemoryCause::kGraphMemory;
-  if (is_in_the_way(circumstances.stuck_bytes)) return OutOfMemoryCause::kPendingFrees;
-  return circumstances.own_waste;
+void find_cause(OutOfMemoryReport& report, const Circumstances& circumstances) {
+  const std::size_t needed =
+      round_up(report.padded_bytes, std::max<std::size_t>(report.page_bytes, 1));
+  const std::size_t fixed =
+      report.live_bytes + report.padding_bytes + report.pinned_bytes + report.graph_bytes;
+  const std::size_t waiting =
+      circumstances.refused.for_queued_work ? report.pending_bytes : circumstances.stuck_bytes;
+  const std::size_t stuck = std::min(waiting, minus(report.held_bytes, fixed));
+  report.shortfall_bytes = minus(fixed + stuck + needed, report.room_bytes);
+  report.cause = cause_of(report, circumstances, needed, stuck);
 }
 
 }  // namespace snugfit::detail

@@ -3,45 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <string>
-#include <vector>
 
+#include "allocator/automatic_limit.hpp"
 #include "core/address.hpp"
-#include "core/fork.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
+#include "device/host/system_memory.hpp"
 
 namespace snugfit::detail {
 namespace {
-
-std::size_t default_limit(Device& device) {
-  const DeviceInfo& info = device.info();
-  const std::size_t total = info.total_bytes != 0 ? info.total_bytes : kMaxRequestBytes;
-  if (info.memory_type != MemoryType::kDevice) return total;
-  const Result<std::size_t> reported = device.free_bytes();
-  if (!reported && info.total_bytes == 0) return total;
-  const std::size_t free = reported ? *reported : total;
-  // Never more than half, or a small or crowded device would be left with no pool at all.
-  return free - std::min(std::max(512 * kMiB, info.total_bytes / 50), free / 2);
-}
-
-/// Allocators without a limit share one budget, or together they would use up the reserve.
-std::shared_ptr<Budget> default_budget(const std::shared_ptr<Device>& device) {
-  struct Entry {
-    std::weak_ptr<Device> device;
-    std::weak_ptr<Budget> budget;
-  };
-  static auto* const mutex = new ForkSafeMutex(LockRank::kAllocator);
-  static auto* const entries = new std::vector<Entry>;
-  const std::lock_guard lock(*mutex);
-  std::erase_if(*entries, [](const Entry& entry) { return entry.budget.expired(); });
-  for (const Entry& entry : *entries) {
-    if (entry.device.owner_before(device) || device.owner_before(entry.device)) continue;
-    if (auto budget = entry.budget.lock()) return budget;
-  }
-  auto budget = std::make_shared<Budget>(default_limit(*device));
-  entries->push_back({device, budget});
-  return budget;
-}
 
 std::string quoted_name(const Allocator& allocator) {
   return "'" + printable(allocator.name()) + "'";
@@ -75,7 +45,7 @@ Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
   }
   if (limit.budget) return limit.budget;
   if (limit.bytes != 0) return std::make_shared<Budget>(limit.bytes);
-  if (limit.fraction == 0) return default_budget(device);
+  if (limit.fraction == 0) return AutomaticLimit::budget_of(device);
   if (!(limit.fraction > 0 && limit.fraction <= 1)) {
     return Error(ErrorCode::kInvalidArgument, "a limit's fraction must be above 0 and at most 1");
   }
@@ -91,6 +61,10 @@ Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
 std::size_t reach_on(const Device& device, std::size_t limit_bytes) noexcept {
   const std::size_t total = device.info().total_bytes;
   return total != 0 ? std::min(total, limit_bytes) : limit_bytes;
+}
+
+std::optional<std::size_t> address_quota_left(const Device& device) {
+  return device.info().backend != "simulated" ? unused_address_quota() : std::nullopt;
 }
 
 Error double_free_error(const Allocator& allocator, const void* pointer) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "snugfit/allocator.hpp"
 #include "snugfit/budget.hpp"
@@ -18,6 +19,9 @@ Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
 
 /// The most that could ever be held on `device` under `limit_bytes`.
 std::size_t reach_on(const Device& device, std::size_t limit_bytes) noexcept;
+
+/// What is left of the process's quota of addresses, if it has one and the device draws on it.
+std::optional<std::size_t> address_quota_left(const Device& device);
 
 Error double_free_error(const Allocator& allocator, const void* pointer);
 Error foreign_pointer_error(const Allocator& allocator, const void* pointer);

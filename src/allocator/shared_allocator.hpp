@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/caller.hpp"
 #include "device/host/worker.hpp"
 
 namespace snugfit::detail {
@@ -14,6 +15,7 @@ namespace snugfit::detail {
 template <typename T, typename... Arguments>
 std::shared_ptr<T> make_shared_allocator(Arguments&&... arguments) {
   const auto destroy = [](T* allocator) noexcept {
+    const Caller uninterrupted;  // Or memory would go under queued work.
     if (!Worker::runs_this_thread()) return delete allocator;
     try {
       std::thread([allocator] { delete allocator; }).detach();

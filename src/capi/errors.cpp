@@ -19,11 +19,8 @@ void forget_last_error(void* /*key_value*/) {
   if (last_error != nullptr) std::exchange(last_error, nullptr)->~Error();
 }
 
-void forget_at_thread_exit() {
-  static pthread_key_t key;
-  static const bool have_key = pthread_key_create(&key, &forget_last_error) == 0;
-  if (have_key) pthread_setspecific(key, last_error);
-}
+pthread_key_t key;
+const bool have_key = pthread_key_create(&key, &forget_last_error) == 0;
 
 }  // namespace
 
@@ -32,7 +29,7 @@ snugfit_status snugfit::detail::remember(const Error& error) noexcept {
     *last_error = error;
   } else {
     last_error = new (last_error_storage) Error(error);
-    forget_at_thread_exit();
+    if (have_key) pthread_setspecific(key, last_error);
   }
   return static_cast<snugfit_status>(error.code());
 }
@@ -69,7 +66,9 @@ snugfit_status snugfit_last_out_of_memory(snugfit_out_of_memory* report) {
                          .limit_bytes = last->limit_bytes,
                          .largest_free_block = last->largest_free_block,
                          .pending_bytes = last->pending_bytes,
-                         .graph_bytes = last->graph_bytes},
+                         .graph_bytes = last->graph_bytes,
+                         .pinned_bytes = last->pinned_bytes,
+                         .shared_bytes = last->shared_bytes},
                         report);
   });
   return written ? SNUGFIT_OK : SNUGFIT_INVALID_ARGUMENT;

@@ -15,11 +15,6 @@ struct CreatedTags {
     std::uint64_t creations = 0;
   };
 
-  static CreatedTags& instance() {
-    static auto* const tags = new CreatedTags;  // Outlives the caller's own statics.
-    return *tags;
-  }
-
   ForkSafeMutex mutex{LockRank::kRegistry};
   std::unordered_map<snugfit_tag, Held> by_id;
 };
@@ -31,7 +26,7 @@ snugfit_status snugfit_tag_create(const char* name, snugfit_tag* tag) {
     SNUGFIT_REQUIRE(name);
     SNUGFIT_REQUIRE(tag);
     const Tag named(name);
-    CreatedTags& created = CreatedTags::instance();
+    CreatedTags& created = process_wide<CreatedTags>();
     const std::lock_guard lock(created.mutex);
     ++created.by_id.try_emplace(named.id(), CreatedTags::Held{named}).first->second.creations;
     *tag = named.id();
@@ -41,7 +36,7 @@ snugfit_status snugfit_tag_create(const char* name, snugfit_tag* tag) {
 
 snugfit_status snugfit_tag_release(snugfit_tag tag) {
   return at_boundary([&]() -> Status {
-    CreatedTags& created = CreatedTags::instance();
+    CreatedTags& created = process_wide<CreatedTags>();
     const std::lock_guard lock(created.mutex);
     const auto held = created.by_id.find(tag);
     if (held == created.by_id.end()) {

@@ -102,19 +102,22 @@ bool is_path(std::string_view source) {
 
 Opened open_shared(const DeviceName& name, Opened (*open)(const DeviceName&)) {
   using Key = std::tuple<std::string, int, MemoryType>;
-  static auto* const mutex = new detail::ForkSafeMutex(detail::LockRank::kLeaf);
-  static auto* const devices = new std::map<Key, std::weak_ptr<Device>>;
+  struct OpenDevices {
+    detail::ForkSafeMutex mutex{detail::LockRank::kLeaf};
+    std::map<Key, std::weak_ptr<Device>> devices;
+  };
+  auto& [mutex, devices] = detail::process_wide<OpenDevices>();
   const Key key{name.source, name.ordinal, name.memory};
-  std::unique_lock lock(*mutex);
-  if (const auto known = devices->find(key); known != devices->end()) {
+  std::unique_lock lock(mutex);
+  if (const auto known = devices.find(key); known != devices.end()) {
     if (auto device = known->second.lock()) return device;
   }
   // Starting a driver is slow and may fork, so it runs unlocked and the first to finish wins.
   lock.unlock();
   const Opened opened = open(name);
   if (!opened) return opened;
-  const std::lock_guard relock(*mutex);
-  std::weak_ptr<Device>& known = (*devices)[key];
+  const std::lock_guard relock(mutex);
+  std::weak_ptr<Device>& known = devices[key];
   if (auto device = known.lock()) return device;
   known = *opened;
   return opened;

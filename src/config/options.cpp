@@ -241,6 +241,10 @@ Result<Config> apply_environment(const Config& base) noexcept {
     }
     // Code written for one device's pointers would crash on another's.
     if (!base.device.empty()) config->device = base.device;
+    // The program's allocators would otherwise each get the whole limit.
+    if (base.pool.limit.budget && !config->pool.limit.budget) {
+      config->budget_cap = std::exchange(config->pool.limit, base.pool.limit);
+    }
     return config;
   });
 }

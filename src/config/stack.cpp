@@ -1,3 +1,6 @@
+#include <cstdio>
+
+#include "allocator/request.hpp"
 #include "core/status.hpp"
 #include "snugfit/config.hpp"
 
@@ -18,7 +21,35 @@ DirectOptions direct_options(const PoolOptions& pool) {
   return options;
 }
 
+/// It is never raised: the program may count on the sum that it set.
+Status cap_budget(const Config& config, const std::shared_ptr<Device>& device) {
+  const std::shared_ptr<Budget>& budget = config.pool.limit.budget;
+  if (!budget || (config.budget_cap.bytes == 0 && config.budget_cap.fraction == 0)) return {};
+  const auto cap = detail::resolve_limit(config.budget_cap, device);
+  if (!cap) return cap.error();
+  if ((*cap)->limit_bytes() <= budget->ceiling_bytes()) {
+    budget->set_limit((*cap)->limit_bytes());
+  } else {
+    std::fprintf(stderr, "snugfit: SNUGFIT_CONF cannot raise the program's own budget of %s\n",
+                 format_bytes(budget->ceiling_bytes()).c_str());
+  }
+  return {};
+}
+
+[[noreturn]] void raise_for(const std::string& layer, const std::string& reason) {
+  Error(ErrorCode::kUnsupported,
+        "this stack has no " + layer + ": its options, with SNUGFIT_CONF on top, come to " + reason)
+      .raise();
+}
+
 }  // namespace
+
+void detail::raise_absent(const RecordingAllocator*) { raise_for("recorder", "trace=off"); }
+void detail::raise_absent(const GuardAllocator*) { raise_for("guard", "guard=off"); }
+void detail::raise_absent(const BfcAllocator*) { raise_for("pool", "allocator=direct"); }
+void detail::raise_absent(const DirectAllocator*) {
+  raise_for("direct allocator", "allocator=pool");
+}
 
 Result<AllocatorStack> make_allocator(const Config& config,
                                       std::shared_ptr<Device> device) noexcept {
@@ -28,6 +59,7 @@ Result<AllocatorStack> make_allocator(const Config& config,
       if (!opened) return opened.error();
       device = *opened;
     }
+    SNUGFIT_TRY(cap_budget(config, device));
     AllocatorStack stack;
     const bool direct = config.allocator == AllocatorKind::kAuto
                             ? device->info().prefers_direct

@@ -12,6 +12,11 @@ inline Address to_address(const void* pointer) noexcept {
 }
 inline void* to_pointer(Address address) noexcept { return reinterpret_cast<void*>(address); }
 
+/// 0 where the difference would be negative.
+constexpr std::size_t minus(std::size_t from, std::size_t bytes) noexcept {
+  return from > bytes ? from - bytes : 0;
+}
+
 /// `alignment` is a power of two.
 constexpr std::size_t align_up(std::size_t value, std::size_t alignment) noexcept {
   return (value + alignment - 1) & ~(alignment - 1);

@@ -26,6 +26,9 @@ Error Error::host_memory_exhausted() noexcept {
   return error;
 }
 
+// Later, another thread's fork could come in the middle of making it.
+[[maybe_unused]] static const bool made_on_loading = (Error::host_memory_exhausted(), true);
+
 Error::Error(ErrorCode code, std::string_view message) noexcept {
   try {
     details_ = new Details{code, std::string(message)};
@@ -66,6 +69,10 @@ const char* Error::message() const noexcept {
 const OutOfMemoryReport* Error::report() const noexcept {
   return details_ != nullptr ? details_->report.get() : nullptr;
 }
+
+void Error::raise() const { throw BadResultAccess(*this); }
+
+const char* BadResultAccess::what() const noexcept { return error_.message(); }
 
 const char* to_string(ErrorCode code) noexcept {
   switch (code) {

@@ -47,10 +47,14 @@ struct ForkRegistry {
     after(&ForkHooks::in_child_);
   }
 
-  static void install() noexcept {
-    [[maybe_unused]] static const int installed = pthread_atfork(&before, &in_parent, &in_child);
+  static bool install() noexcept {
+    static const bool installed = pthread_atfork(&before, &in_parent, &in_child) == 0;
+    return installed;
   }
 };
+
+// Later, another thread's fork could come in the middle of it.
+[[maybe_unused]] static const bool installed_on_loading = ForkRegistry::install();
 
 std::uint64_t fork_generation() noexcept {
   ForkRegistry::install();

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 
 namespace snugfit::detail {
@@ -47,5 +49,16 @@ class ForkSafeMutex : public std::mutex {
 
   ForkHooks hooks_;
 };
+
+/// The process's one T. It is never destroyed, since static objects and other threads may use it
+/// during exit. A static local would not do: a child that is forked while one is made hangs on it.
+template <typename T>
+T& process_wide() {
+  static constinit std::atomic<T*> only{nullptr};
+  T* known = only.load(std::memory_order_acquire);
+  if (known != nullptr) return *known;
+  auto made = std::make_unique<T>();
+  return only.compare_exchange_strong(known, made.get()) ? *made.release() : *known;
+}
 
 }  // namespace snugfit::detail

@@ -2,97 +2,233 @@
 
 #include <algorithm>
 
+#include "core/address.hpp"
 #include "core/text.hpp"
 #include "snugfit/bytes.hpp"
 
 namespace snugfit {
 namespace {
 
+using detail::minus;
+using detail::round_up;
+using Report = OutOfMemoryReport;
+
 constexpr std::size_t kHoldersShown = 5;
+constexpr std::size_t kNeighboursShown = 3;
 
-std::size_t minus(std::size_t from, std::size_t bytes) { return from - std::min(from, bytes); }
+struct Explanation {
+  std::string cause;
+  std::string advice;
+};
 
-std::size_t unused_bytes(const OutOfMemoryReport& report) {
-  return minus(report.held_bytes, report.live_bytes + report.padding_bytes);
+std::string in_quotes(const std::string& name) { return "'" + detail::printable(name) + "'"; }
+
+std::size_t sum(const std::vector<Tenant>& tenants, std::size_t Tenant::*figure) {
+  std::size_t bytes = 0;
+  for (const Tenant& tenant : tenants) bytes += tenant.*figure;
+  return bytes;
 }
 
-std::string cause_of(const OutOfMemoryReport& report) {
-  const std::string unused = format_bytes(unused_bytes(report));
+/// Ends a piece of advice, with a limit that would do if the device has room for it.
+std::string or_a_higher_limit(const Report& report) {
+  const std::size_t limit = round_up(report.limit_bytes + report.shortfall_bytes, kMiB);
+  const std::size_t more =
+      minus(report.limit_bytes + report.shortfall_bytes, report.held_bytes + report.shared_bytes);
+  if (report.limit_is_automatic || report.driver_refused || report.shortfall_bytes == 0 ||
+      report.device_free_bytes.value_or(0) < more) {
+    return ".";
+  }
+  return ", or raise the limit to " + std::to_string(limit / kMiB) + " MiB: the device has room.";
+}
+
+std::string less_of_it(const Report& report) {
+  return report.live_bytes == 0 ? "ask for less at once, for example with a smaller batch"
+                                : "keep less alive at once, for example with a smaller batch";
+}
+
+Explanation explain_live_data(const Report& report) {
+  const std::size_t total = report.device_total_bytes;
+  const std::size_t most = std::min(report.room_bytes, total != 0 ? total : SIZE_MAX);
+  const bool is_limited =
+      !report.limit_is_automatic && (total == 0 || report.limit_bytes <= total) &&
+      report.live_bytes + report.padding_bytes + report.padded_bytes > report.limit_bytes;
+  const std::size_t bound = is_limited ? report.limit_bytes : most;
+  const std::string name = is_limited ? "the limit" : "what the device can give";
   const std::size_t demand = report.live_bytes + report.requested_bytes;
+  const std::size_t padding =
+      report.padding_bytes + minus(report.padded_bytes, report.requested_bytes);
+  const std::string ending = or_a_higher_limit(report);
+  if (report.requested_bytes > bound) {
+    return {"too much live data. The request alone is larger than " + name + ".",
+            "ask for less at once, for example with a smaller batch" + ending};
+  }
+  if (demand > bound) {
+    return {"too much live data. With the request it would pass " + name + " by " +
+                format_bytes(demand - bound) + ".",
+            less_of_it(report) + ending};
+  }
+  if (demand + padding <= bound) {
+    return {"too much live data, until another thread freed some just now.",
+            "try again, or set retry_on_failure."};
+  }
+  if (demand + padding - report.red_zone_bytes <= bound) {
+    return {"too much live data. The guard's red zones add " + format_bytes(report.red_zone_bytes) +
+                " to it.",
+            "lower red_zone, or turn the guard off" + ending};
+  }
+  return {"too much live data. Padding adds " + format_bytes(padding) +
+              " to it: for alignment, or because a pool's blocks come in units of 256 bytes.",
+          "join small blocks, or ask for less alignment" + ending};
+}
+
+Explanation explain_pages(const Report& report) {
+  const std::size_t page = std::max<std::size_t>(report.page_bytes, 1);
+  const std::size_t needed = round_up(report.padded_bytes, page);
+  const std::size_t left = minus(report.room_bytes, report.live_bytes + report.padding_bytes);
+  const std::string ending = or_a_higher_limit(report);
+  if (report.pinned_bytes == 0 || needed > left) {
+    return {"whole pages. Memory comes in pages of " + format_bytes(page) +
+                ", so the request needs " + format_bytes(needed) + ", and there is room for " +
+                format_bytes(detail::round_down(minus(left, report.pinned_bytes), page)) + ".",
+            "ask for a little less" + ending};
+  }
+  return {"partly used pages. " + format_bytes(report.pinned_bytes) +
+              " is free only in pages that live blocks share.",
+          (report.could_shrink_handles ? "lower largest_handle, or " : "") +
+              std::string("allocate long-lived blocks together") + ending};
+}
+
+Explanation explain_fragmentation(const Report& report) {
+  const std::string hole = format_bytes(report.largest_free_block);
+  return {"fragmentation. " + format_bytes(report.pinned_bytes) + " is free in the pool, but " +
+              (report.largest_free_block < report.requested_bytes
+                   ? "the largest hole is " + hole + "."
+                   : "no hole suits the request's alignment, group and stream."),
+          (report.could_map_pages ? "use mode=pages, which maps free memory where it is needed"
+                                  : "allocate long-lived blocks first, and reuse a few sizes") +
+              or_a_higher_limit(report)};
+}
+
+/// What would make the neighbours hold less.
+std::string advice_for_neighbours(const Report& report) {
+  const std::vector<Tenant>& all = report.neighbours;
+  const std::size_t live = sum(all, &Tenant::live_bytes) + sum(all, &Tenant::padding_bytes);
+  const std::size_t pinned = sum(all, &Tenant::pinned_bytes);
+  const std::size_t graphs = sum(all, &Tenant::graph_bytes);
+  const std::size_t loose = minus(sum(all, &Tenant::held_bytes), live + pinned + graphs);
+  if (loose >= report.shortfall_bytes) return "trim the other allocators, with a wait";
+  if (loose + graphs >= report.shortfall_bytes) return "release the other allocators' graphs";
+  if (loose + graphs + pinned >= report.shortfall_bytes)
+    return "use one pool, whose blocks can fill each other's holes";
+  return "keep less alive in all of them together";
+}
+
+Explanation explain_others(const Report& report) {
+  const std::size_t theirs = sum(report.neighbours, &Tenant::held_bytes);
+  const std::string ending = or_a_higher_limit(report);
+  const bool device_is_short = report.driver_refused || report.limit_is_automatic;
+  const std::string leaves = ", which leaves this one " + format_bytes(report.room_bytes) + ".";
+  if (report.outside_bytes > theirs || (device_is_short && theirs == 0)) {
+    const std::string share =
+        report.outside_bytes != 0 ? format_bytes(report.outside_bytes) : "the rest";
+    return {"memory taken outside the pool. Other processes and libraries hold " + share +
+                " of the device" + leaves,
+            "make the other users of the device hold less, or let those in this process register "
+            "a pressure callback."};
+  }
+  if (!device_is_short && minus(report.shared_bytes, theirs) > theirs) {
+    return {"a shared budget. The program has charged " +
+                format_bytes(report.shared_bytes - theirs) + " to it outside any allocator" +
+                leaves,
+            "give some of that back" + ending};
+  }
+  return {"this process's other allocators. They hold " + format_bytes(theirs) + " of the same " +
+              (device_is_short ? "device" : "budget") + leaves,
+          advice_for_neighbours(report) + ending};
+}
+
+Explanation explain_driver(const Report& report) {
+  const std::string start = "the driver refused the request, ";
+  const std::string reason = report.device_free_bytes ? "although it reports enough free"
+                                                      : "and does not say how much it has free";
+  if (report.page_bytes != 0) return {start + reason + ".", less_of_it(report) + "."};
+  return {start + reason + ". It may cap the size of one allocation.",
+          report.device_free_bytes
+              ? "split the request into smaller blocks."
+              : "split the request into smaller blocks, or keep less on the device."};
+}
+
+Explanation explain_addresses(const Report& report) {
+  if (report.address_quota_bytes && report.driver_refused) {
+    return {"address space. The process has " + format_bytes(*report.address_quota_bytes) +
+                " left of its quota of addresses.",
+            "raise the quota (ulimit -v), or " + less_of_it(report) + "."};
+  }
+  return {"address space. The memory is there, but no run of free addresses fits the request.",
+          (report.address_quota_bytes ? "raise the quota of addresses (ulimit -v), " : "") +
+              std::string("ask for less alignment, release unused groups, or use mode=regions.")};
+}
+
+Explanation explain_cause(const Report& report) {
   switch (report.cause) {
     case OutOfMemoryCause::kTooMuchLiveData:
-      if (report.requested_bytes > report.limit_bytes) {
-        return "too much live data. The request alone is larger than the limit.";
-      }
-      if (demand > report.limit_bytes) {
-        return "too much live data. With the request it would pass the limit by " +
-               format_bytes(demand - report.limit_bytes) + ".";
-      }
-      if (report.device_total_bytes != 0 && demand > report.device_total_bytes) {
-        return "too much live data. With the request it would pass the size of the device.";
-      }
-      return "too much live data. Blocks come in units of 256 bytes, which adds " +
-             format_bytes(report.padding_bytes + (0 - report.requested_bytes) % kMinAlignment) +
-             " to it.";
+      return explain_live_data(report);
     case OutOfMemoryCause::kFragmentation:
-      return "fragmentation. " + unused + " is free in the pool, but the largest hole is " +
-             format_bytes(report.largest_free_block) + ".";
+      return explain_fragmentation(report);
     case OutOfMemoryCause::kPartlyUsedPages:
-      if (unused_bytes(report) == 0) {
-        return "partly used pages. Memory comes in whole pages, and those that the request needs "
-               "pass the limit.";
-      }
-      return "partly used pages. Memory comes in whole pages, and " + unused +
-             " is free only in pages that live blocks share.";
+      return explain_pages(report);
     case OutOfMemoryCause::kOutsideMemory:
-      if (!report.driver_refused) {
-        return "memory taken outside the pool. Other allocators hold " +
-               format_bytes(report.shared_bytes) + " of the same budget.";
-      }
-      return "memory taken outside the pool. The driver refused although the limit has room.";
+      return explain_others(report);
     case OutOfMemoryCause::kPendingFrees:
-      return "pending frees. Queued work still uses " + format_bytes(report.pending_bytes) +
-             " of freed memory, and this request may not wait for it.";
+      return {"pending frees. Queued work still uses " + format_bytes(report.pending_bytes) +
+                  " of freed memory, and this request may not wait for it.",
+              "synchronise the streams and try again, or allow host waits outside a capture."};
     case OutOfMemoryCause::kGraphMemory:
-      return "graph memory. " + format_bytes(report.graph_bytes) +
-             " is not live, but cannot move during a capture or while a graph owns it.";
+      return {"graph memory. " + format_bytes(report.graph_bytes) +
+                  " is not live, but cannot move during a capture or while a graph owns it.",
+              "release graphs that are no longer replayed, share one group between graphs, or trim "
+              "before capturing."};
     case OutOfMemoryCause::kAddressSpace:
-      return "address space. The memory is there, but no run of free addresses fits the request.";
+      return explain_addresses(report);
+    case OutOfMemoryCause::kDriverRefusal:
+      return explain_driver(report);
   }
-  return "unknown.";
+  return {"unknown.", ""};
 }
 
-std::string advice_for(const OutOfMemoryReport& report) {
-  switch (report.cause) {
-    case OutOfMemoryCause::kTooMuchLiveData: {
-      const bool device_has_room =
-          report.device_free_bytes.value_or(0) + unused_bytes(report) >= report.requested_bytes;
-      return std::string("keep less alive at once, for example with a smaller batch") +
-             (device_has_room ? ", or raise the limit: the device has room." : ".");
-    }
-    case OutOfMemoryCause::kFragmentation:
-      return report.could_map_pages
-                 ? "use mode=pages, which moves free memory to where it is needed."
-                 : "allocate long-lived blocks first, and reuse a few sizes.";
-    case OutOfMemoryCause::kPartlyUsedPages:
-      if (unused_bytes(report) == 0) {
-        return "raise the limit to a whole number of pages, or ask for a little less.";
-      }
-      return report.could_shrink_handles
-                 ? "lower largest_handle, or allocate long-lived blocks together."
-                 : "allocate long-lived blocks together, or keep a little less alive.";
-    case OutOfMemoryCause::kOutsideMemory:
-      return "make the other users of the device hold less, or let them register a pressure "
-             "callback.";
-    case OutOfMemoryCause::kPendingFrees:
-      return "synchronise the streams and try again, or allow host waits outside a capture.";
-    case OutOfMemoryCause::kGraphMemory:
-      return "release graphs that are no longer replayed, share one group between graphs, or trim "
-             "before capturing.";
-    case OutOfMemoryCause::kAddressSpace:
-      return "ask for less alignment, release unused groups, or use mode=regions.";
+std::string list_neighbours(const Report& report) {
+  std::string text;
+  const std::size_t shown = std::min(report.neighbours.size(), kNeighboursShown);
+  for (std::size_t index = 0; index < shown; ++index) {
+    const Tenant& other = report.neighbours[index];
+    text += "  Beside it, " + in_quotes(other.allocator) + ": live " +
+            format_bytes(other.live_bytes) + ", held " + format_bytes(other.held_bytes) + "\n";
   }
-  return {};
+  if (const std::size_t more = report.neighbours.size() - shown; more > 0)
+    text += "  Beside it, " + std::to_string(more) + " more\n";
+  return text;
+}
+
+/// The allocator's own and its neighbours', together.
+std::string list_holders(const Report& report) {
+  std::vector<std::pair<const Holder*, const Tenant*>> largest;
+  const auto add = [&](const std::vector<Holder>& holders, const Tenant* owner) {
+    for (std::size_t index = 0; index < std::min(holders.size(), kHoldersShown); ++index)
+      largest.emplace_back(&holders[index], owner);
+  };
+  add(report.holders, nullptr);
+  for (const Tenant& other : report.neighbours) add(other.holders, &other);
+  std::ranges::stable_sort(largest, std::greater(),
+                           [](const auto& each) { return each.first->bytes; });
+  largest.resize(std::min(largest.size(), kHoldersShown));
+  std::string text = largest.empty() ? "" : "  Largest holders:\n";
+  for (const auto& [holder, owner] : largest) {
+    text += "    " + format_bytes(holder->bytes) + " in " + std::to_string(holder->blocks) +
+            (holder->blocks == 1 ? " block: " : " blocks: ") +
+            (holder->tag == Tag() ? "(untagged)" : detail::printable(holder->tag.name())) +
+            (owner != nullptr ? ", beside it in " + in_quotes(owner->allocator) : "") + "\n";
+  }
+  return text;
 }
 
 }  // namespace
@@ -113,12 +249,14 @@ const char* to_string(OutOfMemoryCause cause) noexcept {
       return "graph_memory";
     case OutOfMemoryCause::kAddressSpace:
       return "address_space";
+    case OutOfMemoryCause::kDriverRefusal:
+      return "driver_refusal";
   }
   return "unknown";
 }
 
 std::string explain(const OutOfMemoryReport& report) {
-  std::string text = "out of memory: '" + detail::printable(report.allocator) + "' on " +
+  std::string text = "out of memory: " + in_quotes(report.allocator) + " on " +
                      detail::printable(report.device) + " cannot allocate " +
                      format_bytes(report.requested_bytes) + " (" +
                      std::to_string(report.requested_bytes) + " bytes)\n";
@@ -128,15 +266,9 @@ std::string explain(const OutOfMemoryReport& report) {
     text += "; the device has " + format_bytes(*report.device_free_bytes) + " free";
     if (report.device_total_bytes != 0) text += " of " + format_bytes(report.device_total_bytes);
   }
-  text += "\n  Cause: " + cause_of(report) + "\n";
-  if (!report.holders.empty()) text += "  Largest holders:\n";
-  for (std::size_t index = 0; index < std::min(report.holders.size(), kHoldersShown); ++index) {
-    const Holder& holder = report.holders[index];
-    text += "    " + format_bytes(holder.bytes) + " in " + std::to_string(holder.blocks) +
-            (holder.blocks == 1 ? " block: " : " blocks: ") +
-            (holder.tag == Tag() ? "(untagged)" : detail::printable(holder.tag.name())) + "\n";
-  }
-  return text + "  Advice: " + advice_for(report);
+  const Explanation explanation = explain_cause(report);
+  return text + "\n" + list_neighbours(report) + "  Cause: " + explanation.cause + "\n" +
+         list_holders(report) + "  Advice: " + explanation.advice;
 }
 
 }  // namespace snugfit

@@ -30,11 +30,7 @@ struct Names {
   std::uint32_t last_id = 0;
 };
 
-// Never destroyed: static objects may allocate and report while the process exits.
-Names& names() {
-  static auto* const instance = new Names;
-  return *instance;
-}
+Names& names() { return detail::process_wide<Names>(); }
 
 }  // namespace
 

@@ -20,11 +20,6 @@ struct Found {
     std::uint64_t thread;
   };
 
-  static Found& instance() {
-    static auto* const found = new Found;  // Outlives static pools.
-    return *found;
-  }
-
   template <typename Test>
   void forget_if(Test test) {
     const std::lock_guard lock(mutex);
@@ -41,7 +36,7 @@ struct Found {
 /// A timeline may die with the last of these, so they are dropped outside the lock.
 std::vector<FoundCapture> living_entries() {
   std::vector<FoundCapture> captures;
-  Found& found = Found::instance();
+  Found& found = process_wide<Found>();
   found.forget_if([](const Found::Entry& entry) { return entry.timeline.expired(); });
   const std::lock_guard lock(found.mutex);
   captures.reserve(found.entries.size());
@@ -58,7 +53,8 @@ std::vector<FoundCapture> captures_still_on() {
   std::erase_if(captures, [](const FoundCapture& capture) {
     CapturedGraph* const graph = capture.timeline->graph();
     if (graph->is_capturing()) return false;
-    Found::instance().forget_if([&](const Found::Entry& entry) { return entry.graph == graph; });
+    process_wide<Found>().forget_if(
+        [&](const Found::Entry& entry) { return entry.graph == graph; });
     return true;
   });
   return captures;
@@ -77,7 +73,7 @@ WholeDeviceCall::WholeDeviceCall() noexcept { ++whole_device_calls; }
 WholeDeviceCall::~WholeDeviceCall() { --whole_device_calls; }
 
 Status WholeDeviceCall::allowed_on(Device& device) const {
-  Found::instance();  // For its fork hook.
+  process_wide<Found>();  // For its fork hook.
   return device.active_captures() == 0 ? Status() : capture_forbids_the_wait();
 }
 
@@ -95,7 +91,7 @@ std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin
   // By handle, since a library may borrow the stream anew for each call.
   const NativeStream native = origin->native();
   const bool is_threads_own = is_either_default_stream(origin->device(), native);
-  Found& found = Found::instance();
+  Found& found = process_wide<Found>();
   {
     const std::lock_guard lock(found.mutex);
     for (Found::Entry& entry : found.entries) {

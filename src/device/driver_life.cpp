@@ -20,9 +20,12 @@ DriverLife::DriverLife(const void* driver, bool survives_fork) noexcept
     : driver_(driver), survives_fork_(survives_fork), generation_(fork_generation()) {}
 
 DriverLife& DriverLife::of(const void* driver, bool survives_fork) {
-  static auto* const mutex = new ForkSafeMutex(LockRank::kLeaf);
-  static DriverLife* newest = nullptr;
-  const std::lock_guard lock(*mutex);
+  struct Lives {
+    ForkSafeMutex mutex{LockRank::kLeaf};
+    DriverLife* newest = nullptr;
+  };
+  auto& [mutex, newest] = process_wide<Lives>();
+  const std::lock_guard lock(mutex);
   for (DriverLife* life = newest; life != nullptr; life = life->next_) {
     if (life->driver_ == driver && life->survives_fork_ == survives_fork) return *life;
   }

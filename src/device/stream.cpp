@@ -81,7 +81,7 @@ Stream::~Stream() {
 Status Stream::synchronize() const noexcept {
   if (!device_) return moved_from();
   if (timeline_) return timeline_->synchronize();
-  return catching([&] { return device_->synchronize_stream(native()); });
+  return catching([&] { return detail::wait_for_stream(device_, native()); });
 }
 
 Status Stream::wait_for(const Stream& other) const noexcept {

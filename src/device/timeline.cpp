@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "core/status.hpp"
+#include "core/caller.hpp"
 #include "device/captures.hpp"
 #include "device/known_streams.hpp"
 
@@ -15,11 +15,6 @@ constexpr Stamp kForever = std::numeric_limits<Stamp>::max();
 /// Hands out small numbers, so that pools can index arrays by stream.
 class Slots {
  public:
-  static Slots& instance() {
-    static auto* const slots = new Slots;  // Outlives static Streams.
-    return *slots;
-  }
-
   std::uint32_t take() {
     const std::lock_guard lock(mutex_);
     if (unused_.empty()) {
@@ -42,7 +37,28 @@ class Slots {
   std::uint32_t count_ = 0;
 };
 
+/// With no event, for the whole device.
+Status wait_for_event(std::shared_ptr<Device> device, std::shared_ptr<const OwnedEvent> event) {
+  const bool ends_at_once = device->info().backend == "simulated";
+  // A pair, so that the event is released before its device.
+  const auto wait = [owned = std::pair(std::move(device), std::move(event))] {
+    Device& source = *owned.first;
+    return owned.second ? source.synchronize_event(owned.second->native()) : source.synchronize();
+  };
+  return ends_at_once ? wait() : interruptibly(wait);
+}
+
 }  // namespace
+
+Status wait_for_stream(const std::shared_ptr<Device>& device, NativeStream stream) {
+  if (!prepare_to_wait()) return device->synchronize_stream(stream);
+  // By an event, since the stream may be destroyed once the wait is interrupted.
+  const Result<NativeEvent> native = device->record_event(stream);
+  if (!native) return native.error();
+  OwnedEvent event(*device, *native);
+  if (const Result<bool> done = device->event_done(*native); done && *done) return {};
+  return wait_for_event(device, std::make_shared<OwnedEvent>(std::move(event)));
+}
 
 Timeline::Timeline(std::shared_ptr<Device> device, NativeStream native, Kind kind)
     : device_(std::move(device)),
@@ -51,7 +67,7 @@ Timeline::Timeline(std::shared_ptr<Device> device, NativeStream native, Kind kin
       thread_(is_bare() && is_threads_default_stream(*device_, native) ? this_thread_number() : 0),
       default_stream_covers_it_(thread_ != 0),
       fences_(*device_) {
-  slot_ = Slots::instance().take();
+  slot_ = process_wide<Slots>().take();
 }
 
 Timeline::Timeline(std::shared_ptr<Timeline> origin, std::shared_ptr<CapturedGraph> graph)
@@ -60,7 +76,7 @@ Timeline::Timeline(std::shared_ptr<Timeline> origin, std::shared_ptr<CapturedGra
   graph_ = std::move(graph);
 }
 
-Timeline::~Timeline() { Slots::instance().give(slot_); }
+Timeline::~Timeline() { process_wide<Slots>().give(slot_); }
 
 bool Timeline::may_touch_stream() const noexcept {
   if (kind_ == Kind::kLazy) return !retired_;
@@ -223,7 +239,7 @@ Status Timeline::wait(Stamp stamp) noexcept {
     const Stamp covered = fence ? (*fence)->covers : tick();
     const std::shared_ptr<const OwnedEvent> event = fence ? (*fence)->share() : nullptr;
     lock.unlock();
-    SNUGFIT_TRY(event ? device_->synchronize_event(event->native()) : device_->synchronize());
+    SNUGFIT_TRY(wait_for_event(device_, event));
     lock.lock();
     advance(covered);
     return {};
@@ -235,7 +251,7 @@ Status Timeline::synchronize() noexcept {
     std::unique_lock lock(mutex_);
     const Stamp asked = kind_ == Kind::kLazy ? tick() : 0;
     lock.unlock();
-    SNUGFIT_TRY(device_->synchronize_stream(native_));
+    SNUGFIT_TRY(wait_for_stream(device_, native_));
     lock.lock();
     advance(asked);
     return {};

@@ -23,6 +23,9 @@ inline bool is_either_default_stream(const Device& device, NativeStream native) 
   return device.is_default_stream(native) || is_threads_default_stream(device, native);
 }
 
+/// Device::synchronize_stream, but the caller may interrupt it.
+Status wait_for_stream(const std::shared_ptr<Device>& device, NativeStream stream);
+
 /// Tracks how far some work has come. All events and waits of the allocators live here.
 ///
 /// Taking a stamp costs one load. The clock moves on before each event is recorded, so the event
@@ -87,7 +90,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   Status fence(Stamp stamp) noexcept;
   /// The stream is about to be made to wait: fences its frees, so that they never depend on that.
   void fence_before_wait() noexcept;
-  /// Blocks the host, holding no lock.
+  /// Blocks the host, holding no lock. The caller may interrupt it.
   Status wait(Stamp stamp) noexcept;
   /// Blocks for the stream itself.
   Status synchronize() noexcept;

@@ -109,6 +109,23 @@ TEST(Errors, OutliveTheResultTheyCameFrom) {
   EXPECT_EQ(copy.error().report(), nullptr);
 }
 
+TEST(Errors, AreThrownByValueWithTheirOwnMessage) {
+  const Error error(ErrorCode::kNotFound, "no such stream");
+  const auto thrown_by = [](const std::function<void()>& call) -> std::string {
+    try {
+      call();
+    } catch (const BadResultAccess& thrown) {
+      return to_string(thrown.error().code()) + std::string(": ") + thrown.what();
+    }
+    return "nothing";
+  };
+  const Result<int> constant = error;
+  EXPECT_EQ(thrown_by([&] { constant.value(); }), "not_found: no such stream");
+  EXPECT_EQ(thrown_by([&] { Result<int>(error).value(); }), "not_found: no such stream");
+  EXPECT_EQ(thrown_by([&] { Status(error).value(); }), "not_found: no such stream");
+  EXPECT_EQ(thrown_by([&] { Status().value(); }), "nothing");
+}
+
 TEST(Errors, EveryCodeHasItsOwnName) {
   std::set<std::string> names{to_string(ErrorCode{})};
   for (int code = 1; code <= static_cast<int>(ErrorCode::kHostMemoryExhausted); ++code) {
@@ -124,14 +141,15 @@ TEST(Errors, AnExhaustedHeapBecomesOne) {
 TEST(Explanations, FitOneScreenWhateverTheCauseAndTheTags) {
   OutOfMemoryReport report{.allocator = "p\nool", .requested_bytes = 3 * kMiB};
   report.holders.assign(1000, {Tag(std::string(5000, '\n')), kMiB, 2});
+  report.neighbours.assign(1000, {.allocator = "other", .held_bytes = kMiB});
   std::set<std::string> advice;
-  for (int cause = 1; cause <= static_cast<int>(OutOfMemoryCause::kAddressSpace); ++cause) {
+  for (int cause = 1; cause <= static_cast<int>(OutOfMemoryCause::kDriverRefusal); ++cause) {
     report.cause = static_cast<OutOfMemoryCause>(cause);
     const Error error(report);
     const std::string text = error.message();
     EXPECT_EQ(error.report()->cause, report.cause);
-    EXPECT_LE(std::count(text.begin(), text.end(), '\n'), 12) << text;
-    EXPECT_LE(text.size(), 1000U) << text;
+    EXPECT_LE(std::count(text.begin(), text.end(), '\n'), 14) << text;
+    EXPECT_LE(text.size(), 1200U) << text;
     EXPECT_NE(text.find("3.00 MiB (3145728 bytes)"), text.npos) << text;
     EXPECT_TRUE(advice.insert(text.substr(text.find("Advice: "))).second) << text;
   }

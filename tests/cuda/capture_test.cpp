@@ -177,7 +177,7 @@ TEST_P(Unannounced, AFailureNamesTheGraphAndBlocksForNothing) {
   const Result<void*> refused = allocator->allocate(4 * kBlock);
   ASSERT_FALSE(refused);
   EXPECT_EQ(refused.error().report()->cause, OutOfMemoryCause::kGraphMemory);
-  EXPECT_EQ(refused.error().report()->graph_bytes, 6 * kBlock);
+  EXPECT_EQ(refused.error().report()->graph_bytes, allocator->stats().held_bytes);
   EXPECT_EQ(allocator->stats().host_waits, 0U);
   ok(cuGraphExecDestroy(graph));
   must(allocator->allocate(8 * kBlock));

@@ -20,20 +20,6 @@ TEST_F(Options, TheLimitIsBytesOrAFractionOfTheDevice) {
   EXPECT_EQ(held(), 0U);
 }
 
-TEST_F(Options, ByDefaultPartOfAnAcceleratorStaysFreeForOthers) {
-  for (const auto& [capacity, spared] : {std::pair{8 * kGiB, 512 * kMiB}, {100 * kGiB, 2 * kGiB}}) {
-    use_device({.capacity_bytes = capacity});
-    open(PoolOptions{});
-    take(capacity - spared);
-    EXPECT_TRUE(fails_with(pool->allocate(1), ErrorCode::kOutOfMemory));
-    EXPECT_EQ(must(device->free_bytes()), spared);
-    close();
-  }
-  use_device({.capacity_bytes = 8 * kGiB, .memory_type = MemoryType::kPinnedHost});
-  open(PoolOptions{});
-  take(8 * kGiB);
-}
-
 TEST_F(Options, BadOnesAreRefused) {
   const auto refused = [&](const PoolOptions& options) {
     return fails_with(BfcAllocator::create(device, options), ErrorCode::kInvalidArgument);

@@ -154,7 +154,8 @@ TEST_F(Explanation, NamesPendingFrees) {
 TEST_F(Explanation, NamesANeighbour) {
   open_crowded();
   must(device->set_neighbour_bytes(must(device->free_bytes()) - 10 * kMiB));
-  expect_one_screen(pool->allocate(500 * kMiB), Cause::kOutsideMemory, {"driver refused"});
+  expect_one_screen(pool->allocate(500 * kMiB), Cause::kOutsideMemory,
+                    {"hold 79.89 GiB of the device, which leaves this one 108.00 MiB"});
 }
 
 TEST_F(Explanation, NamesPartlyUsedPages) {

@@ -27,6 +27,8 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
     close();
     total.refusals += outcome.refusals;
+    total.causes.insert(outcome.causes.begin(), outcome.causes.end());
+    total.advice_followed += outcome.advice_followed;
     total.blocks_in_views += outcome.blocks_in_views;
     total.sleeps += outcome.sleeps;
     total.announced_captures += outcome.announced_captures;
@@ -34,11 +36,32 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
     total.injected_failures += outcome.injected_failures;
   }
   EXPECT_GT(total.refusals, 0U);
+  EXPECT_GE(total.causes.size(), 4U);
+  EXPECT_GT(total.advice_followed, 0U);
   EXPECT_GT(total.announced_captures, 0U);
   EXPECT_GT(total.unannounced_captures, 0U);
   EXPECT_GT(total.injected_failures, 0U);
   EXPECT_EQ(total.blocks_in_views > 0, GetParam() == PoolMode::kPages);
   EXPECT_EQ(total.sleeps > 0, GetParam() == PoolMode::kPages);
+}
+
+TEST_P(RandomPrograms, HoldForTheWholeDeviceUnderAnAutomaticLimit) {
+  std::uint64_t refusals = 0;
+  for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
+    const std::size_t capacities[] = {256 * kMiB, 3 * kGiB, 40 * kGiB};
+    const std::size_t capacity = capacities[seed % 3];
+    use_device({.capacity_bytes = capacity, .has_default_stream = seed % 11 < 5});
+    open({.mode = GetParam()});
+    const ProgramOutcome outcome =
+        run_random_program(*pool, seed,
+                           {.largest_block = capacity / (seed % 2 == 0 ? 12 : 3),
+                            .streams = seed % 5,
+                            .device_failures = seed % 8 >= 4});
+    ASSERT_EQ(outcome.failure, "") << "seed " << seed;
+    close();
+    refusals += outcome.refusals;
+  }
+  EXPECT_GT(refusals, 0U);
 }
 
 class CrowdedPrograms : public PoolTest {
@@ -110,6 +133,8 @@ enum class Flaw {
   kMiscounts,
   kGivesUp,
   kMissesCaptures,
+  kBlamesOthers,
+  kOverstatesPins,
 };
 
 /// A pool with one flaw, which a random program must find.
@@ -147,6 +172,7 @@ class FlawedPool final : public BfcAllocator {
   }
   Status sleep(Group group, SleepMode mode) noexcept override { return inner_->sleep(group, mode); }
   Status wake(Group group) noexcept override { return inner_->wake(group); }
+  Result<bool> is_asleep(Group group) const noexcept override { return inner_->is_asleep(group); }
   Status begin_capture(Group graph, const StreamRef& stream) noexcept override {
     return inner_->begin_capture(graph, stream);
   }
@@ -158,7 +184,15 @@ class FlawedPool final : public BfcAllocator {
     if (flaw_ == Flaw::kIgnoresAlignment && asked.alignment > kKiB) options.alignment = 1;
     if (flaw_ == Flaw::kGivesUp && bytes < kGiB && inner_->stats().live_bytes > 2 * kMiB)
       bytes += kGiB;
-    return inner_->allocate(bytes, options);
+    const Result<void*> block = inner_->allocate(bytes, options);
+    if (block || block.error().report() == nullptr) return block;
+    OutOfMemoryReport report = *block.error().report();
+    if (flaw_ == Flaw::kBlamesOthers && report.cause != OutOfMemoryCause::kTooMuchLiveData)
+      report.cause = OutOfMemoryCause::kOutsideMemory;
+    if (flaw_ == Flaw::kOverstatesPins)
+      report.pinned_bytes =
+          report.held_bytes - report.live_bytes - report.padding_bytes - report.graph_bytes;
+    return Error(report);
   }
   Status do_deallocate(void* block, const StreamRef& stream) noexcept override {
     return inner_->deallocate(block, flaw_ == Flaw::kForgetsFreeStream ? StreamRef() : stream);
@@ -182,7 +216,8 @@ TEST(RandomProgramsOnAFlawedPool, FindEachFlaw) {
       {Flaw::kIgnoresAlignment, "misaligned"}, {Flaw::kIgnoresUses, " work"},
       {Flaw::kForgetsFreeStream, " work"},     {Flaw::kScribbles, "contents changed"},
       {Flaw::kMiscounts, "peak_live_bytes"},   {Flaw::kGivesUp, "refused although"},
-      {Flaw::kMissesCaptures, "graph"}};
+      {Flaw::kMissesCaptures, "graph"},        {Flaw::kBlamesOthers, "blames others"},
+      {Flaw::kOverstatesPins, "graphs pin"}};
   for (const auto& [flaw, symptom] : cases) {
     const bool needs_bytes = flaw == Flaw::kScribbles;
     std::shared_ptr<Device> device = must(SimulatedDevice::create({.page_bytes = 64 * kKiB}));

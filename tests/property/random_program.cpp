@@ -7,9 +7,11 @@
 #include "core/text.hpp"
 #include "property/expect.hpp"
 #include "property/graph_driver.hpp"
+#include "property/refusal_check.hpp"
 #include "property/shadow_model.hpp"
 #include "property/workload.hpp"
 #include "snugfit/bfc_allocator.hpp"
+#include "snugfit/guard_allocator.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -55,6 +57,7 @@ class Program {
       : allocator_(allocator),
         pool_(dynamic_cast<BfcAllocator*>(&allocator)),
         has_pages_(pool_ != nullptr && pool_->mode() == PoolMode::kPages),
+        has_guard_(dynamic_cast<GuardAllocator*>(&allocator) != nullptr),
         choices_(choices),
         options_(options),
         outcome_(outcome),
@@ -63,6 +66,7 @@ class Program {
         simulated_(work_.simulated()),
         graph_driver_(options.graphs),
         start_(allocator.stats()),
+        limit_(allocator.budget()->ceiling_bytes()),
         model_(*allocator.device()) {
     model_.start_from(must(allocator.snapshot()));
     Device& device = *allocator.device();
@@ -95,7 +99,7 @@ class Program {
   void step() {
     // Phases of growth and of shrinking take the allocator to its limit and back.
     if (choices_.one_in(64)) growing_ = !growing_;
-    if (options_.crowded) growing_ = allocator_.stats().live_bytes < start_.limit_bytes / 3 * 2;
+    if (options_.crowded) growing_ = allocator_.stats().live_bytes < limit_ / 3 * 2;
     const std::uint64_t roll = choices_.below(100);
     if (roll < (growing_ ? 48U : 28U) || blocks_.empty()) return allocate();
     if (roll < 72) return free_block();
@@ -112,8 +116,8 @@ class Program {
   }
 
   std::size_t pick_size() {
-    const std::size_t largest = std::max<std::size_t>(
-        options_.largest_block != 0 ? options_.largest_block : start_.limit_bytes / 4, 1);
+    const std::size_t largest =
+        std::max<std::size_t>(options_.largest_block != 0 ? options_.largest_block : limit_ / 4, 1);
     const bool is_large = options_.crowded ? !choices_.one_in(8) : choices_.one_in(2);
     const std::size_t scale = choices_.below(is_large ? 4 : std::bit_width(largest));
     const std::size_t bytes = 1 + choices_.below(std::max<std::size_t>(largest >> scale, 1));
@@ -136,7 +140,7 @@ class Program {
       options.shareable = true;
       return options;
     }
-    const std::size_t widest = std::min(start_.limit_bytes / 8, 8 * kMiB) | 1;
+    const std::size_t widest = std::min(limit_ / 8, 8 * kMiB) | 1;
     if (choices_.one_in(6))
       options.alignment = std::size_t{1} << choices_.below(std::bit_width(widest));
     if (!groups_.empty() && choices_.one_in(options_.crowded ? 32 : 4)) {
@@ -186,13 +190,24 @@ class Program {
       const std::uint64_t waits = host_waits();
       address = request();
       expect_equal(host_waits(), waits, "the count of host waits, when they are forbidden,");
-      if (!address) note_refusal(address.error());
+      if (!address) note_refusal(address.error(), bytes, options);
       options.allow_host_wait = true;
+      if (!address && address.error().report()->cause == OutOfMemoryCause::kPendingFrees) {
+        address = request();
+        ++outcome_.advice_followed;
+        // What a guard's pending blocks would free depends on where they lie, which it cannot see.
+        if (!address && !has_guard_ && !lacks_addresses(address.error()))
+          throw std::runtime_error(std::string("the advised wait did not help: ") +
+                                   address.error().message());
+        if (!address) note_refusal(address.error(), bytes, options);
+      }
     }
     if (!address || *address == nullptr) address = insist(request);
     if (!address) {
-      note_refusal(address.error());
-      return check_does_not_fit(bytes, options.alignment, address.error());
+      check_does_not_fit(bytes, options.alignment, address.error());
+      note_refusal(address.error(), bytes, options);
+      if (!raises_the_limit_as_advised(address.error())) return;
+      address = must(request());
     }
     Block& block = add_block(*address, bytes, options);
     if (options.synchronous && simulated_ != nullptr) {
@@ -231,24 +246,46 @@ class Program {
                                  : allocator_.stats().host_waits;
   }
 
-  void note_refusal(const Error& error) {
-    expect(error.code() == ErrorCode::kOutOfMemory && error.report() != nullptr, error.message());
+  void note_refusal(const Error& error, std::size_t bytes, const AllocationOptions& options) {
     steps_.back() += ": refused";
+    check_explanation(error, bytes, options);
     model_.refused();
     ++outcome_.refusals;
   }
 
+  void check_explanation(const Error& error, std::size_t bytes, const AllocationOptions& options) {
+    expect(error.code() == ErrorCode::kOutOfMemory && error.report() != nullptr, error.message());
+    check_refusal({error, bytes, options, limit_, simulated_ != nullptr, !has_guard_}, model_,
+                  must(allocator_.snapshot()));
+    outcome_.causes.insert(error.report()->cause);
+  }
+
+  /// By an eighth in all, so that the program stays near its limit.
+  bool raises_the_limit_as_advised(const Error& error) {
+    const std::size_t advised = advised_limit(error).value_or(SIZE_MAX);
+    if (simulated_ == nullptr || options_.few_addresses || advised > start_.limit_bytes / 8 * 9)
+      return false;
+    steps_.push_back("raise the limit to " + std::to_string(advised) +
+                     " as advised, and ask again");
+    allocator_.budget()->set_limit(limit_ = advised);
+    ++outcome_.advice_followed;
+    return true;
+  }
+
+  bool lacks_addresses(const Error& error) const {
+    return options_.few_addresses && error.report() != nullptr &&
+           error.report()->cause == OutOfMemoryCause::kAddressSpace;
+  }
+
   void check_does_not_fit(std::size_t bytes, std::size_t alignment, const Error& error) {
-    if (options_.few_addresses && error.report() != nullptr &&
-        error.report()->cause == OutOfMemoryCause::kAddressSpace)
-      return;
+    if (lacks_addresses(error)) return;
     const std::size_t pinned = model_.pinned_bytes(must(allocator_.snapshot()));
     // Others promise less: only an allocator with nothing live has no excuse.
     const std::size_t needed = has_pages_
                                    ? detail::round_up(bytes, allocator_.device()->info().page_bytes)
                                : pinned == 0 ? 2 * (bytes + alignment)
-                                             : start_.limit_bytes;
-    if (pinned + needed > start_.limit_bytes) return;
+                                             : limit_;
+    if (pinned + needed > limit_) return;
     throw std::runtime_error("refused although live blocks pin only " + std::to_string(pinned) +
                              " bytes: " + error.message());
   }
@@ -360,6 +397,10 @@ class Program {
     expect(woken.error().code() == ErrorCode::kOutOfMemory, woken.error().message());
     model_.accept_failure_count(allocator_.stats());
     check_does_not_fit(state.bytes_before_sleep, 0, woken.error());
+    const OutOfMemoryReport* const report = woken.error().report();
+    expect(report != nullptr && report->requested_bytes <= state.bytes_before_sleep,
+           "a wake asks for more than went to sleep");
+    check_explanation(woken.error(), report->requested_bytes, {});
   }
 
   void change_graphs() {
@@ -403,7 +444,7 @@ class Program {
     const std::size_t bytes = pick_size() / 4 + 1;
     steps_.push_back("allocate " + std::to_string(bytes) + " in the capture");
     const Result<void*> address = allocator_.allocate(bytes, {.stream = stream});
-    if (!address) return note_refusal(address.error());
+    if (!address) return note_refusal(address.error(), bytes, {});
     const Block& block = add_block(*address, bytes, {.stream = stream, .group = graph.group});
     model_.keep_for_graph(graph.number, *address);
     graph.writes.push_back(block.contents);
@@ -470,6 +511,7 @@ class Program {
     must(allocator_.check_invariants());
     Snapshot snapshot = must(allocator_.snapshot());
     model_.audit(snapshot);
+    expect(snapshot.stats.peak_held_bytes <= limit_, "more was held than the limit");
     if (simulated_ != nullptr) {
       expect_equal(snapshot.stats.held_bytes, simulated_->usage().physical_bytes - others_bytes_,
                    "held_bytes");
@@ -482,6 +524,7 @@ class Program {
   Allocator& allocator_;
   BfcAllocator* const pool_;
   const bool has_pages_;
+  const bool has_guard_;
   Choices& choices_;
   const ProgramOptions& options_;
   ProgramOutcome& outcome_;
@@ -492,6 +535,7 @@ class Program {
   GraphDriver* graph_driver_;
   bool knows_bare_streams_ = false;
   const Stats start_;
+  std::size_t limit_;
   std::size_t others_bytes_ = 0;
   std::uint64_t others_calls_ = 0;
   ShadowModel model_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <set>
 #include <string>
 
 #include "property/choices.hpp"
@@ -39,6 +40,8 @@ struct ProgramOutcome {
   std::string failure;
   std::uint64_t allocations = 0;
   std::uint64_t refusals = 0;  ///< Requests that rightly ran out of memory.
+  std::set<OutOfMemoryCause> causes;
+  std::uint64_t advice_followed = 0;
   std::uint64_t blocks_in_views = 0;
   std::uint64_t sleeps = 0;
   std::uint64_t announced_captures = 0;
@@ -48,10 +51,11 @@ struct ProgramOutcome {
 
 /// Drives an allocator with random requests, frees, streams, trims, groups, captures and misuse,
 /// and holds it to a shadow model: no overlap, alignment, contents (where the device copies),
-/// stream order, statistics, snapshots, and, for a pool of pages, the exact promise.
+/// stream order, statistics, snapshots, the figures, cause and advice of each refusal, and, for a
+/// pool of pages, the exact promise.
 ///
-/// The allocator must be unused and have a limit of its own that its device can supply. It is left
-/// empty and trimmed. Sleep is tried only on a BfcAllocator with pages.
+/// The allocator must be unused and have a limit that its device can supply, or the device to
+/// itself. It is left empty and trimmed. Sleep is tried only on a BfcAllocator with pages.
 ProgramOutcome run_random_program(Allocator& allocator, Choices& choices,
                                   const ProgramOptions& options = {});
 

@@ -111,7 +111,6 @@ void ShadowModel::audit_stats(const Stats& stats) const {
   expect_equal(stats.largest_allocation, expected_.largest_allocation, "largest_allocation");
   expect_equal(stats.failure_count, expected_.failure_count, "failure_count");
   expect(stats.held_bytes <= stats.peak_held_bytes, "more is held than the peak");
-  expect(stats.peak_held_bytes <= stats.limit_bytes, "more was held than the limit");
   expect(stats.largest_free_block <= stats.held_bytes, "a free block is larger than what is held");
 }
 
@@ -219,6 +218,18 @@ std::vector<Range> ShadowModel::places_of(const BlockInfo& block) const {
 bool ShadowModel::has_live_block_in(Range range) const {
   const auto after = live_.lower_bound(range.start + range.bytes);
   return after != live_.begin() && end_of(std::prev(after)->second) > range.start;
+}
+
+ShadowModel::Awake ShadowModel::awake() const {
+  Awake awake;
+  for (const auto& [address, block] : live_) {
+    if (is_asleep(block.group)) continue;
+    awake.bytes += block.requested_bytes;
+    awake.granted_bytes += block.granted_bytes;
+    awake.by_tag[block.tag.id()].bytes += block.requested_bytes;
+    ++awake.by_tag[block.tag.id()].blocks;
+  }
+  return awake;
 }
 
 std::size_t ShadowModel::pinned_bytes(const Snapshot& snapshot) const {

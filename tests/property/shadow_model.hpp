@@ -15,6 +15,13 @@ namespace snugfit::test {
 /// The device tells it which addresses show the same bytes.
 class ShadowModel {
  public:
+  /// The live blocks that are awake.
+  struct Awake {
+    std::size_t bytes = 0;
+    std::size_t granted_bytes = 0;
+    std::map<std::uint32_t, Holder> by_tag;
+  };
+
   explicit ShadowModel(Device& device) : device_(device), mappings_(device) {}
 
   /// For an allocator that has mapped memory already.
@@ -44,6 +51,9 @@ class ShadowModel {
   void audit(const Snapshot& snapshot) const;
   /// The total size of the regions that live blocks and living graphs touch.
   std::size_t pinned_bytes(const Snapshot& snapshot) const;
+  Awake awake() const;
+  bool is_capturing() const { return capturing_ != 0; }
+  bool has_graphs() const { return is_capturing() || !kept_.empty() || !pinned_groups_.empty(); }
 
  private:
   using Range = detail::MappingWatch::Range;

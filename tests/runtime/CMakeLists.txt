@@ -1,3 +1,5 @@
 snugfit_add_test(runtime_test adapter_test.cpp config_test.cpp direct_test.cpp guard_test.cpp)
+snugfit_add_test(neighbour_test automatic_limit_test.cpp explanation_test.cpp
+                 interruption_test.cpp process_test.cpp)
 snugfit_add_test(runtime_stress_test stress_test.cpp ../support/failing_heap.cpp
                  LIBRARIES snugfit_property)

@@ -201,8 +201,8 @@ TEST(Budget, AnotherAllocatorsPendingFreesCauseNoFailureUnlessWaitingIsForbidden
 
 TEST(Budget, ThatIsNoWholeNumberOfPagesIsNamedAsTheCause) {
   const auto pool = must(make_allocator(must(parse_config("device=simulated,limit=3MiB")))).top;
-  EXPECT_TRUE(fails_with(pool->allocate(2500000), ErrorCode::kOutOfMemory,
-                         "raise the limit to a whole number of pages"));
+  EXPECT_TRUE(
+      fails_with(pool->allocate(2500000), ErrorCode::kOutOfMemory, "raise the limit to 4 MiB"));
 }
 
 TEST(MemoryResource, ServesStandardContainers) {

@@ -126,6 +126,48 @@ TEST_F(ConfigTest, TheEnvironmentOverridesAllButANamedDevice) {
   EXPECT_TRUE(fails_with(open_allocator(), ErrorCode::kInvalidArgument, "SNUGFIT_CONF: unknown"));
 }
 
+TEST_F(ConfigTest, TheEnvironmentMayLowerASharedBudgetButNeitherDropsNorRaisesIt) {
+  const std::pair<const char*, std::size_t> cases[] = {
+      {"limit=48MiB", 48 * kMiB},
+      {"limit=1GiB", 64 * kMiB},
+      {"limit=auto", 64 * kMiB},
+      {"limit=0.05%,allocator=direct", 80 * kGiB / 2000}};
+  for (const auto& [variable, limit] : cases) {
+    setenv("SNUGFIT_CONF", variable, 1);
+    const auto budget = std::make_shared<Budget>(64 * kMiB);
+    const auto device = must(open_device("simulated"));
+    const Config config = must(apply_environment({.pool = {.limit = {.budget = budget}}}));
+    testing::internal::CaptureStderr();
+    const AllocatorStack first = must(make_allocator(config, device));
+    const AllocatorStack second = must(make_allocator(config, device));
+    EXPECT_EQ(testing::internal::GetCapturedStderr().find("cannot raise") != std::string::npos,
+              variable == std::string_view("limit=1GiB"));
+    EXPECT_EQ(budget->limit_bytes(), limit) << variable;
+    must(first.top->allocate(40 * kMiB));
+    EXPECT_TRUE(fails_with(second.top->allocate(40 * kMiB), ErrorCode::kOutOfMemory)) << variable;
+  }
+}
+
+TEST_F(ConfigTest, ALayerThatTheEnvironmentTookAwayThrowsAndNamesTheOption) {
+  const auto expect_thrown = [](const char* option, const std::function<void()>& use) {
+    setenv("SNUGFIT_CONF", option, 1);
+    try {
+      use();
+      ADD_FAILURE() << option;
+    } catch (const BadResultAccess& thrown) {
+      EXPECT_TRUE(fails_with(Status(thrown.error()), ErrorCode::kUnsupported, option));
+    }
+  };
+  expect_thrown("allocator=direct", [] {
+    const auto pool = must(open_allocator("mode=pages")).pool;
+    (void)pool->create_group();
+  });
+  expect_thrown("allocator=pool",
+                [] { (*must(open_allocator("allocator=direct")).direct).stats(); });
+  expect_thrown("guard=off", [] { (void)must(open_allocator("guard=on")).guard->check(); });
+  expect_thrown("trace=off", [] { (void)must(open_allocator("trace=x.csv")).recorder->flush(); });
+}
+
 TEST_F(ConfigTest, StacksTheRecorderOnTheGuardOnThePool) {
   const std::string path = testing::TempDir() + "snugfit-stack-" + std::to_string(getpid());
   const detail::ScopeExit remove([&] { unlink(path.c_str()); });

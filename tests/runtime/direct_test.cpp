@@ -169,7 +169,7 @@ TEST_F(DirectTest, NeitherWaitsNorBlamesANeighbourForMoreThanTheDeviceHas) {
     const auto calls_to_fail = [&](bool retries) {
       const std::uint64_t before = device->calls(Calls::kAllocate);
       EXPECT_TRUE(fails_with(route->allocate(100 * kGiB, {.retry_on_failure = retries}),
-                             ErrorCode::kOutOfMemory, "would pass the size of the device"));
+                             ErrorCode::kOutOfMemory, "larger than what the device can give"));
       return device->calls(Calls::kAllocate) - before;
     };
     EXPECT_EQ(calls_to_fail(true), calls_to_fail(false));

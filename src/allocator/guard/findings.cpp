@@ -19,8 +19,9 @@ void print(const std::string& message) {
 }  // namespace
 
 void Guard::quarantine(Block& block) noexcept {
-  const Status done =
-      catching([&] { return block.filled_at_free ? Status() : inspector_.poison(block); });
+  const Status done = catching([&] {
+    return block.filled_at_free_in == fork_generation() ? Status() : inspector_.poison(block);
+  });
   if (!done) {
     block.guarded = false;  // Its bytes would read as a write after free.
     inspection_failure_ = done;

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
 #include "allocator/shared_allocator.hpp"
+#include "allocator/tenants.hpp"
 
 namespace snugfit {
 namespace detail {
@@ -22,9 +22,11 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
         } else {
           (void)trim({.wait = asker.may_block});
         }
-      })) {}
+      })),
+      tenancy_(enrol_tenant(*inner_, [this](Tenant& tenant) { correct(tenant); })) {}
 
 Guard::~Guard() {
+  tenancy_.cancel();
   pressure_.cancel();
   if (forked()) {
     ledger_.abandon();
@@ -93,9 +95,12 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
 
 Result<void*> Guard::take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options) {
   // The inner allocator has asked the device's other users by the time that it refuses.
+  const auto ceiling = [&] {
+    return budget() ? budget()->ceiling_bytes() : inner_->stats().limit_bytes;
+  };
   const Urgency urgency{.may_block = options.allow_host_wait,
                         .retries = std::exchange(options.retry_on_failure, false) &&
-                                   padded_bytes <= reach_on(*device_, inner_->stats().limit_bytes)};
+                                   padded_bytes <= reach_on(*device_, ceiling())};
   Result<void*> base = nullptr;
   Sweep sweep = Sweep::kAll;
   const Outcome outcome = escalation_.run(urgency, [&]() -> Outcome {
@@ -110,53 +115,16 @@ Result<void*> Guard::take(std::size_t bytes, std::size_t padded_bytes, Allocatio
       SNUGFIT_TRY(shrink_quarantine(0, lock));
       if (evictions_ != evictions_before) continue;
       const OutOfMemoryReport* const report = base.error().report();
-      const bool hopeless = report != nullptr && live_without_freed(*report) + padded_bytes >
-                                                     reach_on(*device_, report->limit_bytes);
+      // To the inner allocator, the blocks that the guard holds back are live.
+      const bool hopeless =
+          report != nullptr && minus(report->live_bytes, ledger_.freed_bytes()) + padded_bytes >
+                                   reach_on(*device_, report->limit_bytes);
       if (hopeless || !ledger_.can_wait()) return Refused{};
       return Blocked{{ledger_.next_wait()}};
     }
   });
   if (const auto* error = std::get_if<Error>(&outcome)) return *error;
-  const Refused* const refused = std::get_if<Refused>(&outcome);
-  return refused == nullptr ? base : explain_failure(base.error(), *refused, bytes, padded_bytes);
-}
-
-/// To the inner allocator, the blocks that the guard holds back are live.
-std::size_t Guard::live_without_freed(const OutOfMemoryReport& report) const noexcept {
-  return report.live_bytes - std::min(report.live_bytes, ledger_.freed_bytes());
-}
-
-Error Guard::explain_failure(const Error& inner_error, const Refused& refused, std::size_t bytes,
-                             std::size_t padded_bytes) {
-  if (inner_error.report() == nullptr) return inner_error;
-  // The red zones count as live, so that the figures still add up.
-  OutOfMemoryReport report = *inner_error.report();
-  const std::lock_guard lock(mutex_);
-  report.requested_bytes = bytes;
-  report.live_bytes = live_without_freed(report) + padded_bytes - bytes;
-  const std::size_t graph_bytes = ledger_.graph_bytes();
-  report.pending_bytes += ledger_.pending_bytes() - graph_bytes;
-  const std::size_t demand = report.live_bytes + bytes;
-  if (ledger_.freed_bytes() > 0) {
-    report.graph_bytes += capturing() ? ledger_.freed_bytes() : graph_bytes;
-    report.cause = find_cause(report, {.refused = refused,
-                                       .demand_bytes = demand,
-                                       .stuck_bytes = ledger_.freed_bytes(),
-                                       .own_waste = report.cause});
-  }
-  report.holders = ledger_.holders();
-  const Stats& own = ledger_.stats();
-  const std::size_t red_zones =
-      ledger_.held_bytes() - ledger_.freed_bytes() - own.live_bytes + padded_bytes - bytes;
-  if (const std::size_t most = reach_on(*device_, report.limit_bytes);
-      demand > most && demand - most <= red_zones) {
-    // The request would fit without the guard, so the program is not to blame.
-    const Holder zones{Tag("(the guard's red zones)"), red_zones, own.live_blocks + 1};
-    const auto smaller = [&](const Holder& holder) { return holder.bytes < red_zones; };
-    report.holders.insert(std::find_if(report.holders.begin(), report.holders.end(), smaller),
-                          zones);
-  }
-  return Error(report);
+  return is<Refused>(outcome) ? explain_failure(base.error(), bytes, padded_bytes) : base;
 }
 
 /// During an announced capture only the pool knows when a block is safe to reuse, so the guard lets
@@ -245,7 +213,7 @@ Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream, Waits
   const Result<PendingWork> filled = streams_.work_on(stream);
   if (!filled) return filled.error();
   add_wait(waits, timeline, filled->stamp);
-  block->filled_at_free = true;
+  block->filled_at_free_in = fork_generation();
   return {};
 }
 

@@ -34,8 +34,10 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
 
   Result<void*> take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options);
-  Error explain_failure(const Error& inner_error, const Refused& refused, std::size_t bytes,
-                        std::size_t padded_bytes);
+  /// Returns the size of the live blocks' red zones.
+  std::size_t correct(Tenant& inner) const;
+  Error explain_failure(const Error& inner_error, std::size_t bytes,
+                        std::size_t padded_bytes) const;
   Status empty_quarantine(bool wait) noexcept;
 
   // These take mutex_ locked and leave it so, but may unlock it meanwhile.
@@ -47,7 +49,6 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   // These need mutex_.
   bool capturing() const noexcept { return device_->active_captures() > 0; }
   bool may_touch_device() const noexcept { return !forked() && !capturing(); }
-  std::size_t live_without_freed(const OutOfMemoryReport& report) const noexcept;
   Status poison_in_stream_order(Entry block, const StreamRef& stream, Waits& waits);
   void settle(Sweep sweep) noexcept;
   void quarantine(Block& block) noexcept;
@@ -65,6 +66,7 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Status inspection_failure_;
   std::atomic<std::uint64_t> evictions_{0};
   Subscription pressure_;
+  Subscription tenancy_;
 };
 
 }  // namespace snugfit::detail

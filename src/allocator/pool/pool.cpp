@@ -1,6 +1,7 @@
 #include "allocator/pool/pool.hpp"
 
 #include "allocator/shared_allocator.hpp"
+#include "allocator/tenants.hpp"
 
 namespace snugfit {
 namespace detail {
@@ -53,8 +54,24 @@ template <typename Body>
 auto Pool::exclusively(Body&& body) noexcept -> decltype(body(std::declval<Engine&>())) {
   return catching([&]() -> decltype(body(std::declval<Engine&>())) {
     SNUGFIT_TRY(usable());
+    SNUGFIT_TRY(wait_for_copies());
     return engine_.with(body);
   });
+}
+
+template <typename Body>
+auto Pool::while_copying(Body&& body) -> decltype(body()) {
+  is_copying_ = true;
+  const ScopeExit done([&] { is_copying_ = false; });
+  return body();
+}
+
+Status Pool::wait_for_copies() const noexcept {
+  while (is_copying_ && prepare_to_wait()) {
+    SNUGFIT_TRY(check_interruption());
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  return {};
 }
 
 Status Pool::start() {
@@ -65,6 +82,10 @@ Status Pool::start() {
       [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_child(); });
   pressure_ = escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
     (void)catching([&] { return give_back(bytes, asker.may_block); });
+  });
+  tenancy_ = enrol_tenant(*this, [this](Tenant& tenant) {
+    tenant = holdings().tenant;
+    tenant.allocator = name();
   });
   return releaser_.is_automatic() ? Status()
                                   : exclusively([&](Engine&) { return releaser_.start(); });
@@ -151,6 +172,7 @@ void Pool::reset_peaks() noexcept {
 
 Result<Snapshot> Pool::snapshot() const noexcept {
   return catching([&]() -> Result<Snapshot> {
+    SNUGFIT_TRY(wait_for_copies());
     return engine_.with(
         [&](const Engine& engine) { return take_snapshot(shards_, engine.memory(), stats()); });
   });
@@ -178,7 +200,9 @@ Status Pool::sleep(Group group, SleepMode mode) noexcept {
       exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
   if (!waits) return waits.error();
   for (const PendingWork& work : *waits) SNUGFIT_TRY(work.wait());
-  return exclusively([&](Engine& engine) { return engine.groups().sleep(group, mode); });
+  return exclusively([&](Engine& engine) {
+    return while_copying([&] { return engine.groups().sleep(group, mode); });
+  });
 }
 
 Status Pool::wake(Group group) noexcept {
@@ -186,9 +210,19 @@ Status Pool::wake(Group group) noexcept {
       exclusively([&](Engine& engine) { return engine.groups().bytes_to_wake(group); });
   if (!bytes) return bytes.error();
   return catching([&]() -> Status {
-    SNUGFIT_TRY(
-        obtain(*bytes, kMinAlignment, {}, [&](Engine& engine) { return engine.wake(group); }));
+    SNUGFIT_TRY(obtain({*bytes}, {}, [&](Engine& engine) {
+      return while_copying([&] { return engine.wake(group); });
+    }));
     return {};
+  });
+}
+
+Result<bool> Pool::is_asleep(Group group) const noexcept {
+  return catching([&]() -> Result<bool> {
+    const Result<GroupState> state =
+        shards_.first().with([&](const Books& books) { return books.group_state(group); });
+    if (!state) return state.error();
+    return state->is_asleep;
   });
 }
 

@@ -13,6 +13,7 @@ namespace snugfit::detail {
 ///   warm_path.cpp  a plain request or free that its stream's own lane can serve
 ///   bare_path.cpp  the same on a bare handle
 ///   slow_path.cpp  any other request or free
+///   explanation.cpp  why a request was refused
 ///   pool.cpp       the rest
 class Pool final : public BfcAllocator {
  public:
@@ -38,10 +39,18 @@ class Pool final : public BfcAllocator {
   Status release_group(Group group, const StreamRef& last_use) noexcept override;
   Status sleep(Group group, SleepMode mode) noexcept override;
   Status wake(Group group) noexcept override;
+  Result<bool> is_asleep(Group group) const noexcept override;
   Status begin_capture(Group graph, const StreamRef& stream) noexcept override;
   Status end_capture(Group graph) noexcept override;
 
  private:
+  /// What a request or a wake must find.
+  struct Need {
+    std::size_t bytes = 0;
+    std::size_t alignment = kMinAlignment;
+    bool is_plain = false;  ///< A region of its own, even in a pool of pages.
+  };
+
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override;
   Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override;
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
@@ -77,18 +86,25 @@ class Pool final : public BfcAllocator {
   Shard& shard_for(const Request& request) noexcept;
   Result<Address> allocate_in_lane(Books& books, const Request& request) const;
   Status deallocate_slowly(void* pointer, const StreamRef& stream) noexcept;
+  Result<Freed> free_in_books(void* pointer, const Waits& waits);
   /// Runs `body(books, node)` on a live block under its shard's lock, or names the misuse.
   template <typename Body>
   Status with_live_block(const void* pointer, Body&& body) const;
 
   /// Repeats `attempt` as far as the escalation goes, and explains a failure.
-  Result<Address> obtain(std::size_t bytes, std::size_t alignment, Urgency urgency,
+  Result<Address> obtain(const Need& need, Urgency urgency,
                          const std::function<Outcome(Engine&)>& attempt);
+  Holdings holdings() const;
+  Error explain_refusal(const Need& need, const Refused& refused) const;
   Result<std::size_t> give_back(std::size_t bytes, bool wait);
   void move_stream(std::uint32_t slot) noexcept;
 
   std::size_t reach_bytes() const noexcept { return reach_on(*device_, budget_->limit_bytes()); }
   Status usable() const { return lost_to_fork_ ? forked_error(*device_) : Status(); }
+  /// A sleep or a wake holds the engine's lock for long, and no wait for a lock can be interrupted.
+  Status wait_for_copies() const noexcept;
+  template <typename Body>
+  auto while_copying(Body&& body) -> decltype(body());
   /// Runs `body(engine)` under its lock, with errors for an exhausted heap and a forked child.
   template <typename Body>
   auto exclusively(Body&& body) noexcept -> decltype(body(std::declval<Engine&>()));
@@ -104,6 +120,7 @@ class Pool final : public BfcAllocator {
   const PoolOptions options_;
   const std::string fallback_reason_;
   bool lost_to_fork_ = false;
+  std::atomic<bool> is_copying_{false};
   StreamTracker streams_;
   Shards shards_;
   /// By a hash of a bare handle, the slot that its timeline last had. It is only a guess.
@@ -114,6 +131,7 @@ class Pool final : public BfcAllocator {
   std::optional<ForkHooks> fork_hooks_;
   Releaser releaser_;
   Subscription pressure_;
+  Subscription tenancy_;
 };
 
 template <typename Body>

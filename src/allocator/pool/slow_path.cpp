@@ -1,4 +1,5 @@
 #include "allocator/pool/pool.hpp"
+#include "core/caller.hpp"
 #include "core/current_tag.hpp"
 
 namespace snugfit::detail {
@@ -51,7 +52,7 @@ Request make_request(std::size_t bytes, const AllocationOptions& options, const 
     Result<Address> address =
         shard.with([&](Books& books) { return allocate_in_lane(books, request); });
     if (address && *address == 0) {
-      address = obtain(bytes, request.alignment,
+      address = obtain({bytes, request.alignment, request.shareable},
                        {.may_block = request.may_block, .retries = options.retry_on_failure},
                        [&](Engine& engine) {
                          Outcome outcome = engine.place(shard, request);
@@ -99,16 +100,19 @@ Result<Address> Pool::allocate_in_lane(Books& books, const Request& request) con
   return borrows ? books.allocate_in_lane({arena->group, ArenaKind::kLarge}, request) : address;
 }
 
-Result<Address> Pool::obtain(std::size_t bytes, std::size_t alignment, Urgency urgency,
+Result<Address> Pool::obtain(const Need& need, Urgency urgency,
                              const std::function<Outcome(Engine&)>& attempt) {
-  if (round_up(bytes, std::max(geometry_.page_bytes, kMinAlignment)) <= reach_bytes()) {
+  const std::size_t page = need.is_plain ? 0 : geometry_.page_bytes;
+  if (round_up(need.bytes, std::max(page, kMinAlignment)) <=
+      reach_on(*device_, budget_->ceiling_bytes())) {
     // The memory under a block may exceed it by a page, or in a region by its alignment.
-    urgency.bytes_from_others = bytes + (geometry_.is_paged() ? geometry_.page_bytes : alignment);
+    urgency.bytes_from_others = need.bytes + (page != 0 ? page : need.alignment);
   } else {
     urgency.retries = false;
   }
   const auto under_the_lock = [&]() -> Outcome {
-    if (bytes > reach_bytes()) return Refused{};
+    if (need.bytes > reach_bytes()) return Refused{};
+    SNUGFIT_TRY(wait_for_copies());
     return engine_.with([&](Engine& engine) -> Outcome {
       SNUGFIT_TRY(releaser_.start());
       return attempt(engine);
@@ -117,8 +121,26 @@ Result<Address> Pool::obtain(std::size_t bytes, std::size_t alignment, Urgency u
   const Outcome outcome = escalation_.run(urgency, std::cref(under_the_lock));
   if (const auto* served = std::get_if<Served>(&outcome)) return served->address;
   if (const auto* error = std::get_if<Error>(&outcome)) return *error;
-  return explain_refusal(*this, shards_, geometry_, bytes, std::get<Refused>(outcome),
-                         streams_.is_any_capture_on());
+  return explain_refusal(need, std::get<Refused>(outcome));
+}
+
+Result<Freed> Pool::free_in_books(void* pointer, const Waits& waits) {
+  std::optional<Freed> freed;
+  SNUGFIT_TRY(with_live_block(pointer, [&](Books& books, NodeId id) {
+    if (!books.is_asleep_alone(id)) freed = books.free(id, waits);
+  }));
+  if (freed) return *freed;
+  prepare_to_wait();
+  return engine_.with([&](Engine& engine) -> Result<Freed> {
+    bool is_saved = false;
+    SNUGFIT_TRY(with_live_block(pointer, [&](Books& books, NodeId id) {
+      is_saved = books.is_asleep_alone(id);
+      freed = books.free(id, waits);
+    }));
+    const Address address = to_address(pointer);
+    if (is_saved) engine.memory().count_in_copies({address, address + freed->size}, -1);
+    return *freed;
+  });
 }
 
 [[gnu::noinline]] Status Pool::deallocate_slowly(void* pointer, const StreamRef& stream) noexcept {
@@ -132,11 +154,10 @@ Result<Address> Pool::obtain(std::size_t bytes, std::size_t alignment, Urgency u
     const Result<Waits> waits = lost_to_fork_ ? Waits() : streams_.work_at_free(users, stream);
     if (!waits) return waits.error();
     if (stream.is_none()) streams_.note_unnamed_free();
-    Freed freed;
-    SNUGFIT_TRY(
-        with_live_block(pointer, [&](Books& books, NodeId id) { freed = books.free(id, *waits); }));
-    const bool fences_all = !freed.is_in_a_lane ||
-                            (freed.size > geometry_.largest_small_block() && fences_large_frees());
+    const Result<Freed> freed = free_in_books(pointer, *waits);
+    if (!freed) return freed.error();
+    const bool fences_all = !freed->is_in_a_lane ||
+                            (freed->size > geometry_.largest_small_block() && fences_large_frees());
     // A fence that cannot be recorded now is recorded when it is first asked about.
     for (const PendingWork& work : *waits) {
       const Timeline& timeline = *work.timeline;
@@ -145,6 +166,12 @@ Result<Address> Pool::obtain(std::size_t bytes, std::size_t alignment, Urgency u
       }
     }
     escalation_.note_free();
+    if (freed->is_below_the_floor && !lost_to_fork_ && !is_copying_) {
+      // The block is free either way, and the next free tries again.
+      (void)catching([&] {
+        return engine_.with([](Engine& engine) { return engine.repayment().note_fall(); });
+      });
+    }
     return {};
   });
 }

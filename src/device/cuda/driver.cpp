@@ -110,20 +110,19 @@ Result<const Driver*> Driver::load() {
     Driver driver;
     bool resolved = false;
   };
-  static auto* const loaded = new Loaded;  // Outlives static pools.
-
-  const std::lock_guard lock(loaded->mutex);
-  if (!loaded->resolved) {
+  Loaded& loaded = process_wide<Loaded>();
+  const std::lock_guard lock(loaded.mutex);
+  if (!loaded.resolved) {
     void* library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
     if (library == nullptr) {
       return Error(ErrorCode::kNotFound, std::string("no NVIDIA driver: ") + dlerror());
     }
-    SNUGFIT_TRY(resolve_all(library, loaded->driver));
-    loaded->resolved = true;
+    SNUGFIT_TRY(resolve_all(library, loaded.driver));
+    loaded.resolved = true;
   }
-  SNUGFIT_TRY(initialise(loaded->driver));
+  SNUGFIT_TRY(initialise(loaded.driver));
   DriverPass::driver_started();
-  return &loaded->driver;
+  return &loaded.driver;
 }
 
 Error Driver::failure(CUresult result, const char* call) const {

@@ -82,11 +82,6 @@ Result<std::shared_ptr<MemoryDevice>> make_device(const Driver& driver,
 /// The living devices: equal options share one, and each is made known to its peers.
 class OpenDevices {
  public:
-  static OpenDevices& instance() {
-    static auto* const devices = new OpenDevices;  // Outlives static pools.
-    return *devices;
-  }
-
   Result<std::shared_ptr<CudaDevice>> open(const Driver& driver, const CudaDeviceOptions& options) {
     const std::lock_guard lock(mutex_);
     std::erase_if(entries_, [](const Entry& entry) { return entry.device.expired(); });
@@ -144,7 +139,7 @@ Result<std::shared_ptr<CudaDevice>> open_device(const Driver& driver,
                  std::string("a CUDA device has device, pinned_host or unified memory, not ") +
                      to_string(options.memory_type));
   }
-  return OpenDevices::instance().open(driver, options);
+  return process_wide<OpenDevices>().open(driver, options);
 }
 
 template <typename Body>

@@ -1,6 +1,7 @@
 #include "device/host/system_memory.hpp"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -39,6 +40,9 @@ bool under_memory_checker() noexcept {
   return checked;
 }
 
+// Later, another thread's fork could come in the middle of it.
+[[maybe_unused]] const bool checked_on_loading = under_memory_checker();
+
 void lower(std::optional<std::size_t>& limit, const std::string& file) {
   std::size_t bytes = 0;
   if (std::ifstream(file) >> bytes) limit = std::min(bytes, limit.value_or(bytes));
@@ -71,6 +75,14 @@ std::size_t system_memory_bytes() {
   const std::size_t machine =
       static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * system_page_bytes();
   return std::min(machine, cgroup_limit_bytes("").value_or(machine));
+}
+
+std::optional<std::size_t> unused_address_quota() {
+  rlimit quota{};
+  if (getrlimit(RLIMIT_AS, &quota) != 0 || quota.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  std::size_t mapped_pages = 0;
+  std::ifstream("/proc/self/statm") >> mapped_pages;
+  return minus(quota.rlim_cur, mapped_pages * system_page_bytes());
 }
 
 Result<void*> reserve_addresses(std::size_t bytes, std::size_t alignment) {

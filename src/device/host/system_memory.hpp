@@ -18,6 +18,9 @@ std::size_t system_memory_bytes();
 /// put before /proc and /sys.
 std::optional<std::size_t> cgroup_limit_bytes(const std::string& root);
 
+/// What the process may still map under RLIMIT_AS (ulimit -v), if that is set.
+std::optional<std::size_t> unused_address_quota();
+
 /// Inaccessible addresses that cost no memory. `alignment` is a power of two, at least a page.
 Result<void*> reserve_addresses(std::size_t bytes, std::size_t alignment);
 Status release_addresses(void* address, std::size_t bytes);

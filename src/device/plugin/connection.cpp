@@ -15,10 +15,7 @@ struct PluginConnection::Shared {
     std::list<Shared> devices;
   };
 
-  static Registry& registry() {
-    static auto* const registry = new Registry;  // Outlives static devices.
-    return *registry;
-  }
+  static Registry& registry() { return process_wide<Registry>(); }
 
   const snugfit_plugin* plugin;
   int ordinal;

@@ -16,10 +16,7 @@ struct Shared {
   ForkSafeMutex mutex{LockRank::kDevice};
 };
 
-Shared& shared() {
-  static auto* const state = new Shared;  // Outlives static devices.
-  return *state;
-}
+Shared& shared() { return process_wide<Shared>(); }
 
 WorkGraph& graph() { return shared().graph; }
 

@@ -38,7 +38,7 @@ class Gpu {
         allocator_(*client.stack().top),
         budget_(client.stack().pool ? client.stack().pool->budget()
                                     : client.stack().direct->budget()),
-        configured_limit_(budget_->limit_bytes()),
+        configured_limit_(budget_->ceiling_bytes()),
         statistics_(client.stack()),
         pools_(client.stack().pool),
         streams_(allocator_.device()),

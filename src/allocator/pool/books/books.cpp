@@ -194,7 +194,7 @@ Freed Books::free(NodeId id, const Waits& waits) {
   if (is_stitched) remove_stitched(node.offset);
   if (live_.bytes() <= trough_bytes_) reach_trough();
   if (is_in_a_lane && waits.empty()) poisoner_.forbid(node.offset, node.size);
-  return {node.size, is_in_a_lane};
+  return {node.size, is_in_a_lane, live_.bytes() < floor_bytes_};
 }
 
 Result<GroupState> Books::group_state(Group group) const {
@@ -216,6 +216,17 @@ void Books::set_group_state(Group group, const GroupState& state) noexcept {
     });
   };
   for_each_arena(requeue, group);
+}
+
+void Books::watch_frees_in(Group group, const std::function<void(Range)>& visit) noexcept {
+  const auto watch = [this, &visit](const Arena& arena) {
+    arena.for_each_node([&](NodeId id) {
+      if (!is_live(nodes_[id])) return;
+      nodes_[id].state = kShared;
+      visit({nodes_[id].offset, nodes_[id].end()});
+    });
+  };
+  for_each_arena(watch, group);
 }
 
 std::optional<std::vector<Range>> Books::remove_if_empty(Group group) {

@@ -54,6 +54,7 @@ struct ViewClaim {
 struct Freed {
   std::size_t size = 0;
   bool is_in_a_lane = false;
+  bool is_below_the_floor = false;
 };
 
 /// Everything under one shard's lock: which bytes are live, free or set aside. It makes no driver
@@ -91,7 +92,7 @@ class Books {
     NodeId& link = live_.link_to(nodes_, address);
     const Node& node = nodes_[link];
     const bool too_large = small_only && node.size > largest_small_block_;
-    if (node.state != kLive || frees_are_watched_ || too_large) [[unlikely]]
+    if (node.state != kLive || is_watched(node) || too_large) [[unlikely]]
       return false;
     Lane& lane = nodes_.lane_of(link);
     if (timeline != lane.timeline.get() && (timeline != nullptr || lane.needs_its_stream_named))
@@ -111,13 +112,13 @@ class Books {
   /// The two halves of a free whose stamp takes a driver call.
   std::shared_ptr<Timeline> timeline_of_plain_block(Address address) const noexcept {
     const NodeId id = live_.find(nodes_, address);
-    const bool is_plain = nodes_[id].state == kLive && !frees_are_watched_;
+    const bool is_plain = nodes_[id].state == kLive && !is_watched(nodes_[id]);
     return is_plain ? nodes_.lane_of(id).timeline : nullptr;
   }
   [[gnu::always_inline]] bool try_free_at(Address address, const Timeline& timeline,
                                           Stamp stamp) noexcept {
     NodeId& link = live_.link_to(nodes_, address);
-    if (nodes_[link].state != kLive || frees_are_watched_) return false;
+    if (nodes_[link].state != kLive || is_watched(nodes_[link])) return false;
     Lane& lane = nodes_.lane_of(link);
     if (lane.timeline.get() != &timeline) return false;
     lane.latest_stamp = std::max(lane.latest_stamp, stamp);
@@ -186,7 +187,18 @@ class Books {
   /// Frees take the slow path while someone waits for one.
   void set_waiters(int count) noexcept {
     waiters_ = count;
-    frees_are_watched_ = waiters_ > 0 || !captures_->empty();
+    watched_below_ = waiters_ > 0 || !captures_->empty() ? SIZE_MAX : floor_bytes_;
+  }
+  /// So does one that leaves fewer live bytes than this.
+  void set_floor(std::size_t bytes) noexcept {
+    floor_bytes_ = bytes;
+    set_waiters(waiters_);
+  }
+  /// So do the group's live blocks, each of which is shown to `visit`.
+  void watch_frees_in(Group group, const std::function<void(Range)>& visit) noexcept;
+  /// Whether the block's bytes may lie in a saved copy that no graph needs.
+  bool is_asleep_alone(NodeId id) const noexcept {
+    return arena_of(id).group().is_asleep && !arena_of(id).group().is_graph;
   }
   int waiters() const noexcept { return waiters_; }
 
@@ -255,6 +267,9 @@ class Books {
     bool met_unfinished_work = false;
   };
 
+  bool is_watched(const Node& block) const noexcept {
+    return live_.bytes() - LiveBlocks::requested_bytes(block) < watched_below_;
+  }
   void turn_to(std::uint32_t slot) noexcept {
     last_slot_ = slot;
     last_routes_ = slot < route_count_ ? routes_[slot] : Routes{};
@@ -278,7 +293,7 @@ class Books {
   void remove_stitched(Address address) noexcept;
 
   // What the warm path reads comes first.
-  bool frees_are_watched_ = false;
+  std::size_t watched_below_ = 0;
   const Poisoner poisoner_;
   std::uint32_t last_slot_ = 0;
   std::uint32_t route_count_ = 0;
@@ -302,6 +317,7 @@ class Books {
   Trough trough_;
   bool is_due_to_rewind_ = false;
   int waiters_ = 0;
+  std::size_t floor_bytes_ = 0;
   unsigned collisions_ = 0;
   std::uint64_t first_collision_id_ = 0;
   std::size_t lanes_after_last_look_ = 0;

@@ -73,6 +73,17 @@ void Shards::add_waiters(int change) noexcept {
   });
 }
 
+void Shards::set_floor(std::size_t bytes) noexcept {
+  with_all([&](std::span<Books* const> all) {
+    std::size_t live = 0;
+    for (const Books* books : all) live += books->live().bytes();
+    for (Books* books : all) {
+      const std::size_t own = minus(books->live().bytes(), minus(live, bytes) / all.size());
+      books->set_floor(bytes == 0 ? 0 : live < bytes ? SIZE_MAX : own);
+    }
+  });
+}
+
 void Shards::lock_all() const noexcept {
   for (unsigned index = 0; index < count_; ++index) at(index).lock();
 }

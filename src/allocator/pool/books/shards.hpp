@@ -81,6 +81,9 @@ class Shards {
   LiveTotals totals() const noexcept { return totals(false); }
   void reset_peaks() noexcept { totals(true); }
   void add_waiters(int change) noexcept;
+  /// Shares the live bytes above `bytes` out, so that some shard is below its own floor by the time
+  /// that all together are below this one. 0 sets none.
+  void set_floor(std::size_t bytes) noexcept;
 
   void lock_all() const noexcept SNUGFIT_UNCHECKED_LOCKS;
   void unlock_all() const noexcept SNUGFIT_UNCHECKED_LOCKS;

@@ -9,7 +9,8 @@ Engine::Engine(Shards& shards, std::unique_ptr<Memory> memory, const StreamTrack
       growth_(shards, *memory_, addresses_),
       reclaimer_(shards, *memory_, addresses_, streams),
       stitcher_(shards, *memory_, addresses_, reclaimer_),
-      groups_(shards, *memory_, reclaimer_, streams) {}
+      groups_(shards, *memory_, reclaimer_, streams),
+      repayment_(shards, *memory_, reclaimer_) {}
 
 Engine::~Engine() {
   if (memory_->is_abandoned()) return;

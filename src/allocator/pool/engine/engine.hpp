@@ -2,6 +2,7 @@
 
 #include "allocator/pool/engine/groups.hpp"
 #include "allocator/pool/engine/growth.hpp"
+#include "allocator/pool/engine/repayment.hpp"
 #include "allocator/pool/engine/stitcher.hpp"
 
 namespace snugfit::detail {
@@ -26,6 +27,7 @@ class Engine {
   Memory& memory() noexcept { return *memory_; }
   Groups& groups() noexcept { return groups_; }
   Reclaimer& reclaimer() noexcept { return reclaimer_; }
+  Repayment& repayment() noexcept { return repayment_; }
 
  private:
   class Placement;
@@ -39,6 +41,7 @@ class Engine {
     if (!is<Served>(outcome) && memory_->held_bytes() > held && reclaimer_.may_give_back()) {
       (void)memory_->release_spares();
     }
+    if (memory_->held_bytes() > held) repayment_.note_growth();
     return outcome;
   }
 
@@ -49,9 +52,11 @@ class Engine {
   Reclaimer reclaimer_;
   Stitcher stitcher_;
   Groups groups_;
+  Repayment repayment_;
   /// Set from when a request makes do without what the driver refused until the pool next grows.
   /// It counts the requests that growth might have spared a wait.
   std::optional<std::uint64_t> waits_since_refusal_;
+  std::uint64_t waits_at_the_limit_ = 0;  // The same, since an automatic limit last rose.
   Survey survey_;  // Scratch space, kept so that a request seldom needs the heap.
 };
 

@@ -44,6 +44,7 @@ class Groups {
     return shards_.first().with([](const Books& books) { return books.captures(); });
   }
   Status make_room_for_a_graph();
+  void count_blocks_in_copies(Group group) noexcept;
   void finish(const Capture& capture) noexcept;
   std::vector<Range> spans_of(Group group) const;
 

@@ -1,5 +1,6 @@
 #include "allocator/pool/engine/growth.hpp"
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/pool/policy/sizes.hpp"
 
 namespace snugfit::detail {
@@ -53,6 +54,7 @@ Outcome Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::si
 
 Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
                            std::size_t needed) {
+  if (needed <= memory_.budget().available_bytes()) follow_device(memory_.budget());
   const std::size_t room = round_down(memory_.budget().available_bytes(), kMinAlignment);
   if (needed > room) return Refused{};
   for (std::size_t bytes = std::min(wanted, room);; bytes = smaller_region_bytes(needed, bytes)) {

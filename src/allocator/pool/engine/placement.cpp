@@ -1,6 +1,8 @@
 #include <bit>
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/pool/engine/engine.hpp"
+#include "allocator/pool/policy/sizes.hpp"
 #include "core/text.hpp"
 #include "device/known_streams.hpp"
 
@@ -36,12 +38,28 @@ class Engine::Placement {
       if (Rung outcome = reuse_finished()) return *outcome;
       if (Rung outcome = spare_a_refused_call()) return *outcome;
       if (Rung outcome = grow()) return *outcome;
+      if (is_due_to_look_for_room() && finds_the_limit_higher()) continue;
       if (Rung outcome = make_do(room_.bytes())) return *outcome;
+      if (finds_the_limit_higher()) continue;
       if (Rung outcome = stitch()) return *outcome;
       if (learns_more_for_a_stitch()) continue;
       if (Rung outcome = move_or_wait()) return *outcome;
     }
     return Refused{};
+  }
+
+  /// A neighbour may have given memory back. Asking costs less than a stitch, a move or a host
+  /// wait.
+  bool finds_the_limit_higher() noexcept {
+    if (std::exchange(has_followed_the_device_, true) || !follow_device(memory_.budget()))
+      return false;
+    engine_.waits_at_the_limit_ = 0;
+    return true;
+  }
+  /// It costs more than a wait on the device, so before those it comes at doubling intervals.
+  bool is_due_to_look_for_room() {
+    return memory_.budget().automatic() != nullptr && may_have_to_wait() &&
+           std::has_single_bit(++engine_.waits_at_the_limit_);
   }
 
   /// A driver that has refused comes after making do, or a full pool would call it on every step.
@@ -363,10 +381,9 @@ class Engine::Placement {
     return {};
   }
 
-  /// The smallest region that is sure to hold the block.
   std::size_t plain_bytes() const noexcept {
-    const std::size_t given = std::min(request_.alignment, memory_.device().info().plain_alignment);
-    return request_.size + round_up(request_.alignment - given, kMinAlignment);
+    return detail::plain_bytes(request_.size, request_.alignment,
+                               memory_.device().info().plain_alignment);
   }
 
   /// Nothing can help a request that does not fit beside the live bytes.
@@ -387,6 +404,7 @@ class Engine::Placement {
   Room room_{memory_};
   Depth depth_ = Depth::kBounded;
   bool is_work_unfinished_ = false;
+  bool has_followed_the_device_ = false;
   bool has_asked_properly_ = false;
   bool has_called_off_a_move_ = false;
   bool has_polled_everything_ = false;

@@ -1,10 +1,9 @@
 #include "allocator/pool/engine/releaser.hpp"
 
 #include <algorithm>
-#include <csignal>
 #include <system_error>
 
-#include "core/status.hpp"
+#include "core/caller.hpp"
 
 #if defined(__SANITIZE_THREAD__)
 #define SNUGFIT_TSAN 1
@@ -30,17 +29,6 @@ bool releases_unasked(const PoolOptions& options, const DeviceInfo& device) {
   const ReleasePolicy& policy = options.release;
   return !options.keep_host_memory && !policy.idle_threshold_bytes && !policy.idle_time &&
          !options.preallocate && device.backend == "host";
-}
-
-/// A program's signals are meant for its own threads.
-template <typename Body>
-std::thread thread_without_signals(Body body) {
-  sigset_t all;
-  sigset_t callers;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &callers);
-  const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &callers, nullptr); });
-  return std::thread(std::move(body));
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 // A sleeping group keeps its blocks in the books, so that they can still be freed.
 #include "allocator/pool/engine/groups.hpp"
+#include "core/caller.hpp"
 
 namespace snugfit::detail {
 
@@ -37,6 +38,13 @@ Result<Waits> Groups::work_before_sleep(Group group) {
                    " can wait for only after record_use has named it");
 }
 
+/// From now on they are freed under the engine's lock, which guards the counts.
+void Groups::count_blocks_in_copies(Group group) noexcept {
+  shards_.first().with([&](Books& books) {
+    books.watch_frees_in(group, [this](Range block) { memory_.count_in_copies(block, 1); });
+  });
+}
+
 Status Groups::sleep(Group group, SleepMode mode) {
   const Result<GroupState> state = state_for_sleep(group);
   if (!state) return state.error();
@@ -52,10 +60,12 @@ Status Groups::sleep(Group group, SleepMode mode) {
     return memory_.sleep(spans, mode == SleepMode::kKeepContents);
   });
   if (!status && !state->is_asleep) {
+    const Caller uninterrupted;
     // The handles that were unmapped are still at hand. If even this fails, the group stays asleep.
     if (is<Served>(catching([&] { return memory_.wake(spans, group); })))
       set_state(group, {.is_graph = state->is_graph});
   }
+  if (!state->is_asleep && !state->is_graph) count_blocks_in_copies(group);
   // A handle that the driver will not release stays a spare, for the next trim.
   (void)memory_.release_spares();
   return status;

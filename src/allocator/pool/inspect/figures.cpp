@@ -1,5 +1,5 @@
 #include "allocator/pool/inspect/inspect.hpp"
-#include "allocator/refusal.hpp"
+#include "allocator/tenants.hpp"
 
 namespace snugfit::detail {
 

@@ -23,8 +23,14 @@ Status audit(const Shards& shards, const Memory& memory);
 /// Why `pointer` is not the start of a live block.
 Error explain_misuse(const Allocator& pool, const Shards& shards, const Geometry& geometry,
                      const void* pointer);
-/// Why a request of `bytes` failed.
-Error explain_refusal(const Allocator& pool, const Shards& shards, const Geometry& geometry,
-                      std::size_t bytes, const Refused& refused, bool during_a_capture);
+
+/// What the pool does with its memory.
+struct Holdings {
+  Tenant tenant;
+  std::size_t stuck_bytes = 0;  ///< Pending, behind work that nobody can wait for.
+  std::size_t pinned_by_large_handles = 0;
+};
+
+Holdings count_holdings(const Shards& shards, const Memory& memory, bool during_a_capture);
 
 }  // namespace snugfit::detail

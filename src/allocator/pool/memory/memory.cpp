@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/pool/policy/sizes.hpp"
 #include "allocator/request.hpp"
 #include "core/status.hpp"
@@ -51,6 +52,10 @@ std::size_t Memory::reach_bytes() const noexcept {
   return reach_on(*device_, budget_->limit_bytes());
 }
 
+std::size_t Memory::ceiling_bytes() const noexcept {
+  return reach_on(*device_, budget_->ceiling_bytes());
+}
+
 Status Memory::reserve_addresses(const PoolOptions& options) {
   const DeviceInfo& info = device_->info();
   if (info.page_bytes == 0) {
@@ -58,14 +63,22 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
   }
   const std::size_t page =
       round_up(std::max(options.smallest_handle_bytes, info.page_bytes), info.page_bytes);
-  if (reach_bytes() < page && options.mode == PoolMode::kAuto) {
+  if (ceiling_bytes() < page && options.mode == PoolMode::kAuto) {
     return Error(ErrorCode::kUnsupported,
                  "the limit is less than one page of " + format_bytes(page));
   }
   std::size_t largest = round_up(options.largest_handle_bytes, page);
   if (largest == 0 && !info.cheap_handles) largest = round_down(kDefaultLargestHandle, page);
-  const Reservation reservation =
-      reservation_for(reach_bytes(), info.total_bytes, page, options.mode == PoolMode::kPages);
+  const bool insists = options.mode == PoolMode::kPages;
+  Reservation reservation = reservation_for(ceiling_bytes(), info.total_bytes, page, insists);
+  if (const std::optional<std::size_t> quota = address_quota_left(*device_)) {
+    const auto modest = reservation_under(*quota, ceiling_bytes(), page, insists);
+    if (!modest) {
+      return Error(ErrorCode::kOutOfMemory, "pages would take most of the " + format_bytes(*quota) +
+                                                " of addresses that ulimit -v leaves");
+    }
+    reservation = *modest;
+  }
   for (std::size_t bytes = reservation.wanted_bytes;; bytes /= 2) {
     bytes = std::max(round_down(bytes, page), reservation.fewest_bytes);
     ++use_.driver_calls;
@@ -155,7 +168,10 @@ Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release)
     unmapped.merge(mapped);
     while (!unmapped.empty()) add_spare(unmapped.extract(unmapped.begin()));
   });
-  const std::size_t whole_handle = handle_bytes(geometry_, reach_bytes());
+  std::size_t missing = 0;
+  for (const Range& gap : gaps) missing += gap.size();
+  if (missing > spare_bytes_) follow_device(*budget_);
+  const std::size_t whole_handle = handle_bytes(geometry_, ceiling_bytes());
   for (Range gap : gaps) {
     while (gap.size() > 0) {
       Record record;

@@ -8,6 +8,7 @@
 
 #include "allocator/outcome.hpp"
 #include "allocator/pool/memory/aliases.hpp"
+#include "allocator/pool/memory/saved_copy.hpp"
 #include "allocator/pool/poison.hpp"
 #include "allocator/pool/policy/stitch.hpp"
 #include "snugfit/bfc_allocator.hpp"
@@ -47,6 +48,8 @@ class Memory {
   std::size_t held_bytes() const noexcept { return use_.held_bytes; }
   /// The most that it could ever hold under the present limit.
   std::size_t reach_bytes() const noexcept;
+  /// The same if an automatic limit rose as far as it can.
+  std::size_t ceiling_bytes() const noexcept;
   void reset_peak() noexcept { use_.peak_held_bytes = held_bytes(); }
 
   /// Maps handles under all the gaps or under none. No handle crosses from one gap to the next.
@@ -76,6 +79,8 @@ class Memory {
 
   /// Gives up the handles in `ranges`, and keeps a note of each, with its contents if asked.
   Status sleep(std::span<const Range> ranges, bool keep_contents);
+  /// Counts a block into, or out of, the saved copies that it touches. A copy goes with its last.
+  void count_in_copies(Range block, int change) noexcept;
   std::size_t sleeping_bytes() const noexcept { return sleeping_bytes_; }
   std::size_t sleeping_bytes(std::span<const Range> ranges) const;
   /// Brings back all the sleeping handles in `ranges`, or none.
@@ -91,7 +96,7 @@ class Memory {
     IdleHistory history{};
   };
   using Extents = std::map<Address, Extent>;
-  using Contents = std::map<Address, std::unique_ptr<std::byte[]>>;
+  using Contents = std::map<Address, SavedCopy>;
   using Record = Extents::node_type;
 
   static Record new_record();

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "allocator/pool/memory/memory.hpp"
-#include "core/status.hpp"
+#include "core/caller.hpp"
 #include "device/side_transfers.hpp"
 
 namespace snugfit::detail {
@@ -26,7 +26,8 @@ Status Memory::copy_contents(const Contents& contents, std::span<const Range> ha
     poisoner_.allow(handle.begin, handle.size());
     const auto found = contents.find(handle.begin);
     if (found == contents.end()) continue;
-    std::byte* const saved = found->second.get();
+    SNUGFIT_TRY(check_interruption());
+    void* const saved = found->second.address;
     void* const to = saving ? saved : to_pointer(handle.begin);
     const void* const from = saving ? to_pointer(handle.begin) : saved;
     if (device_->info().has_copies || !device_->info().host_accessible) {
@@ -45,7 +46,7 @@ Status Memory::sleep(std::span<const Range> ranges, bool keep_contents) {
   Contents contents;
   for (const Range& handle : handles) {
     notes[handle.begin].handle.bytes = handle.size();
-    if (saves) contents[handle.begin].reset(new std::byte[handle.size()]);
+    if (saves) contents.try_emplace(handle.begin, handle.size());
   }
   SNUGFIT_TRY(copy_contents(contents, handles, CopyKind::kDeviceToHost));
   for (const Range& handle : handles) {
@@ -55,6 +56,16 @@ Status Memory::sleep(std::span<const Range> ranges, bool keep_contents) {
     sleeping_bytes_ += handle.size();
   }
   return {};
+}
+
+void Memory::count_in_copies(Range block, int change) noexcept {
+  auto copy = saved_.upper_bound(block.begin);
+  if (copy != saved_.begin()) --copy;
+  while (copy != saved_.end() && copy->first < block.end) {
+    const bool touches = copy->first + copy->second.bytes > block.begin;
+    const bool is_spent = touches && (copy->second.blocks += change) == 0;
+    copy = is_spent ? saved_.erase(copy) : std::next(copy);
+  }
 }
 
 void Memory::forget_sleeping(Address address) noexcept {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "allocator/pool/policy/geometry.hpp"
 #include "snugfit/bytes.hpp"
 
@@ -14,6 +16,12 @@ inline std::size_t handle_bytes(const Geometry& geometry, std::size_t limit_byte
   const std::size_t page = geometry.page_bytes;
   const std::size_t nearest = round_down(limit_bytes / kHandlesPerLimit + page / 2, page);
   return std::clamp(nearest, page, geometry.largest_handle_bytes);
+}
+
+/// The smallest region that is sure to hold a block, from a driver that aligns to `given`.
+inline std::size_t plain_bytes(std::size_t size, std::size_t alignment,
+                               std::size_t given) noexcept {
+  return size + round_up(minus(alignment, given), kMinAlignment);
 }
 
 /// The region to ask for first, after one of `last_bytes`, or after none if that is 0.
@@ -33,20 +41,36 @@ struct Reservation {
   std::size_t fewest_bytes = 0;  ///< With less, regions would serve better.
 };
 
+// Addresses are cheap, and with many to spare a request always finds a long enough run.
+inline constexpr std::size_t kAddressesPerByte = 16;
+inline constexpr std::size_t kFewestPages = 64;
+inline constexpr std::size_t kLargestReservation = kMaxRequestBytes / 4;
+
 inline Reservation reservation_for(std::size_t limit_bytes, std::size_t device_bytes,
                                    std::size_t page_bytes, bool insists_on_pages) noexcept {
-  // Addresses are cheap, and with many to spare a request always finds a long enough run.
-  constexpr std::size_t kAddressesPerByte = 16;
   constexpr std::size_t kSmallestReservation = 16 * kGiB;
-  constexpr std::size_t kLargestReservation = kMaxRequestBytes / 4;
   const std::size_t limit = std::clamp(limit_bytes, std::size_t{1}, kLargestReservation);
   // The limit may be raised later, up to the whole device.
   const std::size_t wanted =
       std::min(std::max({kAddressesPerByte * limit, 2 * std::min(device_bytes, kLargestReservation),
-                         kSmallestReservation, 64 * page_bytes}),
+                         kSmallestReservation, kFewestPages * page_bytes}),
                kLargestReservation);
   const std::size_t fewest = (insists_on_pages ? 2 : 4) * std::max(limit, page_bytes);
   return {wanted, round_up(std::min(fewest, wanted), page_bytes)};
+}
+
+/// Under a quota addresses are not cheap: they are what the rest of the program lives on. So the
+/// pool takes a quarter of what is left, or up to half if it must. None if that is too little.
+inline std::optional<Reservation> reservation_under(std::size_t quota_bytes,
+                                                    std::size_t limit_bytes, std::size_t page_bytes,
+                                                    bool insists_on_pages) noexcept {
+  const std::size_t fewest =
+      reservation_for(limit_bytes, 0, page_bytes, insists_on_pages).fewest_bytes;
+  if (fewest > quota_bytes / 2 && !insists_on_pages) return std::nullopt;
+  const std::size_t in_proportion = std::max(
+      kAddressesPerByte * std::min(limit_bytes, kLargestReservation), kFewestPages * page_bytes);
+  return Reservation{
+      std::max(fewest, std::min({in_proportion, quota_bytes / 4, kLargestReservation})), fewest};
 }
 
 /// An arena that needs more addresses.

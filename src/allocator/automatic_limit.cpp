@@ -1,0 +1,132 @@
+#include "allocator/automatic_limit.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/address.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+// Each step of a loan costs a failed search, and may take that much more than the request needs.
+constexpr std::size_t kSmallestStepsInReserve = 32;
+constexpr std::size_t kStepsInLoan = 4;
+
+std::size_t total_bytes(const Device& device) {
+  return device.info().total_bytes != 0 ? device.info().total_bytes : kMaxRequestBytes;
+}
+
+std::shared_ptr<Budget> fixed_budget(Device& device) {
+  const DeviceInfo& info = device.info();
+  const bool has_reserve =
+      info.memory_type == MemoryType::kDevice && (info.total_bytes != 0 || device.free_bytes());
+  return has_reserve ? nullptr : std::make_shared<Budget>(total_bytes(device));
+}
+
+}  // namespace
+
+std::shared_ptr<Budget> AutomaticLimit::budget_of(const std::shared_ptr<Device>& device) {
+  struct Entry {
+    std::weak_ptr<Device> device;
+    std::weak_ptr<Budget> budget;
+  };
+  struct Budgets {
+    ForkSafeMutex mutex{LockRank::kAllocator};
+    std::vector<Entry> entries;
+  };
+  auto& [mutex, entries] = process_wide<Budgets>();
+  const std::lock_guard lock(mutex);
+  std::erase_if(entries, [](const Entry& entry) { return entry.budget.expired(); });
+  std::shared_ptr<Budget> budget;
+  for (const Entry& entry : entries) {
+    if (!entry.device.owner_before(device) && !device.owner_before(entry.device))
+      budget = entry.budget.lock();
+  }
+  if (!budget) {
+    budget = fixed_budget(*device);
+    if (!budget) {
+      const auto limit = std::make_shared<AutomaticLimit>(device);
+      budget = {limit, &limit->budget_};
+    }
+    entries.push_back({device, budget});
+  }
+  detail::follow_device(*budget);
+  return budget;
+}
+
+AutomaticLimit::AutomaticLimit(const std::shared_ptr<Device>& device)
+    : device_(device),
+      reserve_bytes_(std::max(512 * kMiB, device->info().total_bytes / 50)),
+      budget_(total_bytes(*device)),
+      // The threads that were borrowing do not come along into a child.
+      fork_hooks_(LockRank::kLeaf, this, nullptr, nullptr,
+                  [](void* limit) { static_cast<AutomaticLimit*>(limit)->borrowers_ = 0; }) {
+  budget_.automatic_ = this;
+}
+
+bool AutomaticLimit::follow_device() noexcept {
+  const std::shared_ptr<Device> device = device_.lock();
+  if (!device) return false;
+  const Result<std::size_t> free = catching([&] { return device->free_bytes(); });
+  const std::lock_guard lock(mutex_);
+  const bool is_first_look = budget_.share_ == SIZE_MAX;
+  if (!free && !is_first_look) return false;
+  const std::size_t before = budget_.limit_bytes();
+  const std::size_t used = budget_.used_bytes();
+  const std::size_t reach = std::min(free ? used + *free : SIZE_MAX, total_bytes(*device));
+  // Never more than half, or a small or crowded device would be left with no pool at all.
+  const std::size_t fair = reach - std::min(reserve_bytes_, reach / 2);
+  end_unused_loans();
+  if (lent_bytes_ == 0) {
+    // What the other libraries have taken of the reserve was theirs to take, and is not owed.
+    line_ = std::max(fair, used);
+  } else if (fair > line_) {
+    lent_bytes_ = minus(lent_bytes_, fair - line_);
+    line_ = fair;
+  }
+  budget_.share_ = line_ + lent_bytes_;
+  return budget_.limit_bytes() > before;
+}
+
+std::size_t AutomaticLimit::owed_bytes() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return std::min(lent_bytes_, minus(budget_.used_bytes(), line_));
+}
+
+std::size_t AutomaticLimit::smallest_step() const noexcept {
+  return reserve_bytes_ / kSmallestStepsInReserve;
+}
+
+/// One step is left over, or a job that creeps into the reserve would fail for each page.
+void AutomaticLimit::end_unused_loans() noexcept {
+  if (borrowers_ > 0) return;
+  const std::size_t owed = minus(budget_.used_bytes(), line_);
+  lent_bytes_ = owed == 0 ? 0 : std::min(lent_bytes_, owed + smallest_step());
+  budget_.share_ = line_ + lent_bytes_;
+}
+
+AutomaticLimit::Loan::Loan(AutomaticLimit& limit) noexcept : limit_(limit) {
+  const std::lock_guard lock(limit_.mutex_);
+  ++limit_.borrowers_;
+}
+
+AutomaticLimit::Loan::~Loan() {
+  const std::lock_guard lock(limit_.mutex_);
+  --limit_.borrowers_;
+  limit_.end_unused_loans();
+}
+
+bool AutomaticLimit::Loan::extend() noexcept {
+  const std::lock_guard lock(limit_.mutex_);
+  Budget& budget = limit_.budget_;
+  const std::size_t room = minus(budget.ceiling_bytes(), budget.share_);
+  const std::size_t step = std::min(room, std::max(limit_.smallest_step(), bytes_ / kStepsInLoan));
+  bytes_ += step;
+  limit_.lent_bytes_ += step;
+  budget.share_ += step;
+  // Another thread's loan may have raised the limit, and this request not have tried since.
+  return !std::exchange(has_met_the_ceiling_, step == room);
+}
+
+}  // namespace snugfit::detail
