@@ -5,7 +5,6 @@
 
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <system_error>
 
 #include "core/status.hpp"
@@ -25,24 +24,21 @@ void discard_signal(int number) {
 
 }  // namespace
 
-Result<Descriptor> Descriptor::open(const std::string& path, int flags) {
+Status Descriptor::check_path(const std::string& path) {
   if (path.empty() || path.find('\0') != path.npos) {
     return Error(ErrorCode::kInvalidArgument, "a trace's path must not be empty or contain a NUL");
   }
+  return {};
+}
+
+Result<Descriptor> Descriptor::open(const std::string& path, int flags) {
+  SNUGFIT_TRY(check_path(path));
   Descriptor file;
   file.path_ = path;
   do {
     file.number_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
   } while (!file.is_open() && errno == EINTR);
   if (!file.is_open()) return file.last_error("open");
-  return file;
-}
-
-Result<Descriptor> Descriptor::create_unique(const std::string& prefix) {
-  Descriptor file;
-  file.path_ = prefix + "XXXXXX";
-  file.number_ = mkostemp(file.path_.data(), O_CLOEXEC);
-  if (!file.is_open()) return file.last_error("create");
   return file;
 }
 

@@ -16,10 +16,11 @@ class Descriptor {
  public:
   /// `flags` are those of open(2).
   static Result<Descriptor> open(const std::string& path, int flags);
-  /// A new file, for its owner alone, whose path starts with `prefix`.
-  static Result<Descriptor> create_unique(const std::string& prefix);
+  static Status check_path(const std::string& path);
 
   Descriptor() noexcept = default;
+  /// Takes over what open(2) returned.
+  Descriptor(int number, std::string path) noexcept : number_(number), path_(std::move(path)) {}
   Descriptor(Descriptor&& other) noexcept { *this = std::move(other); }
   Descriptor& operator=(Descriptor&& other) noexcept {
     std::swap(number_, other.number_);

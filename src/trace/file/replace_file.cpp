@@ -2,40 +2,28 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
-
-#include <climits>
-#include <cstdio>
-#include <cstdlib>
 
 #include "core/status.hpp"
+#include "trace/file/draft.hpp"
 
 namespace snugfit::detail {
 
 Status replace_file(const std::string& path, const std::function<Status(Descriptor&)>& write) {
-  Result<Descriptor> file = Descriptor::open(path, O_WRONLY | O_CREAT);
-  if (!file) return file.error();
-  struct stat facts {};
-  if (fstat(file->number(), &facts) != 0) return file->last_error("inspect");
-  if (!S_ISREG(facts.st_mode) || facts.st_size == 0) {
-    SNUGFIT_TRY(write(*file));
-    return file->close();
+  if (struct stat facts{}; lstat(path.c_str(), &facts) == 0) {
+    // Renaming a draft over it would need no leave from the file.
+    Result<Descriptor> file = Descriptor::open(path, O_WRONLY | O_CREAT);
+    if (!file) return file.error();
+    if (fstat(file->number(), &facts) != 0) return file->last_error("inspect");
+    // Whoever made an empty file may hold it open, as a shell does standard output.
+    if (!S_ISREG(facts.st_mode) || facts.st_size == 0) {
+      SNUGFIT_TRY(write(*file));
+      return file->close();
+    }
   }
-
-  // The draft lies beside what a link leads to, so that the link stays one.
-  char target[PATH_MAX];
-  if (realpath(path.c_str(), target) == nullptr) return file->last_error("replace");
-  std::string folder = target;
-  folder.resize(folder.rfind('/') + 1);
-  Result<Descriptor> draft = Descriptor::create_unique(folder + ".snugfit-");
+  Result<Draft> draft = Draft::of(path);
   if (!draft) return draft.error();
-  ScopeExit discard([&] { unlink(draft->path().c_str()); });
-  SNUGFIT_TRY(write(*draft));
-  fchmod(draft->number(), facts.st_mode & ACCESSPERMS);  // Some file systems have no modes.
-  SNUGFIT_TRY(draft->close());
-  if (std::rename(draft->path().c_str(), target) != 0) return file->last_error("replace");
-  discard.dismiss();
-  return {};
+  SNUGFIT_TRY(write(draft->file()));
+  return draft->publish();
 }
 
 }  // namespace snugfit::detail
