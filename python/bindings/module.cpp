@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "bindings.hpp"
+#include "draft.hpp"
 
 namespace snugfit::python {
 
@@ -76,4 +77,5 @@ NB_MODULE(_core, module) {
   bind_trace(module);
   bind_replay(module);
   bind_pickle_check(module);
+  bind_draft(module);
 }

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 import sys
 import textwrap
 import time
@@ -104,6 +105,23 @@ def holders_json(holders: list[Holder]) -> list[dict[str, object]]:
     return [asdict(holder) for holder in holders[:HOLDERS_IN_JSON]]
 
 
+class _ConsoleWithCursor(Console):
+    """Never hides the cursor, since a process that is killed or stopped could not show it again."""
+
+    def show_cursor(self, show: bool = True) -> bool:
+        return False
+
+
+def _start_without_signals(bar: Progress) -> None:
+    """The bar's thread must not take a signal that the main thread holds off to publish a draft."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    try:
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        bar.start()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 @contextmanager
 def progress_bar(activity: str) -> Iterator[source.Progress]:
     """Appears on standard error, if that is a terminal, once the work has taken a moment."""
@@ -115,7 +133,7 @@ def progress_bar(activity: str) -> Iterator[source.Progress]:
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
-        console=Console(stderr=True),
+        console=_ConsoleWithCursor(stderr=True),
         transient=True,
         redirect_stdout=False,
     )
@@ -125,8 +143,8 @@ def progress_bar(activity: str) -> Iterator[source.Progress]:
     def update(done: int, total: int) -> None:
         # Work comes in several passes, and a task that reaches its total stops its clock.
         bar.update(task, completed=done, total=total + 1 if total else None)
-        if time.monotonic() >= appears_at:
-            bar.start()
+        if time.monotonic() >= appears_at and not bar.live.is_started:
+            _start_without_signals(bar)
 
     try:
         yield update

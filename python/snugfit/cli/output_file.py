@@ -2,12 +2,12 @@
 
 import errno
 import os
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import BinaryIO
 
+from snugfit import _core
 from snugfit._errors import BadValueError
 
 _START_BYTES = 4096
@@ -34,10 +34,10 @@ def replacing(
         if not os.access(path, os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
     try:
-        with open(path, "wb") if special else _draft_of(os.path.realpath(path)) as file:
+        with open(path, "wb") if special else _draft_of(path) as file:
             yield file
     except OSError as error:
-        # It would name the draft, or nothing.
+        # A failed write names no file.
         error.filename = path
         raise
 
@@ -53,14 +53,9 @@ def _start_of(path: str) -> bytes:
 
 
 @contextmanager
-def _draft_of(target: str) -> Iterator[BinaryIO]:
-    descriptor, draft = tempfile.mkstemp(prefix=".snugfit-", dir=os.path.dirname(target))
-    try:
-        with open(descriptor, "wb") as file:
-            yield file
-        os.umask(umask := os.umask(0))
-        os.chmod(draft, os.stat(target).st_mode if os.path.exists(target) else 0o666 & ~umask)
-        os.replace(draft, target)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(draft)
+def _draft_of(path: str) -> Iterator[BinaryIO]:
+    # A link may lead to a file that is not there yet.
+    draft = _core.Draft(os.fsencode(os.path.realpath(path) if os.path.islink(path) else path))
+    with open(draft.descriptor(), "wb", closefd=False) as file:
+        yield file
+    draft.publish()

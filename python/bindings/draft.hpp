@@ -1,0 +1,9 @@
+#pragma once
+
+#include "bindings.hpp"
+
+namespace snugfit::python {
+
+void bind_draft(nb::module_& module);
+
+}  // namespace snugfit::python
