@@ -13,6 +13,10 @@
 #include <utility>
 #include <vector>
 
+#include "core/fork.hpp"
+#include "last_acts.hpp"
+#include "run_report.hpp"
+
 namespace snugfit::python {
 namespace {
 
@@ -27,12 +31,20 @@ struct Registry {
   Config host;
   Config accelerators;
   std::map<const Device*, SharedPool> pools;  // By object, since "cuda" and "cuda:0" are one.
-  std::mutex mutex;                           // Never held while waiting for the GIL.
+  std::mutex mutex;  // Held while a driver starts. Never held while waiting for the GIL.
 };
 
 Registry& registry() {
   static Registry& only = *new Registry;
   return only;
+}
+
+void hold_registry_over_forks() {
+  // The library's handlers go in first. Later ones run earlier, so fork takes this lock before the
+  // library's, as we do.
+  (void)detail::fork_generation();
+  const auto unlock = [] { registry().mutex.unlock(); };
+  pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
 }
 
 /// Needs the registry's lock.
@@ -43,12 +55,8 @@ SharedPool& open_pool(const std::shared_ptr<Device>& device) {
   }
   const Config& config = device->info().name == "host" ? all.host : all.accelerators;
   SharedPool pool{unwrap(make_allocator(config, device)), {}};
-  watch_guard(pool.stack);
-  if (all.pools.empty()) {
-    // Later handlers run earlier, so fork takes this lock before the library's, as we do.
-    const auto unlock = [] { registry().mutex.unlock(); };
-    pthread_atfork([] { registry().mutex.lock(); }, unlock, unlock);
-  }
+  watch_guard(pool.stack.guard);
+  watch_trace(pool.stack.recorder);
   return all.pools.emplace(device.get(), std::move(pool)).first->second;
 }
 
@@ -62,29 +70,23 @@ void configure(std::string_view host_options, const nb::bytes& host_trace,
                std::string_view accelerator_options, const nb::bytes& accelerator_trace) {
   Config host = to_config(host_options, host_trace);
   Config accelerators = to_config(accelerator_options, accelerator_trace);
+  const GilRelease release;
   const std::lock_guard lock(registry().mutex);
   registry().host = std::move(host);
   registry().accelerators = std::move(accelerators);
 }
 
 Stack shared_stack(std::string_view name) {
-  const nb::gil_scoped_release release;
+  const GilRelease release;
   const std::shared_ptr<Device> device = unwrap(open_device(name));
   const std::lock_guard lock(registry().mutex);
   return {std::make_shared<AllocatorStack>(open_pool(device).stack)};
 }
 
 nb::list describe_pools() {
-  std::vector<std::pair<AllocatorStack, std::vector<const Client*>>> pools;
-  {
-    const std::lock_guard lock(registry().mutex);
-    for (const auto& [device, pool] : registry().pools) {
-      pools.push_back({pool.stack, {}});
-      for (const Client& client : pool.clients) pools.back().second.push_back(&client);
-    }
-  }
   nb::list list;
-  for (const auto& [stack, clients] : pools) {
+  for (const auto& [stack, clients] :
+       without_gil([] { return Result<std::vector<PoolInUse>>(shared_pools()); })) {
     nb::dict usage;
     for (const Client* client : clients) {
       usage[to_str(client->framework())] = nb::make_tuple(
@@ -95,23 +97,17 @@ nb::list describe_pools() {
   return list;
 }
 
-/// The trace's path, or None. The recording goes on, for the frees that exit brings.
-nb::object flush_trace(const Stack& stack) {
-  const auto& recorder = stack.layers->recorder;
-  if (!recorder) return nb::none();
-  without_gil([&] { return recorder->flush(); });
-  const std::string path = unwrap(recorder->path());
-  return nb::bytes(path.data(), path.size());
-}
-
-/// How much damage the guard has found, or None.
-nb::object check_guard(const Stack& stack) {
-  const auto& guard = stack.layers->guard;
-  if (!guard) return nb::none();
-  return nb::int_(without_gil([&] { return guard->check(); }).size());
-}
-
 }  // namespace
+
+std::vector<PoolInUse> shared_pools() {
+  std::vector<PoolInUse> pools;
+  const std::lock_guard lock(registry().mutex);
+  for (auto& [device, pool] : registry().pools) {
+    pools.push_back({pool.stack, {}});
+    for (Client& client : pool.clients) pools.back().clients.push_back(&client);
+  }
+  return pools;
+}
 
 Result<Client*> open_client(std::string_view framework, std::string_view name) noexcept {
   try {
@@ -121,7 +117,7 @@ Result<Client*> open_client(std::string_view framework, std::string_view name) n
     for (Client& client : pool.clients) {
       if (client.framework() == framework) return &client;
     }
-    return &pool.clients.emplace_back(pool.stack, framework, &context_tag);
+    return &pool.clients.emplace_back(pool.stack, framework, &context_tag, &report_milestone);
   } catch (const Failure& failure) {
     return failure.error;
   } catch (const std::bad_alloc&) {
@@ -130,14 +126,13 @@ Result<Client*> open_client(std::string_view framework, std::string_view name) n
 }
 
 void bind_hooks(nb::module_& module) {
+  hold_registry_over_forks();
   const hooks::OpenClient open = &open_client;
   module.attr("OPEN_CLIENT") = reinterpret_cast<std::uintptr_t>(open);
   module.def("configure_shared_pools", configure);
   module.def("shared_stack", shared_stack);
   module.def("describe_shared_pools", describe_pools);
-  module.def("flush_trace", flush_trace);
-  module.def("check_guard", check_guard);
-  bind_damage(module);
+  bind_ending(module);
   bind_numpy_handler(module);
 }
 

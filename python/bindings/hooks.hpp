@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string_view>
+#include <vector>
 
 #include "../snugfit/hooks/shims/client.hpp"
 #include "bindings.hpp"
@@ -10,10 +11,15 @@ namespace snugfit::python {
 /// The hooks::OpenClient of this process.
 Result<hooks::Client*> open_client(std::string_view framework, std::string_view device) noexcept;
 
-/// Has the stack's guard, if any, checked when the process ends.
-void watch_guard(const AllocatorStack& stack);
+struct PoolInUse {
+  AllocatorStack stack;
+  std::vector<hooks::Client*> clients;
+};
 
-void bind_damage(nb::module_& module);
+/// It waits while another thread opens a pool, so call it without the GIL.
+std::vector<PoolInUse> shared_pools();
+
+void bind_ending(nb::module_& module);
 void bind_numpy_handler(nb::module_& module);
 
 }  // namespace snugfit::python

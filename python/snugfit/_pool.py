@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from snugfit import _core, _damage
+from snugfit import _core, _damage, _ending
 from snugfit._arguments import instance, size, text, unsigned
 from snugfit._buffer import Buffer
 from snugfit._errors import BadValueError
@@ -71,6 +71,7 @@ class Pool:
             environment=True,
         )
         _damage.watch_pool(stack)
+        _ending.watch_trace(stack)
         self._adopt(stack)
 
     def _adopt(self, stack: _core.Stack) -> "Pool":

@@ -1,6 +1,7 @@
 """Starts the processes that these tests look at."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -11,6 +12,12 @@ PROGRAMS = HERE / "programs"
 SNUGFIT = [sys.executable, "-m", "snugfit"]
 
 
+def heed_signals():
+    """The tests themselves may run in the background, or under nohup."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 def run(*command, env=None, status=0, **options):
     result = subprocess.run(
         list(map(str, command)),
@@ -18,6 +25,7 @@ def run(*command, env=None, status=0, **options):
         capture_output=True,
         text=True,
         timeout=900,
+        preexec_fn=heed_signals,
         **options,
     )
     assert result.returncode == status, f"{result.stdout}\n{result.stderr}"

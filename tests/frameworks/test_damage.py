@@ -1,6 +1,9 @@
 """Damage that a guard finds fails the job, in whichever process and however that ends."""
 
+import contextlib
+import os
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -106,6 +109,8 @@ def test_a_job_without_damage_passes(guarded_job):
         ("sys.exit(7)", 7),
         ("os._exit(7)", 7),
         ("os.kill(os.getpid(), signal.SIGTERM); os._exit(0)", -signal.SIGTERM),
+        ("signal.signal(1, signal.SIG_DFL); os.kill(os.getpid(), 1)", -signal.SIGHUP),
+        ("raise KeyboardInterrupt", -signal.SIGINT),
     ],
 )
 def test_a_jobs_own_failure_is_kept(guarded_job, end, status):
@@ -138,4 +143,31 @@ def test_a_guarded_pool_of_the_jobs_own_fails_the_run():
 def test_a_job_that_fails_for_damage_still_ends_its_trace(tmp_path):
     start = "snugfit.numpy.install(guard=True, trace='run.csv')"
     run(*code(JOB.format(start=start, main="write()", length=1001)), cwd=tmp_path, status=1)
+    assert (tmp_path / "run.csv").read_text().splitlines()[-1].startswith("end,")
+
+
+@pytest.mark.parametrize("end", ["pass", "os._exit(0)"])
+def test_ctrl_c_ends_the_wait_for_the_last_check(end, tmp_path):
+    # The guard logs what it finds, and so hangs until somebody reads this pipe.
+    os.mkfifo(tmp_path / "log")
+    start = (
+        "signal.signal(signal.SIGINT, lambda *_: None); "
+        "snugfit.numpy.install(guard=True, trace='run.csv')"
+    )
+    job = code(JOB.format(start=start, main=f"write(); print(flush=True); {end}", length=1001))
+    with subprocess.Popen(
+        job,
+        cwd=tmp_path,
+        env=os.environ | {"SNUGFIT_DAMAGE_LOG": "log"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:
+        process.stdout.readline()
+        for _ in range(600):  # The job shrugs off those that come before the check.
+            process.send_signal(signal.SIGINT)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.1)
+        process.kill()
+        assert process.wait() == -signal.SIGINT
+        assert b"before its blocks could be checked" in process.stderr.read()
     assert (tmp_path / "run.csv").read_text().splitlines()[-1].startswith("end,")

@@ -1,6 +1,7 @@
 """Installing the hooks from code, and what stands in their way."""
 
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -126,6 +127,58 @@ def test_ranks_that_start_together_compile_once(pretend_compiler, tmp_path):
         list(ranks.map(lambda _: run(*INSTALL, env=environment), range(4)))
     assert (tmp_path / "calls").read_text() == "called\n"
     run(*INSTALL, env=environment | {"CXX": "absent++"})
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_during_a_build_leaves_no_draft(number, tmp_path):
+    program = f"""
+        import signal
+        from snugfit.hooks import _shim_cache
+        def compile_to(draft):
+            draft.write_text("half")
+            signal.raise_signal({number:d})
+            signal.pause()
+        _shim_cache.fetch("a.so", compile_to)
+    """
+    run(*code(program), env={"XDG_CACHE_HOME": tmp_path}, status=-number)
+    assert os.listdir(tmp_path / "snugfit/shims") == ["a.lock"]
+
+
+def test_a_child_forked_while_another_thread_installs_can_install():
+    program = """
+        import os, signal, threading, snugfit
+        from snugfit.hooks import _install, _pools
+        holding = threading.Event()
+        def hold():
+            with _install._lock, _pools._lock:
+                holding.set()
+                threading.Event().wait()
+        threading.Thread(target=hold, daemon=True).start()
+        holding.wait()
+        if os.fork() == 0:
+            signal.alarm(60)
+            snugfit.numpy.install()
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert run(*code(program)).stdout == "0\n"
+
+
+@pytest.mark.parametrize("ask", ['shared_pool("host")', 'shared_pool("host").stats()', "usage()"])
+def test_daemon_threads_that_watch_the_pools_do_not_spoil_the_exit(ask):
+    program = f"""
+        import threading, snugfit
+        watching = threading.Semaphore(0)
+        def watch():
+            while True:
+                snugfit.hooks.{ask}
+                watching.release()
+        for _ in range(3):
+            threading.Thread(target=watch, daemon=True).start()
+        for _ in range(1000):
+            watching.acquire()
+    """
+    assert [run(*code(program)).stderr for _ in range(10)] == [""] * 10
 
 
 def writable_by_others(folder):

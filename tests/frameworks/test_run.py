@@ -63,9 +63,25 @@ def test_killing_the_launcher_kills_the_command(tmp_path):
         process.communicate(timeout=30)  # The pipe stays open while the command lives.
 
 
-def test_a_fatal_signal_passes_through_and_is_summarised():
-    program = code(f"{ALLOCATE}; import os; os.kill(os.getpid(), 15)")
-    assert "1 process left no figures" in snugfit_run(*program, status=-15).stderr
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [(signal.SIGTERM, "numpy: peak live 8."), (signal.SIGKILL, "1 process left no figures")],
+)
+def test_a_fatal_signal_passes_through_and_is_summarised(number, words):
+    program = code(f"{ALLOCATE}; import os; os.kill(os.getpid(), {number:d})")
+    assert words in snugfit_run(*program, status=-number).stderr
+
+
+def test_a_signal_before_the_command_starts_leaves_no_folder(tmp_path):
+    program = """
+        import os, signal, sys
+        from snugfit.cli import main
+        make_folder = os.mkdir
+        os.mkdir = lambda *words: (make_folder(*words), signal.raise_signal(signal.SIGTERM))
+        main(["run", "sleep", "600"])
+    """
+    run(*code(program), env={"TMPDIR": tmp_path}, status=-signal.SIGTERM)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_summary():

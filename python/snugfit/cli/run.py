@@ -18,10 +18,10 @@ from pathlib import Path
 
 from snugfit import _core, _damage, hooks
 from snugfit._errors import BadValueError
-from snugfit.hooks._reports import read_reports
+from snugfit.hooks import _reports
 from snugfit.hooks._settings import Settings
 from snugfit.hooks._summary import describe_damage, summarise
-from snugfit.hooks._supervise import die_of, supervise
+from snugfit.hooks._supervise import die_of, hold_signals, supervise
 from snugfit.text import printable
 
 STARTUP = Path(hooks.__file__).with_name("startup")
@@ -51,20 +51,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     command = _command(arguments.command, arguments.module)
     settings = _settings(arguments)
+    mask = hold_signals()  # Before there is a folder to leave behind.
     with tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True) as folder:
         environment = os.environ | dataclasses.replace(settings, folder=folder).to_environment()
         environment["SNUGFIT_JOB"] = str(os.getpid())
+        _reports.create(folder)
         damage_log = Path(folder, "damage")
         damage_log.touch()
         environment[_damage.VARIABLE] = str(damage_log)
         paths = [str(STARTUP), os.environ.get("PYTHONPATH")]
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         try:
-            status = supervise(command, environment)
+            status = supervise(command, environment, mask)
         except OSError as error:
             _say(f"snugfit: error: cannot run {command[0]}: {error.strerror}")
             return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_NOT_EXECUTABLE
-        for line in summarise(read_reports(folder)):
+        for line in summarise(_reports.collect(folder)):
             _say(line)
         if damaged := _damage.damaged_processes(damage_log):
             _say(describe_damage(damaged))

@@ -2,12 +2,13 @@
 
 import importlib
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from snugfit._errors import Error
+from snugfit.hooks import _data_loader
+from snugfit.hooks._lock import ForkSafeLock
 
 
 class HookError(Error, RuntimeError):
@@ -17,7 +18,7 @@ class HookError(Error, RuntimeError):
 
 
 _installed: set[str] = set()
-_lock = threading.RLock()
+_lock = ForkSafeLock()
 
 
 @contextmanager
@@ -45,3 +46,5 @@ def installing(name: str, oldest: tuple[int, int]) -> Iterator[Any]:
             )
         yield framework
         _installed.add(name)
+        if name == "torch":
+            _data_loader.let_workers_end_properly()

@@ -2,18 +2,18 @@
 
 import os
 import re
-import threading
 from dataclasses import dataclass
 
-from snugfit import _core, _damage
+from snugfit import _core, _damage, _ending
 from snugfit._errors import BadValueError
 from snugfit._pool import Pool
 from snugfit.hooks import _reports
 from snugfit.hooks._install import HookError
+from snugfit.hooks._lock import ForkSafeLock
 from snugfit.hooks._settings import Settings
 
 _settings: Settings | None = None
-_lock = threading.Lock()
+_lock = ForkSafeLock()
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,14 @@ def configure(wanted: Settings) -> None:
         host, cuda = settings.options()
         host_trace, cuda_trace = map(os.fsencode, settings.claim_traces())
         _core.configure_shared_pools(host, host_trace, cuda, cuda_trace)
-        if _core.is_guarded(_core.shared_stack("host")):
+        stack = _core.shared_stack("host")
+        if _core.is_guarded(stack):
             _damage.watch_shared_pools()
+        if _core.is_recorded(stack):
+            _ending.act_at_every_end()
+        if settings.folder is not None:
+            _reports.start(settings.folder)
         _settings = settings
-    if settings.folder is not None:
-        _reports.report_at_exit(settings.folder)
 
 
 def shared_pool(device: str = "host") -> Pool:

@@ -1,65 +1,60 @@
-"""What each process leaves for `snugfit run` to summarise."""
+"""What each process leaves for `snugfit run` to summarise.
 
-import atexit
+The extension adds lines of JSON to one file: some as a process begins to use its pools, so that a
+killed one is still known, and one with its figures as it ends.
+"""
+
 import contextlib
 import json
 import os
-import re
-import sys
+import time
 from pathlib import Path
 from typing import Any
 
-from snugfit import _core
-from snugfit._errors import Error
+from snugfit import _core, _ending
 from snugfit.hooks._settings import rank
 
 Report = dict[str, Any]
 
-
-def report_at_exit(folder: str) -> None:
-    """Leaves a bare report now, so that a killed process is still known, and a full one at exit."""
-    pid = os.getpid()
-    report: Report = {"pid": pid, "rank": rank()}
-
-    def finish() -> None:
-        if os.getpid() == pid and "pools" not in report:
-            report["pools"] = [_describe(*pool) for pool in _core.describe_shared_pools()]
-            report["peak_resident_bytes"] = peak_resident_bytes()
-            _write(folder, report)
-
-    _write(folder, report)
-    atexit.register(finish)
-    # Children of multiprocessing may end with os._exit, after running only its own finalisers.
-    if (util := sys.modules.get("multiprocessing.util")) and util.process.parent_process():
-        util.Finalize(None, finish, exitpriority=0)
+_FILE = "reports"
+_GRACE_SECONDS = 1.0
+_POLL_SECONDS = 0.01
 
 
-def read_reports(folder: str) -> list[Report]:
-    return [json.loads(path.read_text()) for path in Path(folder).glob("*.json")]
+def create(folder: str) -> None:
+    Path(folder, _FILE).touch()
 
 
-def peak_resident_bytes() -> int | None:
-    """getrusage would also count the parent's peak, from before exec."""
-    with contextlib.suppress(OSError):
-        if found := re.search(rb"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_bytes()):
-            return int(found[1]) * 1024
-    return None
+def start(folder: str) -> None:
+    """Has this process report, and each child that it forks."""
+    _ending.act_at_every_end()
+    _core.start_run_report(os.fsencode(Path(folder, _FILE)), json.dumps(rank()))
 
 
-def _describe(stack: _core.Stack, frameworks: dict[str, tuple[int, int, int]]) -> Report:
-    pool: Report = {"device": stack.info()["name"], "frameworks": frameworks, **stack.stats()}
+def collect(folder: str) -> list[Report]:
+    """One for each process. Some, such as a fork server, end just after the command."""
+    deadline = time.monotonic() + _GRACE_SECONDS
+    while True:
+        reports = _read(Path(folder, _FILE))
+        awaited = [each for each in reports if "pools" not in each and _exists(each["pid"])]
+        if not awaited or time.monotonic() >= deadline:
+            return _read(Path(folder, _FILE))  # One may have reported and gone meanwhile.
+        time.sleep(_POLL_SECONDS)
+
+
+def _read(path: Path) -> list[Report]:
+    reports: dict[str, Report] = {}
+    with contextlib.suppress(FileNotFoundError):  # The job emptied the temporary folder.
+        for line in path.read_bytes().split(b"\n"):
+            with contextlib.suppress(ValueError):  # It is empty, or was cut short.
+                facts = json.loads(os.fsdecode(line))
+                reports.setdefault(facts["id"], {}).update(facts)
+    return list(reports.values())
+
+
+def _exists(pid: int) -> bool:
     try:
-        pool["damage"] = _core.check_guard(stack)
-        if path := _core.flush_trace(stack):
-            pool["trace"] = os.fsdecode(path)
-    except Error as error:
-        pool["trouble"] = str(error)
-    return pool
-
-
-def _write(folder: str, report: Report) -> None:
-    path = Path(folder, f"{report['pid']}.part")
-    # The folder is gone if this process outlived the run, or runs on another machine.
-    with contextlib.suppress(OSError):
-        path.write_text(json.dumps(report))
-        path.replace(path.with_suffix(".json"))
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True

@@ -3,11 +3,12 @@
 import errno
 import fcntl
 import os
+import shutil
 import stat
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from snugfit import _ending
 from snugfit.hooks._install import HookError
 
 _MODE = 0o755
@@ -68,12 +69,23 @@ def _add(shim: Path, compile_to: Callable[[Path], None]) -> None:
         lock.unlink(missing_ok=True)
     with open(os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as locked:
         fcntl.flock(locked, fcntl.LOCK_EX)
-        if _is_sound_file(shim):
-            return
-        # A private folder hides the draft from others whatever the umask, and from other machines,
-        # which not every shared file system locks out.
-        with tempfile.TemporaryDirectory(dir=shim.parent) as private:
-            draft = Path(private, shim.name)
-            compile_to(draft.resolve())  # The compiler does not have our descriptor.
-            draft.chmod(_MODE)
-            draft.replace(shim)
+        try:
+            if not _is_sound_file(shim):
+                _build(shim, compile_to)
+        finally:
+            # Closing alone would leave it locked by a child that was forked meanwhile.
+            fcntl.flock(locked, fcntl.LOCK_UN)
+
+
+def _build(shim: Path, compile_to: Callable[[Path], None]) -> None:
+    # A private folder hides the draft from others whatever the umask, and from other machines,
+    # which not every shared file system locks out.
+    private = _ending.scratch_path(shim.parent, "draft-")
+    try:
+        private.mkdir(0o700)
+        draft = private / shim.name
+        compile_to(draft.resolve())  # The compiler does not have our descriptor.
+        draft.chmod(_MODE)
+        draft.replace(shim)
+    finally:
+        shutil.rmtree(private, ignore_errors=True)

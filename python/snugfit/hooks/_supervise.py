@@ -18,14 +18,23 @@ FORWARDED = {
     Signals.SIGUSR1,
     Signals.SIGUSR2,
 }
+WATCHED = FORWARDED | {Signals.SIGCHLD}
 PR_SET_PDEATHSIG = 1
 
 
-def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    """Returns the exit status, or minus the fatal signal. Raises OSError if it cannot start."""
-    watched = FORWARDED | {Signals.SIGCHLD}
+def hold_signals() -> set[int | Signals]:
+    """From now on they wait for `supervise`. Returns the mask that the command is to start with.
+
+    They stay blocked to the end: a late one must not replace the command's status with its own.
+    """
     signal.signal(Signals.SIGCHLD, signal.SIG_DFL)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, watched)
+    return signal.pthread_sigmask(signal.SIG_BLOCK, WATCHED)
+
+
+def supervise(
+    command: Sequence[str], environment: Mapping[str, str], mask: set[int | Signals]
+) -> int:
+    """Returns the exit status, or minus the fatal signal. Raises OSError if it cannot start."""
     prctl = ctypes.CDLL(None).prctl
 
     def prepare_child() -> None:
@@ -33,12 +42,17 @@ def supervise(command: Sequence[str], environment: Mapping[str, str]) -> int:
         prctl(PR_SET_PDEATHSIG, ctypes.c_ulong(Signals.SIGKILL))
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
+    # Not even the terminal can have sent these to a command that had not started.
+    early = FORWARDED & signal.sigpending()
+    for number in early:
+        signal.sigwait({number})
     child = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare_child)
+    for number in early:
+        child.send_signal(number)
     while child.poll() is None:
-        received = signal.sigwaitinfo(watched)
+        received = signal.sigwaitinfo(WATCHED)
         if received.si_signo in FORWARDED and not _reached_child(received, child.pid):
             child.send_signal(received.si_signo)
-    # The signals stay blocked: a late one must not replace the command's status with its own.
     return child.returncode
 
 

@@ -18,8 +18,16 @@ class Client {
   /// Gives the caller's `snugfit.tag`, with or without the interpreter lock.
   using FindUserTag = Tag (*)() noexcept;
 
-  Client(const AllocatorStack& stack, std::string_view framework, FindUserTag find_user_tag)
-      : stack_(stack), tag_(framework), find_user_tag_(find_user_tag) {}
+  /// What is worth knowing of a process even if it is killed before it can give figures.
+  enum class Milestone { kFirstAllocation, kRefusal };
+  using OnMilestone = void (*)(Milestone) noexcept;
+
+  Client(const AllocatorStack& stack, std::string_view framework, FindUserTag find_user_tag,
+         OnMilestone on_milestone)
+      : stack_(stack),
+        tag_(framework),
+        find_user_tag_(find_user_tag),
+        on_milestone_(on_milestone) {}
 
   const AllocatorStack& stack() const noexcept { return stack_; }
   std::string_view framework() const noexcept { return tag_.name(); }
@@ -27,14 +35,22 @@ class Client {
   std::size_t live_bytes() const noexcept { return live_bytes_; }
   std::size_t peak_live_bytes() const noexcept { return peak_live_bytes_; }
 
+  /// For a forked child: the count and the peak so far are its parent's.
+  void start_counting_anew() noexcept {
+    allocation_count_ = 0;
+    peak_live_bytes_ = live_bytes_.load();
+  }
+
   /// The block is tagged with the framework's name, unless the user's own tag is in force.
   Result<void*> allocate(std::size_t bytes, AllocationOptions options = {}) noexcept {
     options.tag = Tag::current();
     if (options.tag == Tag()) options.tag = find_user_tag_();
     if (options.tag == Tag()) options.tag = tag_;
     Result<void*> block = stack_.top->allocate(bytes, options);
+    if (!block && block.error().code() == ErrorCode::kOutOfMemory)
+      on_milestone_(Milestone::kRefusal);
     if (!block || bytes == 0) return block;
-    ++allocation_count_;
+    if (++allocation_count_ == 1) on_milestone_(Milestone::kFirstAllocation);
     const std::size_t live = live_bytes_ += bytes;
     std::size_t peak = peak_live_bytes_;
     while (peak < live && !peak_live_bytes_.compare_exchange_weak(peak, live)) {
@@ -70,6 +86,7 @@ class Client {
   const AllocatorStack stack_;
   const Tag tag_;
   const FindUserTag find_user_tag_;
+  const OnMilestone on_milestone_;
   std::atomic<std::uint64_t> allocation_count_{0};
   std::atomic<std::size_t> live_bytes_{0};
   std::atomic<std::size_t> peak_live_bytes_{0};
