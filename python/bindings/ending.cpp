@@ -18,10 +18,10 @@
 #include <system_error>
 #include <thread>
 
+#include "core/blocked_signals.hpp"
 #include "hooks.hpp"
 #include "last_acts.hpp"
 #include "run_report.hpp"
-#include "trace/file/blocked_signals.hpp"
 
 namespace snugfit::python {
 namespace {

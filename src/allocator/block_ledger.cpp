@@ -141,7 +141,9 @@ bool BlockLedger::can_wait(std::uint64_t up_to_id) const noexcept {
 }
 
 std::size_t BlockLedger::graph_bytes() const noexcept {
-  const auto is_graph = [](const PendingWork& work) { return work.timeline->is_graph(); };
+  const auto is_graph = [](const PendingWork& work) {
+    return work.timeline->is_graph() && !work.poll();
+  };
   std::size_t bytes = 0;
   for (const Block& block : pending_) {
     if (std::any_of(block.uses.begin(), block.uses.end(), is_graph)) bytes += block.base_bytes;

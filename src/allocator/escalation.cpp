@@ -56,7 +56,9 @@ Outcome Escalation::wait_for_work(const Urgency& urgency, const Attempt& attempt
     Outcome outcome = attempt();
     const Blocked* const blocked = std::get_if<Blocked>(&outcome);
     if (blocked == nullptr) return outcome;
-    const Refused without_the_wait{.by_driver = blocked->by_driver, .for_queued_work = true};
+    const Refused without_the_wait{.by_driver = blocked->by_driver,
+                                   .for_queued_work = true,
+                                   .fits_after_it = blocked->fits_after_it};
     if (!urgency.may_block) return without_the_wait;
     ++host_waits_;
     for (const PendingWork& work : blocked->work) {

@@ -38,9 +38,9 @@ Cause cause_of(const OutOfMemoryReport& report, const Circumstances& circumstanc
   if (report.driver_refused && report.device_free_bytes.value_or(0) >= needed)
     return Cause::kDriverRefusal;
   const std::size_t shortfall = report.shortfall_bytes;
-  // How much a refusing driver lacks is unknown, so any wait seemed worth a try.
-  if (refused.for_queued_work && (!report.driver_refused || shortfall <= stuck))
-    return Cause::kPendingFrees;
+  const bool a_wait_would_do =
+      refused.fits_after_it || (refused.for_queued_work && shortfall <= stuck);
+  if (a_wait_would_do && report.pending_bytes > 0) return Cause::kPendingFrees;
   if (shortfall == 0)
     return report.driver_refused ? Cause::kDriverRefusal : Cause::kTooMuchLiveData;
 

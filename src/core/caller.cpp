@@ -2,7 +2,9 @@
 
 #include <future>
 #include <system_error>
+#include <thread>
 
+#include "core/blocked_signals.hpp"
 #include "core/fork.hpp"
 
 namespace snugfit::detail {
@@ -29,8 +31,8 @@ Status interruptibly(std::function<Status()> blocking_call) {
   std::future<Status> done = promise->get_future();
   std::thread waiter;
   try {
-    waiter = thread_without_signals(
-        [promise, blocking_call] { promise->set_value(catching(blocking_call)); });
+    const BlockedSignals for_the_programs_own_threads;
+    waiter = std::thread([promise, blocking_call] { promise->set_value(catching(blocking_call)); });
   } catch (const std::system_error&) {
     return blocking_call();
   }

@@ -1,9 +1,7 @@
 #pragma once
 
 #include <chrono>
-#include <csignal>
 #include <functional>
-#include <thread>
 
 #include "core/status.hpp"
 
@@ -44,16 +42,5 @@ Status check_interruption() noexcept;
 /// Runs a call that may block for long, and that no driver lets us end. If the caller can be
 /// interrupted, another thread makes it, and may be left to finish: it must own all that it uses.
 Status interruptibly(std::function<Status()> blocking_call);
-
-/// A program's signals are meant for its own threads.
-template <typename Body>
-std::thread thread_without_signals(Body body) {
-  sigset_t all;
-  sigset_t callers;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &callers);
-  const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &callers, nullptr); });
-  return std::thread(std::move(body));
-}
 
 }  // namespace snugfit::detail

@@ -44,7 +44,7 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   const std::size_t held_back = report.pending_bytes - inner.pending_bytes;
   const bool has_regions = inner.page_bytes == 0 && inner.cause != kPartlyUsedPages;
   find_cause(report, {.refused = {.for_addresses = inner.cause == kAddressSpace,
-                                  .for_queued_work = inner.cause == kPendingFrees},
+                                  .fits_after_it = inner.cause == kPendingFrees},
                       .stuck_bytes = held_back,
                       .own_waste = has_regions ? kFragmentation : kPartlyUsedPages});
 

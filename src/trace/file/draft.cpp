@@ -10,8 +10,8 @@
 #include <cstdlib>
 #include <optional>
 
+#include "core/blocked_signals.hpp"
 #include "core/status.hpp"
-#include "trace/file/blocked_signals.hpp"
 
 namespace snugfit::detail {
 namespace {

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <optional>
 
+#include "core/fork.hpp"
 #include "trace/file/descriptor.hpp"
 
 namespace snugfit::detail {
@@ -57,9 +58,10 @@ std::string find_this_job() {
 }  // namespace
 
 const std::string& this_job() {
-  // Never destroyed, since a static destructor may start a recording.
-  static const std::string& job = *new std::string(find_this_job());
-  return job;
+  struct Job {
+    std::string name = find_this_job();
+  };
+  return process_wide<Job>().name;
 }
 
 bool job_is_running(std::string_view job) {

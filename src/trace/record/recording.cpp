@@ -24,8 +24,7 @@ struct OpenRecordings {
 constinit std::atomic<OpenRecordings*> made_open_recordings{nullptr};
 
 OpenRecordings& open_recordings() {
-  static auto* const instance = made_open_recordings = new OpenRecordings;
-  return *instance;
+  return *(made_open_recordings = &process_wide<OpenRecordings>());
 }
 
 // Runs after the program's static destructors, whose frees belong in the file.

@@ -3,7 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
-#include "core/caller.hpp"
+#include "core/blocked_signals.hpp"
+#include "core/status.hpp"
 
 #if defined(__SANITIZE_THREAD__)
 #define SNUGFIT_TSAN 1
@@ -49,7 +50,8 @@ Status Releaser::start() {
   const bool wanted = automatic_ || policy_.idle_threshold_bytes || policy_.idle_time;
   if (thread_.joinable() || !wanted) return {};
   try {
-    thread_ = thread_without_signals([this] { run(); });
+    const BlockedSignals for_the_programs_own_threads;
+    thread_ = std::thread([this] { run(); });
   } catch (const std::system_error& error) {
     if (automatic_) return {};  // The next slow request tries again.
     return Error(ErrorCode::kHostMemoryExhausted,

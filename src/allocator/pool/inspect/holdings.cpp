@@ -80,6 +80,9 @@ void count_arena(const Books& books, const Arena& arena, const Memory& memory, H
     const Range range{node.offset, node.end()};
     if (arena.is_gap(id)) return;
     if (is_piece(node)) return pins.add_live(range);
+    // A hopeless request has not looked for dead graphs, which takes no driver call.
+    arena.all_work(
+        id, [](Timeline& work, Stamp stamp) { return !work.is_graph() || work.poll(stamp); });
     const BlockInfo block = describe(books, id);
     if (block.state == BlockState::kLive) {
       tenant.live_bytes += block.requested_bytes;
@@ -88,8 +91,9 @@ void count_arena(const Books& books, const Arena& arena, const Memory& memory, H
       if (node.state != kStitched) pins.add_live(range);
       return;
     }
-    if (!arena.is_idle(id) || arena.group().is_graph) return pins.add_graphs(range);
-    if (block.state != BlockState::kPending) return;
+    const bool is_kept = !arena.is_idle(id);
+    if (is_kept || arena.group().is_graph) pins.add_graphs(range);
+    if (is_kept || block.state != BlockState::kPending) return;
     tenant.pending_bytes += node.size;
     // A capture that was not announced makes its stream's frees impossible to wait for.
     const auto is_in_reach = [](Timeline& work, Stamp stamp) {
