@@ -109,12 +109,9 @@ bool PythonCaller::collect_garbage() noexcept {
   if (std::exchange(has_collected_, true)) return false;
   // Not PyGC_Collect, which does nothing in the many training loops that disable the collector.
   run_python([] {
-    PyObject* const module = PyImport_ImportModule("gc");
-    PyObject* const count =
-        module != nullptr ? PyObject_CallMethod(module, "collect", nullptr) : nullptr;
-    Py_XDECREF(count);
-    Py_XDECREF(module);
-    PyErr_Clear();
+    const nb::module_ collector = parking_at_exit([] { return nb::module_::import_("gc"); });
+    const nb::object collect = collector.attr("collect");
+    parking_at_exit([&] { return collect(); });
   });
   return true;
 }

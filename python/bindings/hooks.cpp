@@ -34,10 +34,7 @@ struct Registry {
   std::mutex mutex;  // Held while a driver starts. Never held while waiting for the GIL.
 };
 
-Registry& registry() {
-  static Registry& only = *new Registry;
-  return only;
-}
+Registry& registry() { return detail::process_wide<Registry>(); }
 
 void hold_registry_over_forks() {
   // The library's handlers go in first. Later ones run earlier, so fork takes this lock before the

@@ -54,6 +54,26 @@ def test_plain_regions_are_reserved_memory_beside_pages(stand_in_gpus):
     run(*code(program), env=stand_in_gpus)
 
 
+def test_the_default_limit_follows_the_device(stand_in_gpus):
+    program = """
+        import snugfit, torch
+        snugfit.torch.install()
+        empty = lambda size: torch.empty(size, dtype=torch.uint8, device="cuda")
+        free_bytes = lambda: torch.cuda.mem_get_info()[0]
+        neighbour = snugfit.Pool("cuda:0", "100%").allocate(free_bytes() * 3 // 4)
+        small = empty(1)
+        del neighbour
+        torch.cuda.set_per_process_memory_fraction(1.0)
+        half = empty(free_bytes() // 2)
+        rest = empty(free_bytes())
+        assert free_bytes() == 0
+        torch.cuda.synchronize()
+        del rest, half
+        assert free_bytes() >= 512 << 20
+        """
+    run(*code(program), env=stand_in_gpus)
+
+
 def test_random_programs_on_the_stand_in_driver(torch_release, stand_in_gpus):
     hooked_tests("torch_programs", env=torch_release | stand_in_gpus)
 

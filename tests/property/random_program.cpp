@@ -196,7 +196,8 @@ class Program {
         address = request();
         ++outcome_.advice_followed;
         // What a guard's pending blocks would free depends on where they lie, which it cannot see.
-        if (!address && !has_guard_ && !lacks_addresses(address.error()))
+        // On a real device, work that finishes meanwhile changes the pool's choices.
+        if (!address && !has_guard_ && simulated_ != nullptr && !lacks_addresses(address.error()))
           throw std::runtime_error(std::string("the advised wait did not help: ") +
                                    address.error().message());
         if (!address) note_refusal(address.error(), bytes, options);
