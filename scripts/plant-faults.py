@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = Path(__file__).resolve().parents[1] / "src"
-TESTS = ["pool_test", "pool_heap_test", "pool_property_test"]
+TESTS = ["pool_test", "pool_heap_test", "pool_property_test", "neighbour_test"]
 HANG_SECONDS = 300
 
 
@@ -195,6 +195,24 @@ FAULTS = [
         "allocator/pool/books/claims.cpp",
         "!other.timeline->finished(other.latest_stamp) ||",
         "",
+    ),
+    Fault(
+        "a reserve that is never repaid",
+        "allocator/pool/engine/repayment.cpp",
+        "  if (owed == 0) return;",
+        "  return;",
+    ),
+    Fault(
+        "a saved copy that goes with its first block",
+        "allocator/pool/memory/sleep.cpp",
+        "(copy->second.blocks += change) == 0",
+        "change < 0",
+    ),
+    Fault(
+        "sleeping blocks in a refusal's figures",
+        "allocator/pool/inspect/holdings.cpp",
+        "if (!arena.group().is_asleep) count_arena",
+        "count_arena",
     ),
 ]
 
