@@ -71,6 +71,7 @@ struct OutOfMemoryReport {
   std::size_t room_bytes = 0;
   /// With this much more room the request would fit.
   std::size_t shortfall_bytes = 0;
+  bool device_is_short = false;     ///< It leaves less room than the limit does.
   bool limit_is_automatic = false;  ///< The device sets it, and no option would raise it.
   /// The process's other allocators on whichever ran short, the budget or the device. Largest
   /// first.

@@ -58,8 +58,8 @@ struct GroupState {
   GroupState(const GroupState&) = delete;
   GroupState& operator=(const GroupState&) = delete;
   ~GroupState() {
-    const GilRelease release;
-    static_cast<void>(pool().release_group(id));
+    behind_copies(
+        [pool = layers->pool, group = id] { static_cast<void>(pool->release_group(group)); });
   }
 
   BfcAllocator& pool() const noexcept { return *layers->pool.get(); }

@@ -17,8 +17,19 @@ struct Memory {
   Memory& operator=(const Memory&) = delete;
   ~Memory() {
     if (address == nullptr) return;
+    if (is_asleep()) {
+      // Another thread may make the call: the work on its stream ended before the sleep.
+      behind_copies(
+          [top = layers->top, block = address] { static_cast<void>(top->deallocate(block)); });
+      return;
+    }
     const GilRelease release;
     static_cast<void>(give_back());
+  }
+
+  bool is_asleep() const noexcept {
+    const Result<bool> asleep = group ? group->pool().is_asleep(group->id) : false;
+    return asleep && *asleep;
   }
 
   Status give_back() noexcept {
@@ -86,6 +97,7 @@ struct Block {
 void allocate(Block* self, const Stack& stack, std::size_t bytes, std::size_t alignment,
               const StreamObject* stream, std::string_view tag, const GroupObject* group,
               bool retry) {
+  note_allocation();
   auto memory = std::make_shared<Memory>();
   memory->layers = stack.layers;
   AllocationOptions options{.alignment = alignment, .retry_on_failure = retry};
@@ -111,7 +123,8 @@ void release(Block& block, bool refuse_views) {
     throw nb::buffer_error("cannot free a buffer while a view of it is alive");
   }
   const std::shared_ptr<Memory> memory = std::move(block.memory);
-  if (memory.use_count() == 1) without_gil([&] { return memory->give_back(); });
+  if (memory.use_count() == 1 && !memory->is_asleep())
+    without_gil([&] { return memory->give_back(); });
 }
 
 void record_use(const Block& block, const StreamRef& stream) {

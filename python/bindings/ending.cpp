@@ -19,6 +19,7 @@
 #include <thread>
 
 #include "core/blocked_signals.hpp"
+#include "device/exit_watch.hpp"
 #include "hooks.hpp"
 #include "last_acts.hpp"
 #include "run_report.hpp"
@@ -111,7 +112,8 @@ void put_files_in_order() {
   (void)finishes(act, kLongestHastyWrite);
 }
 
-void act_before_finalising(bool interrupted) {
+void act_before_finalising() {
+  bool interrupted = is_dying_of_ctrl_c();
   const GilRelease release;
   if (check_guards_unless_interrupted(interrupted ? kLongestHastyCheck : kNoLimit)) {
     // Blocks went unchecked, so the process must not seem to have passed.
@@ -179,9 +181,15 @@ void on_fatal_signal(int number, siginfo_t* signal, void* /*context*/) {
 void await_fatal_signal() {
   while (sem_wait(&signal_came) != 0) {
   }
+  if (doomed != getpid()) return;
   check_guards_unless_interrupted(kLongestHastyCheck);
   put_files_in_order();
   pass_on(fatal_signal);
+}
+
+/// A child that was forked by a thread ends when that thread returns, unless another is left.
+void stop_awaiting() noexcept {
+  if (awaiting_signal.exchange(0) == getpid() && doomed != getpid()) sem_post(&signal_came);
 }
 
 void catch_signal(int number) {
@@ -204,6 +212,7 @@ void catch_fatal_signals() {
       return;  // With no thread to spare, the signals stay as fatal as they were.
     }
     awaiting_signal = getpid();
+    detail::watch_main_thread<stop_awaiting>();
   }
   for (const int number : kFatalSignals) {
     struct sigaction action {};

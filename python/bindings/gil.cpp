@@ -5,24 +5,50 @@
 #include <atomic>
 #include <future>
 #include <memory>
+#include <thread>
+
+#include "core/blocked_signals.hpp"
 
 namespace snugfit::python {
 namespace {
 
+std::atomic<int> copying_calls{0};
+std::atomic<bool> ctrl_c_ended_a_wait{false};
 // Only the main thread, which alone handles signals, uses these.
 bool is_handling_signals = false;
-bool a_call_was_interrupted = false;
 bool exits_after_an_interruption = false;
 
 bool is_main_thread() noexcept { return syscall(SYS_gettid) == getpid(); }
 
+bool ctrl_c_has_its_usual_handler() {
+  const nb::module_ signals = nb::module_::import_("_signal");
+  return signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"));
+}
+
+/// Python looks at its pending calls only between some instructions, and may block before the next.
+/// A Ctrl-C that has not been raised within a moment is therefore sent again, which ends a block.
 void raise_later(nb::python_error error) {
+  struct Pending {
+    nb::python_error error;
+    std::shared_ptr<std::atomic<bool>> is_taken = std::make_shared<std::atomic<bool>>(false);
+  };
+  const nb::error_scope on_its_way;
+  const bool is_ctrl_c = error.matches(PyExc_KeyboardInterrupt) && ctrl_c_has_its_usual_handler();
+  auto pending = std::make_unique<Pending>(Pending{std::move(error)});
+  const auto is_taken = pending->is_taken;
   const auto raise = [](void* held) {
-    std::unique_ptr<nb::python_error>(static_cast<nb::python_error*>(held))->restore();
+    const std::unique_ptr<Pending> due(static_cast<Pending*>(held));
+    if (due->is_taken->exchange(true)) return 0;
+    due->error.restore();
     return -1;
   };
-  auto held = std::make_unique<nb::python_error>(std::move(error));
-  if (Py_AddPendingCall(raise, held.get()) == 0) static_cast<void>(held.release());
+  if (Py_AddPendingCall(raise, pending.get()) == 0) static_cast<void>(pending.release());
+  if (!is_ctrl_c) return;
+  const detail::BlockedSignals for_the_main_thread;
+  std::thread([is_taken, main = pthread_self()] {
+    std::this_thread::sleep_for(detail::Caller::kPatience);
+    if (!is_taken->exchange(true)) pthread_kill(main, SIGINT);
+  }).detach();
 }
 
 /// Hears of an interruption from the thread that waits for this one.
@@ -61,10 +87,13 @@ class Destroyer final : public detail::Caller {
 PythonCaller::~PythonCaller() {
   released_.reset();
   if (!raised_ || !is_main_thread()) return;
-  (void)detail::catching([&] {
-    raise_later(*std::move(raised_));
-    return Status();
-  });
+  const PyGILState_STATE state = PyGILState_Ensure();
+  try {
+    raise_later(*std::exchange(raised_, std::nullopt));
+  } catch (const std::exception&) {
+    // With no memory or thread to spare, there is nobody to tell.
+  }
+  PyGILState_Release(state);
 }
 
 void PythonCaller::release_gil() noexcept {
@@ -99,8 +128,9 @@ bool PythonCaller::is_interrupted() noexcept {
     const bool outer = std::exchange(is_handling_signals, true);
     const bool has_raised = PyErr_CheckSignals() != 0;
     is_handling_signals = outer;
-    a_call_was_interrupted |= has_raised;
-    if (has_raised) throw nb::python_error();
+    if (!has_raised) return;
+    ctrl_c_ended_a_wait = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) != 0;
+    throw nb::python_error();
   });
   return raised_.has_value();
 }
@@ -117,6 +147,8 @@ bool PythonCaller::collect_garbage() noexcept {
 }
 
 Status copying_interruptibly(const std::function<Status()>& call) {
+  ++copying_calls;
+  const detail::ScopeExit ended([] { --copying_calls; });
   std::atomic<bool> called_off{false};
   const auto outcome = std::make_shared<std::promise<Status>>();
   std::future<Status> done = outcome->get_future();
@@ -141,11 +173,21 @@ void destroy_interruptibly(const std::function<void()>& destroy) noexcept {
   });
 }
 
-void watch_for_an_interrupted_exit() {
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function([] {
-    exits_after_an_interruption =
-        a_call_was_interrupted || PySys_GetObject("last_type") == PyExc_KeyboardInterrupt;
-  }));
+void behind_copies(const std::function<void()>& call) noexcept {
+  if (copying_calls > 0) return destroy_interruptibly(call);
+  PythonCaller().without_gil(call);
 }
+
+bool is_dying_of_ctrl_c() noexcept {
+  PyObject* const uncaught = PySys_GetObject("last_value");
+  return uncaught != nullptr && PyErr_GivenExceptionMatches(uncaught, PyExc_KeyboardInterrupt) != 0;
+}
+
+void watch_for_an_interrupted_exit() {
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(
+      [] { exits_after_an_interruption = ctrl_c_ended_a_wait || is_dying_of_ctrl_c(); }));
+}
+
+void note_allocation() noexcept { ctrl_c_ended_a_wait.store(false, std::memory_order_relaxed); }
 
 }  // namespace snugfit::python

@@ -82,6 +82,13 @@ Status copying_interruptibly(const std::function<Status()>& call);
 /// Runs a destructor that waits for queued work. After Ctrl-C it is left to finish by itself.
 void destroy_interruptibly(const std::function<void()>& destroy) noexcept;
 
+/// The same for a call that needs the lock which a sleep or a wake on another thread may hold.
+void behind_copies(const std::function<void()>& call) noexcept;
+
+/// For an exit handler. After an uncaught KeyboardInterrupt Python finalises, then dies of SIGINT.
+bool is_dying_of_ctrl_c() noexcept;
+/// An exit after Ctrl-C waits for no queued work, unless the program has gone on to allocate.
 void watch_for_an_interrupted_exit();
+void note_allocation() noexcept;
 
 }  // namespace snugfit::python

@@ -27,7 +27,7 @@ def act_at_every_end() -> None:
     _armed = True
     _plain_exit, os._exit = os._exit, _exit
     _native_signal.signal = _set_handler
-    atexit.register(_before_finalising)
+    atexit.register(_core.act_before_finalising)
     os.register_at_fork(after_in_child=_core.prepare_forked_child)
     _core.catch_fatal_signals()
 
@@ -50,11 +50,6 @@ def act_before_sigterm_handler() -> None:
     """Call it when a handler has been set that ends the process without Python."""
     if _armed:
         _core.precede_fatal_sigterm_handler()
-
-
-def _before_finalising() -> None:
-    # After an uncaught KeyboardInterrupt Python finalises, and then dies of SIGINT.
-    _core.act_before_finalising(isinstance(getattr(sys, "last_value", None), KeyboardInterrupt))
 
 
 def _exit(status: int) -> NoReturn:

@@ -77,6 +77,7 @@ bool AutomaticLimit::follow_device() noexcept {
   const std::size_t reach = std::min(free ? used + *free : SIZE_MAX, total_bytes(*device));
   // Never more than half, or a small or crowded device would be left with no pool at all.
   const std::size_t fair = reach - std::min(reserve_bytes_, reach / 2);
+  reach_bytes_ = reach;
   end_unused_loans();
   if (lent_bytes_ == 0) {
     // What the other libraries have taken of the reserve was theirs to take, and is not owed.
@@ -118,15 +119,36 @@ AutomaticLimit::Loan::~Loan() {
 }
 
 bool AutomaticLimit::Loan::extend() noexcept {
-  const std::lock_guard lock(limit_.mutex_);
   Budget& budget = limit_.budget_;
-  const std::size_t room = minus(budget.ceiling_bytes(), budget.share_);
-  const std::size_t step = std::min(room, std::max(limit_.smallest_step(), bytes_ / kStepsInLoan));
+  std::unique_lock lock(limit_.mutex_);
+  std::size_t step = std::max(limit_.smallest_step(), bytes_ / kStepsInLoan);
+  std::size_t top = std::min(budget.ceiling_bytes(), limit_.reach_bytes_);
+  if (has_met_the_top_ && top < budget.ceiling_bytes()) {
+    top = std::min(budget.ceiling_bytes(), budget.share_ + step);
+    lock.unlock();
+    if (!limit_.driver_would_give(minus(top, budget.used_bytes()))) return false;
+    lock.lock();
+    has_met_the_top_ = top <= budget.share_;
+  }
+  const std::size_t room = minus(top, budget.share_);
+  step = std::min(step, room);
   bytes_ += step;
   limit_.lent_bytes_ += step;
   budget.share_ += step;
   // Another thread's loan may have raised the limit, and this request not have tried since.
-  return !std::exchange(has_met_the_ceiling_, step == room);
+  return !std::exchange(has_met_the_top_, step == room);
+}
+
+/// Some drivers give more than they report. One handle comes whole or not at all, as plain memory
+/// does, whereas a pool that grew until it was refused would leave the device with nothing.
+bool AutomaticLimit::driver_would_give(std::size_t bytes) const noexcept {
+  const std::shared_ptr<Device> device = device_.lock();
+  if (!device || bytes == 0) return false;
+  const std::size_t page = device->info().page_bytes;
+  return page == 0 || catching([&]() -> Status {
+           const Result<PhysicalHandle> handle = device->create_handle(round_up(bytes, page));
+           return handle ? device->release_handle(*handle) : handle.error();
+         });
 }
 
 }  // namespace snugfit::detail

@@ -22,13 +22,13 @@ class AutomaticLimit {
     Loan& operator=(const Loan&) = delete;
     ~Loan();
 
-    /// False once it has been at the ceiling. Below that, the driver has the last word.
+    /// False once it has been at the ceiling, or at all that the driver will give.
     bool extend() noexcept;
 
    private:
     AutomaticLimit& limit_;
     std::size_t bytes_ = 0;
-    bool has_met_the_ceiling_ = false;
+    bool has_met_the_top_ = false;
   };
 
   /// The one that all of the device's allocators without a limit share, or together they would use
@@ -44,10 +44,12 @@ class AutomaticLimit {
  private:
   std::size_t smallest_step() const noexcept;
   void end_unused_loans() noexcept;
+  bool driver_would_give(std::size_t bytes) const noexcept;
 
   const std::weak_ptr<Device> device_;
   const std::size_t reserve_bytes_;
   Budget budget_;
+  std::size_t reach_bytes_ = 0;  // What is used, and what the driver last said was free.
   std::size_t line_ = 0;
   std::size_t lent_bytes_ = 0;
   int borrowers_ = 0;

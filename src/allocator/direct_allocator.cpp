@@ -203,8 +203,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     report.requested_bytes = request.bytes;
     report.padded_bytes = request.padded_bytes;
     const std::lock_guard lock(mutex_);
-    find_cause(report,
-               {.refused = refused, .stuck_bytes = ledger_.can_wait() ? 0 : report.pending_bytes});
+    find_cause(report, {.refused = refused,
+                        .may_wait = request.options.allow_host_wait,
+                        .stuck_bytes = ledger_.can_wait() ? 0 : report.pending_bytes});
     return Error(report);
   }
 

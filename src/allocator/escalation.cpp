@@ -58,7 +58,7 @@ Outcome Escalation::wait_for_work(const Urgency& urgency, const Attempt& attempt
     if (blocked == nullptr) return outcome;
     const Refused without_the_wait{.by_driver = blocked->by_driver,
                                    .for_queued_work = true,
-                                   .fits_after_it = blocked->fits_after_it};
+                                   .fits_in_place = blocked->fits_in_place};
     if (!urgency.may_block) return without_the_wait;
     ++host_waits_;
     for (const PendingWork& work : blocked->work) {
@@ -93,14 +93,16 @@ Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
   return outcome;
 }
 
-Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& attempt,
-                                      Outcome outcome) {
+Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& attempt) {
+  Outcome outcome = ask_others(urgency, attempt);
   const Budget* const budget = owner_.budget().get();
   const auto is_short_of_room = [&] {
     const Refused* const refused = std::get_if<Refused>(&outcome);
     return refused != nullptr && !refused->by_driver && !refused->for_addresses;
   };
-  if (budget == nullptr || budget->automatic() == nullptr || !is_short_of_room()) return outcome;
+  if (urgency.bytes_from_others == 0 || budget == nullptr || budget->automatic() == nullptr ||
+      !is_short_of_room())
+    return outcome;
   if (follow_device(*budget)) outcome = wait_for_work(urgency, attempt);
   AutomaticLimit::Loan loan(*budget->automatic());
   while (is_short_of_room() && loan.extend()) outcome = wait_for_work(urgency, attempt);
@@ -108,13 +110,13 @@ Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& att
 }
 
 Outcome Escalation::try_everything(const Urgency& urgency, const Attempt& attempt) {
-  Outcome outcome = ask_others(urgency, attempt);
+  Outcome outcome = spend_the_reserve(urgency, attempt);
   if (!is<Refused>(outcome) || urgency.bytes_from_others == 0) return outcome;
   // The interruption may have ended a wait in a pressure callback, which cannot say so.
   SNUGFIT_TRY(check_interruption());
-  if (Caller* const caller = Caller::current(); caller != nullptr && caller->collect_garbage())
-    outcome = ask_others(urgency, attempt);
-  return spend_the_reserve(urgency, attempt, std::move(outcome));
+  Caller* const caller = Caller::current();
+  return caller != nullptr && caller->collect_garbage() ? spend_the_reserve(urgency, attempt)
+                                                        : outcome;
 }
 
 Outcome Escalation::wait_for_frees(const Urgency& urgency, const Attempt& attempt) {

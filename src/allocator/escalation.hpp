@@ -30,8 +30,8 @@ struct Asker {
 Status check_retry_time(std::chrono::milliseconds retry_time) noexcept;
 
 /// What every allocator does when a try at memory fails. In order: it waits for queued work, runs
-/// the device's pressure callbacks, has the caller collect its garbage, spends an automatic limit's
-/// reserve, and waits for other threads to free something. It holds no lock of its owner's.
+/// the device's pressure callbacks, spends an automatic limit's reserve, has the caller collect its
+/// garbage, and waits for other threads to free something. It holds no lock of its owner's.
 class Escalation {
  public:
   using Attempt = std::function<Outcome()>;
@@ -53,7 +53,7 @@ class Escalation {
  private:
   Outcome wait_for_work(const Urgency& urgency, const Attempt& attempt);
   Outcome ask_others(const Urgency& urgency, const Attempt& attempt);
-  Outcome spend_the_reserve(const Urgency& urgency, const Attempt& attempt, Outcome outcome);
+  Outcome spend_the_reserve(const Urgency& urgency, const Attempt& attempt);
   Outcome try_everything(const Urgency& urgency, const Attempt& attempt);
   Outcome wait_for_frees(const Urgency& urgency, const Attempt& attempt);
 

@@ -16,14 +16,14 @@ struct Refused {
   bool by_driver = false;
   bool for_addresses = false;
   bool for_queued_work = false;  ///< A wait might have helped, but the request could not make it.
-  bool fits_after_it = false;    ///< As Blocked has it.
+  bool fits_in_place = false;    ///< After that wait, as Blocked has it.
 };
 
 /// There may be memory once this work has finished.
 struct Blocked {
   Waits work;
   bool by_driver = false;      ///< The driver had refused more.
-  bool fits_after_it = false;  ///< The block would fit where the freed ones lie.
+  bool fits_in_place = false;  ///< The block would fit where the freed ones lie.
 };
 
 /// How one try at getting memory ends.

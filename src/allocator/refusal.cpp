@@ -21,8 +21,7 @@ bool has_too_much_alive(const OutOfMemoryReport& report, std::size_t demand) {
   if (!report.limit_is_automatic && demand > report.limit_bytes) return true;
   std::size_t alone = report.room_bytes;
   for (const Tenant& other : report.neighbours) alone += other.held_bytes;
-  const bool device_is_short = report.driver_refused || report.limit_is_automatic;
-  return device_is_short && demand > alone && report.outside_bytes <= context_bytes(report);
+  return report.device_is_short && demand > alone && report.outside_bytes <= context_bytes(report);
 }
 
 Cause cause_of(const OutOfMemoryReport& report, const Circumstances& circumstances,
@@ -39,7 +38,7 @@ Cause cause_of(const OutOfMemoryReport& report, const Circumstances& circumstanc
     return Cause::kDriverRefusal;
   const std::size_t shortfall = report.shortfall_bytes;
   const bool a_wait_would_do =
-      refused.fits_after_it || (refused.for_queued_work && shortfall <= stuck);
+      refused.fits_in_place || (refused.for_queued_work && shortfall <= stuck);
   if (a_wait_would_do && report.pending_bytes > 0) return Cause::kPendingFrees;
   if (shortfall == 0)
     return report.driver_refused ? Cause::kDriverRefusal : Cause::kTooMuchLiveData;
@@ -92,11 +91,13 @@ OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Ref
   report.limit_bytes = report.limit_is_automatic ? used + free : budget.ceiling_bytes();
   report.room_bytes = minus(report.limit_bytes, report.shared_bytes);
 
-  const bool device_is_short = refused.by_driver || report.limit_is_automatic ||
-                               report.limit_bytes > reach_on(device, report.limit_bytes);
-  Neighbours neighbours = neighbours_of(allocator, device_is_short);
+  report.device_is_short =
+      refused.by_driver || report.limit_is_automatic ||
+      report.limit_bytes > reach_on(device, report.limit_bytes) ||
+      report.device_free_bytes.value_or(SIZE_MAX) < minus(report.limit_bytes, used);
+  Neighbours neighbours = neighbours_of(allocator, report.device_is_short);
   report.neighbours = std::move(neighbours.tenants);
-  if (device_is_short && (report.device_free_bytes || report.device_total_bytes != 0)) {
+  if (report.device_is_short && (report.device_free_bytes || report.device_total_bytes != 0)) {
     const std::size_t ours = report.held_bytes + neighbours.on_the_device;
     const std::size_t left =
         report.device_free_bytes.value_or(minus(report.device_total_bytes, ours));
@@ -116,6 +117,9 @@ void find_cause(OutOfMemoryReport& report, const Circumstances& circumstances) {
   const std::size_t stuck = std::min(waiting, minus(report.held_bytes, fixed));
   report.shortfall_bytes = minus(fixed + stuck + needed, report.room_bytes);
   report.cause = cause_of(report, circumstances, needed, stuck);
+  // Pending frees that are not to blame are in the way all the same, and may pin all that is held.
+  if (!circumstances.may_wait && report.pending_bytes > 0)
+    report.shortfall_bytes = minus(report.held_bytes + needed, report.room_bytes);
 }
 
 }  // namespace snugfit::detail

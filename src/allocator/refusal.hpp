@@ -9,6 +9,7 @@ namespace snugfit::detail {
 /// What an allocator knows of a refusal beyond its report.
 struct Circumstances {
   Refused refused;
+  bool may_wait = true;
   /// Freed, and held by work that the request could not wait for.
   std::size_t stuck_bytes = 0;
   /// What its pinned memory is called.

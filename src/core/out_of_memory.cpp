@@ -58,13 +58,17 @@ Explanation explain_live_data(const Report& report) {
   const std::size_t padding =
       report.padding_bytes + minus(report.padded_bytes, report.requested_bytes);
   const std::string ending = or_a_higher_limit(report);
+  const std::string others = !is_limited && report.outside_bytes != 0
+                                 ? " The driver, other libraries or other processes hold " +
+                                       format_bytes(report.outside_bytes) + "."
+                                 : "";
   if (report.requested_bytes > bound) {
-    return {"too much live data. The request alone is larger than " + name + ".",
+    return {"too much live data. The request alone is larger than " + name + "." + others,
             "ask for less at once, for example with a smaller batch" + ending};
   }
   if (demand > bound) {
     return {"too much live data. With the request it would pass " + name + " by " +
-                format_bytes(demand - bound) + ".",
+                format_bytes(demand - bound) + "." + others,
             less_of_it(report) + ending};
   }
   if (demand + padding <= bound) {
@@ -87,10 +91,15 @@ Explanation explain_pages(const Report& report) {
   const std::size_t left = minus(report.room_bytes, report.live_bytes + report.padding_bytes);
   const std::string ending = or_a_higher_limit(report);
   if (report.pinned_bytes == 0 || needed > left) {
+    const std::size_t room = detail::round_down(minus(left, report.pinned_bytes), page);
+    const std::string less = room > 0 ? "ask for " + format_bytes(room) + " at most"
+                             : report.live_bytes != 0
+                                 ? less_of_it(report)
+                                 : "leave it room for one page, or use mode=regions";
     return {"whole pages. Memory comes in pages of " + format_bytes(page) +
                 ", so the request needs " + format_bytes(needed) + ", and there is room for " +
-                format_bytes(detail::round_down(minus(left, report.pinned_bytes), page)) + ".",
-            "ask for a little less" + ending};
+                format_bytes(room) + ".",
+            less + ending};
   }
   return {"partly used pages. " + format_bytes(report.pinned_bytes) +
               " is free only in pages that live blocks share.",
@@ -100,7 +109,8 @@ Explanation explain_pages(const Report& report) {
 
 Explanation explain_fragmentation(const Report& report) {
   const std::string hole = format_bytes(report.largest_free_block);
-  return {"fragmentation. " + format_bytes(report.pinned_bytes) + " is free in the pool, but " +
+  const std::size_t free = minus(report.held_bytes, report.live_bytes + report.padding_bytes);
+  return {"fragmentation. " + format_bytes(free) + " is free in the pool, but " +
               (report.largest_free_block < report.requested_bytes
                    ? "the largest hole is " + hole + "."
                    : "no hole suits the request's alignment, group and stream."),
@@ -126,24 +136,25 @@ std::string advice_for_neighbours(const Report& report) {
 Explanation explain_others(const Report& report) {
   const std::size_t theirs = sum(report.neighbours, &Tenant::held_bytes);
   const std::string ending = or_a_higher_limit(report);
-  const bool device_is_short = report.driver_refused || report.limit_is_automatic;
   const std::string leaves = ", which leaves this one " + format_bytes(report.room_bytes) + ".";
-  if (report.outside_bytes > theirs || (device_is_short && theirs == 0)) {
-    const std::string share =
-        report.outside_bytes != 0 ? format_bytes(report.outside_bytes) : "the rest";
-    return {"memory taken outside the pool. Other processes and libraries hold " + share +
-                " of the device" + leaves,
+  const std::string outside = format_bytes(report.outside_bytes);
+  if (!report.device_is_short && minus(report.shared_bytes, theirs) > theirs) {
+    return {"a shared budget. The program has charged " + format_bytes(report.shared_bytes) +
+                " to it outside this allocator" + leaves,
+            "give some of that back" + ending};
+  }
+  // The program can mend its own allocators, so those come first wherever that would be enough.
+  if (theirs == 0 || (theirs < report.shortfall_bytes && theirs < report.outside_bytes)) {
+    return {"memory taken outside the pool. Other processes and libraries hold " +
+                (report.outside_bytes != 0 ? outside : "the rest") + " of the device" +
+                (theirs != 0 ? ", and the allocators beside it " + format_bytes(theirs) : "") +
+                leaves,
             "make the other users of the device hold less, or let those in this process register "
             "a pressure callback."};
   }
-  if (!device_is_short && minus(report.shared_bytes, theirs) > theirs) {
-    return {"a shared budget. The program has charged " +
-                format_bytes(report.shared_bytes - theirs) + " to it outside any allocator" +
-                leaves,
-            "give some of that back" + ending};
-  }
   return {"this process's other allocators. They hold " + format_bytes(theirs) + " of the same " +
-              (device_is_short ? "device" : "budget") + leaves,
+              (report.device_is_short ? "device" : "budget") +
+              (report.outside_bytes != 0 ? ", and others " + outside : "") + leaves,
           advice_for_neighbours(report) + ending};
 }
 

@@ -191,6 +191,8 @@ class Program {
       address = request();
       expect_equal(host_waits(), waits, "the count of host waits, when they are forbidden,");
       if (!address) note_refusal(address.error(), bytes, options);
+      if (!address && choices_.one_in(2) && raises_the_limit_as_advised(address.error()))
+        address = must(request());
       options.allow_host_wait = true;
       if (!address && address.error().report()->cause == OutOfMemoryCause::kPendingFrees) {
         address = request();

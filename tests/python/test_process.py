@@ -72,8 +72,8 @@ def test_numpy_collects_garbage_before_a_refusal():
         """)
 
 
-# The thread that sends Ctrl-C needs the GIL, and the work outlasts the test. So a wait that keeps the
-# lock, or that does not end, times out.
+# The thread that sends Ctrl-C needs the GIL, and the work outlasts the test. So a wait that keeps
+# the lock, or that does not end, times out.
 WAITING = """
     import os, queued_work, signal, sys, threading, time, snugfit
     signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -85,7 +85,7 @@ WAITING = """
     else:
         pool = snugfit.Pool("host", "256MiB", options=options + ",retry_time=1h")
     stream = pool.stream()
-    group = pool.group() if "sleep" in wait else None
+    group = pool.group() if "group" in wait else None
     buffer = pool.allocate("200MiB", stream=stream, group=group)
     queued_work.keep_busy(buffer, stream)
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
@@ -102,7 +102,7 @@ WAITS = [
     "buffer.free(); pool.trim(wait=True)",
     "stream.synchronize()",
     "memoryview(buffer)",
-    "del pool, stream, buffer",
+    "del pool, stream, buffer; time.sleep(3600)",
 ]
 
 
@@ -132,6 +132,37 @@ def test_the_exit_after_ctrl_c_does_not_wait_for_queued_work():
         signal.raise_signal(signal.SIGINT)
         """
     run(program, status=-signal.SIGINT)
+
+
+def test_an_old_interruption_does_not_spare_a_later_exit_the_guards_check():
+    program = """
+        import ctypes, queued_work, signal, snugfit
+        pool = snugfit.Pool("host", "256MiB", options="guard=on,retry_time=1h")
+        stream = pool.stream()
+        busy = pool.allocate("200MiB", stream=stream)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            pool.allocate("100MiB", retry_on_failure=True)
+        except KeyboardInterrupt:
+            pass
+        small = pool.allocate(10, stream=stream)
+        ctypes.memset(small.address + 10, 0, 1)
+        queued_work.fill(busy, stream, times=30)
+        """
+    assert "write past the end" in run(program).stderr
+
+
+def test_a_child_that_a_thread_forked_ends_with_that_thread(tmp_path):
+    program = """
+        import os, sys, threading, snugfit
+        pool = snugfit.Pool("host", trace=sys.argv[1])
+        thread = threading.Thread(target=lambda: os.fork() or pool.allocate(1 << 20))
+        thread.start()
+        thread.join()
+        sys.exit(os.wait()[1])
+        """
+    run(program, tmp_path / "run.csv")
 
 
 def test_a_handler_that_returns_may_use_the_pool_and_the_wait_goes_on():

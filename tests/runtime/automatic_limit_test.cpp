@@ -1,6 +1,7 @@
 // With no limit given, allocators follow the device, and leave its reserve alone while they can.
 #include "pool/pool_fixture.hpp"
 #include "runtime/stack_fixture.hpp"
+#include "support/forwarding_device.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -59,6 +60,34 @@ TEST_P(AutomaticLimit, KeepsNothingOfTheReserveAfterARefusal) {
     EXPECT_EQ(free_bytes(), 6 * kGiB);
     EXPECT_EQ(top->stats().limit_bytes, 6 * kGiB - kReserve);
   }
+}
+
+TEST_P(AutomaticLimit, DoesNotEmptyTheDeviceForARequestThatCannotFit) {
+  must(device->set_neighbour_bytes(kGiB));
+  const auto top = open_on(device).top;
+  free_many(*top, allocate_many(*top, 100, 64 * kMiB), 2);
+  for (int again = 0; again < 2; ++again) EXPECT_FALSE(top->allocate(4 * kGiB));
+  EXPECT_LE(device->usage().peak_physical_bytes, kCard - kGiB - kReserve);
+}
+
+TEST_P(AutomaticLimit, GetsAllThatADriverGivesBeyondWhatItReports) {
+  struct Modest final : ForwardingDevice {
+    using ForwardingDevice::ForwardingDevice;
+    Result<std::size_t> free_bytes() override { return must(inner_->free_bytes()) / 2; }
+  };
+  must(open_on(std::make_shared<Modest>(device)).top->allocate(7 * kGiB));
+}
+
+TEST_P(AutomaticLimit, KeepsNothingThatItTookFromADriverWhichReportsTooMuch) {
+  struct Boastful final : ForwardingDevice {
+    using ForwardingDevice::ForwardingDevice;
+    Result<std::size_t> free_bytes() override { return must(inner_->free_bytes()) + 64 * kMiB; }
+  };
+  must(device->set_neighbour_bytes(kGiB));
+  const auto top = open_on(std::make_shared<Boastful>(device)).top;
+  free_many(*top, allocate_many(*top, 100, 64 * kMiB), 2);
+  EXPECT_FALSE(top->allocate(4000 * kMiB));
+  EXPECT_GE(free_bytes(), kReserve - 64 * kMiB);
 }
 
 TEST_P(AutomaticLimit, WaitsAndAsksOthersBeforeItTouchesTheReserve) {
@@ -129,10 +158,33 @@ TEST_F(AutomaticLimitOfAPool, AJobThatNeedsTheReserveInEachStepKeepsItUntilItEnd
   EXPECT_GE(free_bytes(), kReserve);
   step();
   const std::uint64_t calls = device->calls();
-  for (int again = 0; again < 3; ++again) step();
+  for (int again = 0; again < 40; ++again) step();
   EXPECT_EQ(device->calls(), calls);
   give(weights);
   EXPECT_GE(free_bytes(), kReserve);
+}
+
+TEST_F(AutomaticLimitOfAPool, AJobThatHasStoppedNeedingTheReserveGivesItBack) {
+  for (int spike = 0; spike < 3; ++spike) give(take(kCard - 64 * kMiB));
+  EXPECT_LT(free_bytes(), kReserve);
+  for (int step = 0; step < 100; ++step) give(take(4 * kMiB));
+  EXPECT_GE(free_bytes(), kReserve);
+}
+
+TEST_F(AutomaticLimitOfAPool, OnePoolRepaysWhatAnotherBorrowed) {
+  const auto other = must(BfcAllocator::create(device));
+  void* const large = take(kCard - kReserve - 100 * kMiB);
+  must(other->allocate(500 * kMiB));
+  give(large);
+  EXPECT_GE(free_bytes(), kReserve);
+}
+
+TEST_F(AutomaticLimitOfAPool, HasHandlesInProportionToWhatItCanGet) {
+  use_device({});
+  must(device->set_neighbour_bytes(70 * kGiB));
+  pool = must(BfcAllocator::create(device));
+  take(kGiB);
+  EXPECT_EQ(must(pool->snapshot()).regions.front().bytes, 2 * kPage);
 }
 
 TEST_F(AutomaticLimitOfAPool, TheReserveGoesBackOnceQueuedWorkHasFinishedWithIt) {

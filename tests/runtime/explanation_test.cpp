@@ -90,6 +90,14 @@ TEST_P(Refusals, SayHowMuchOtherProcessesHold) {
   }
 }
 
+TEST_P(Refusals, PutOurOwnAllocatorsBeforeOthersWhereThoseAreEnough) {
+  must(device->set_neighbour_bytes(2 * kGiB));
+  const auto second = open_on(device, "allocator=direct").top;
+  must(second->allocate(kGiB));
+  const Result<void*> refused = open_on(device).top->allocate(13 * kGiB + 8 * kMiB);
+  EXPECT_TRUE(says(refused, "They hold 1.00 GiB of the same device, and others 2.00 GiB"));
+}
+
 TEST_P(Refusals, AdviseATrimOfANeighbourThatCouldNotBeAsked) {
   const Config shared{.pool = {.limit = {.budget = std::make_shared<Budget>(kGiB)}}};
   const auto elsewhere = open_on(must(SimulatedDevice::create()), "allocator=pool", shared).top;

@@ -43,6 +43,7 @@ TEST_P(AddressQuota, IsMostlyLeftToTheProgram) {
   }
 }
 
+#ifndef SNUGFIT_ASAN  // Its heap aborts when it is refused.
 TEST_P(AddressQuota, IsNamedWhenItIsWhatRanOut) {
   EXPECT_TRUE(holds_in_child([&] {
     const auto host = must(HostDevice::create({.capacity_bytes = 64 * kGiB}));
@@ -52,6 +53,22 @@ TEST_P(AddressQuota, IsNamedWhenItIsWhatRanOut) {
            fails_with(refused, ErrorCode::kOutOfMemory, "ulimit -v");
   }));
 }
+
+TEST_P(AddressQuota, IsNotEatenByManyAllocatorsNorByGrowth) {
+  EXPECT_TRUE(holds_in_child([&] {
+    const auto host = must(HostDevice::create({.capacity_bytes = 64 * kGiB}));
+    leave_addresses(4 * kGiB);
+    const std::size_t before = mapped_bytes();
+    std::vector<AllocatorStack> stacks;
+    for (int count = 0; count < 20; ++count)
+      stacks.push_back(open_on(host, "limit=64MiB,idle_time=off"));
+    const std::size_t taken = mapped_bytes() - before;
+    const auto large = open_on(host, "idle_time=off").top;
+    return taken < 2 * kGiB + 16 * kMiB && large->allocate(520 * kMiB) &&
+           large->stats().held_bytes < 800 * kMiB;
+  }));
+}
+#endif
 
 TEST(AddressQuotaOfAPool, StillGivesPagesInProportionToASmallLimit) {
   EXPECT_TRUE(holds_in_child([] {
@@ -88,6 +105,21 @@ TEST(ForkedChild, OfAGuardFindsNoWriteInAFillThatItsParentHadQueued) {
   const Stall stall(static_cast<HostDevice&>(*stack.top->device()), stream.native());
   must(stack.top->deallocate(block, stream));
   EXPECT_TRUE(holds_in_child([&] { return must(stack.guard->check()).empty(); }));
+}
+
+TEST(ForkedChild, OfAThreadEndsWhenThatThreadDoes) {
+  const auto pool = must(open_allocator("device=host")).pool;
+  pid_t child = 0;
+  std::thread([&] {
+    child = fork();
+    if (child != 0) return;
+    alarm(60);
+    std::atexit([] { _exit(0); });
+    must(pool->allocate(kMiB));
+  }).join();
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(ForkedChild, HasAWholeGroupWhateverSleepWakeAndReleaseWereDoing) {

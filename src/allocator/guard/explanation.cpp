@@ -29,8 +29,8 @@ std::size_t Guard::correct(Tenant& inner) const {
   return red_zones;
 }
 
-Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
-                             std::size_t padded_bytes) const {
+Error Guard::explain_failure(const Error& inner_error, std::size_t bytes, std::size_t padded_bytes,
+                             bool may_wait) const {
   if (inner_error.report() == nullptr) return inner_error;
   using enum OutOfMemoryCause;
   const OutOfMemoryReport& inner = *inner_error.report();
@@ -44,7 +44,8 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes,
   const std::size_t held_back = report.pending_bytes - inner.pending_bytes;
   const bool has_regions = inner.page_bytes == 0 && inner.cause != kPartlyUsedPages;
   find_cause(report, {.refused = {.for_addresses = inner.cause == kAddressSpace,
-                                  .fits_after_it = inner.cause == kPendingFrees},
+                                  .fits_in_place = inner.cause == kPendingFrees},
+                      .may_wait = may_wait,
                       .stuck_bytes = held_back,
                       .own_waste = has_regions ? kFragmentation : kPartlyUsedPages});
 

@@ -124,7 +124,9 @@ Result<void*> Guard::take(std::size_t bytes, std::size_t padded_bytes, Allocatio
     }
   });
   if (const auto* error = std::get_if<Error>(&outcome)) return *error;
-  return is<Refused>(outcome) ? explain_failure(base.error(), bytes, padded_bytes) : base;
+  return is<Refused>(outcome)
+             ? explain_failure(base.error(), bytes, padded_bytes, urgency.may_block)
+             : base;
 }
 
 /// During an announced capture only the pool knows when a block is safe to reuse, so the guard lets

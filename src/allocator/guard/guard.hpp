@@ -36,8 +36,8 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Result<void*> take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options);
   /// Returns the size of the live blocks' red zones.
   std::size_t correct(Tenant& inner) const;
-  Error explain_failure(const Error& inner_error, std::size_t bytes,
-                        std::size_t padded_bytes) const;
+  Error explain_failure(const Error& inner_error, std::size_t bytes, std::size_t padded_bytes,
+                        bool may_wait) const;
   Status empty_quarantine(bool wait) noexcept;
 
   // These take mutex_ locked and leave it so, but may unlock it meanwhile.

@@ -11,7 +11,8 @@ Holdings Pool::holdings() const {
   });
 }
 
-Error Pool::explain_refusal(const Need& need, const Refused& refused) const {
+Error Pool::explain_refusal(const Need& need, const Urgency& urgency,
+                            const Refused& refused) const {
   Holdings own = holdings();
   OutOfMemoryReport report = start_report(*this, std::move(own.tenant), refused);
   report.requested_bytes = need.bytes;
@@ -22,6 +23,7 @@ Error Pool::explain_refusal(const Need& need, const Refused& refused) const {
                             ? size
                             : plain_bytes(size, need.alignment, device_->info().plain_alignment);
   find_cause(report, {.refused = refused,
+                      .may_wait = urgency.may_block,
                       .stuck_bytes = own.stuck_bytes,
                       .own_waste = geometry_.is_paged() ? OutOfMemoryCause::kPartlyUsedPages
                                                         : OutOfMemoryCause::kFragmentation});

@@ -82,8 +82,14 @@ Status Pool::start() {
       [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_child(); });
   pressure_ = escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
     (void)catching([&] { return give_back(bytes, asker.may_block); });
+    if (budget_->automatic() == nullptr) return;
+    (void)exclusively([](Engine& engine) {
+      engine.repayment().note_pressure();
+      return Status();
+    });
   });
   tenancy_ = enrol_tenant(*this, [this](Tenant& tenant) {
+    if (!wait_for_copies()) return;
     tenant = holdings().tenant;
     tenant.allocator = name();
   });
@@ -167,7 +173,7 @@ Stats Pool::stats() const noexcept {
 
 void Pool::reset_peaks() noexcept {
   shards_.reset_peaks();
-  engine_.with([](Engine& engine) { engine.memory().reset_peak(); });
+  memory_use_.reset_peak();
 }
 
 Result<Snapshot> Pool::snapshot() const noexcept {
@@ -196,6 +202,12 @@ Status Pool::release_group(Group group, const StreamRef& last_use) noexcept {
 }
 
 Status Pool::sleep(Group group, SleepMode mode) noexcept {
+  if (!fallback_reason_.empty()) {
+    return catching([&]() -> Status {
+      return Error(ErrorCode::kUnsupported,
+                   "sleep needs a pool that maps pages, not regions: " + fallback_reason_);
+    });
+  }
   const Result<Waits> waits =
       exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
   if (!waits) return waits.error();

@@ -95,7 +95,7 @@ class Pool final : public BfcAllocator {
   Result<Address> obtain(const Need& need, Urgency urgency,
                          const std::function<Outcome(Engine&)>& attempt);
   Holdings holdings() const;
-  Error explain_refusal(const Need& need, const Refused& refused) const;
+  Error explain_refusal(const Need& need, const Urgency& urgency, const Refused& refused) const;
   Result<std::size_t> give_back(std::size_t bytes, bool wait);
   void move_stream(std::uint32_t slot) noexcept;
 
@@ -114,7 +114,7 @@ class Pool final : public BfcAllocator {
 
   const Geometry geometry_;
   const Poisoner poisoner_;
-  const MemoryUse& memory_use_;
+  MemoryUse& memory_use_;
   const std::shared_ptr<Device> device_;
   const std::shared_ptr<Budget> budget_;
   const PoolOptions options_;

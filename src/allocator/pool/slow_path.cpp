@@ -1,3 +1,4 @@
+#include "allocator/automatic_limit.hpp"
 #include "allocator/pool/pool.hpp"
 #include "core/caller.hpp"
 #include "core/current_tag.hpp"
@@ -118,10 +119,18 @@ Result<Address> Pool::obtain(const Need& need, Urgency urgency,
       return attempt(engine);
     });
   };
+  const std::size_t owed = owed_bytes(*budget_);
   const Outcome outcome = escalation_.run(urgency, std::cref(under_the_lock));
+  if (const std::size_t borrowed = minus(owed_bytes(*budget_), owed); borrowed > 0) {
+    if (is<Served>(outcome)) {
+      engine_.with([](Engine& engine) { engine.repayment().note_borrowing(); });
+    } else {
+      (void)give_back(borrowed, /*wait=*/false);  // It is of more use to the device.
+    }
+  }
   if (const auto* served = std::get_if<Served>(&outcome)) return served->address;
   if (const auto* error = std::get_if<Error>(&outcome)) return *error;
-  return explain_refusal(need, std::get<Refused>(outcome));
+  return explain_refusal(need, urgency, std::get<Refused>(outcome));
 }
 
 Result<Freed> Pool::free_in_books(void* pointer, const Waits& waits) {
@@ -166,10 +175,10 @@ Result<Freed> Pool::free_in_books(void* pointer, const Waits& waits) {
       }
     }
     escalation_.note_free();
-    if (freed->is_below_the_floor && !lost_to_fork_ && !is_copying_) {
+    if (freed->sets_off_the_alarm && !lost_to_fork_ && !is_copying_) {
       // The block is free either way, and the next free tries again.
       (void)catching([&] {
-        return engine_.with([](Engine& engine) { return engine.repayment().note_fall(); });
+        return engine_.with([](Engine& engine) { return engine.repayment().answer_alarm(); });
       });
     }
     return {};

@@ -194,7 +194,7 @@ Freed Books::free(NodeId id, const Waits& waits) {
   if (is_stitched) remove_stitched(node.offset);
   if (live_.bytes() <= trough_bytes_) reach_trough();
   if (is_in_a_lane && waits.empty()) poisoner_.forbid(node.offset, node.size);
-  return {node.size, is_in_a_lane, live_.bytes() < floor_bytes_};
+  return {node.size, is_in_a_lane, live_.bytes() < floor_bytes_ || live_.frees() > watched_from_};
 }
 
 Result<GroupState> Books::group_state(Group group) const {

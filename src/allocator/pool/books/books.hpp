@@ -50,11 +50,17 @@ struct ViewClaim {
   Waits waits{};  ///< The unfinished work on them all, one entry a timeline.
 };
 
+/// The frees that the engine wants to hear of.
+struct Alarm {
+  std::size_t floor_bytes = 0;       ///< Those that leave fewer live bytes.
+  std::uint64_t frees = UINT64_MAX;  ///< Any, once there have been so many more.
+};
+
 /// How a slow free went.
 struct Freed {
   std::size_t size = 0;
   bool is_in_a_lane = false;
-  bool is_below_the_floor = false;
+  bool sets_off_the_alarm = false;
 };
 
 /// Everything under one shard's lock: which bytes are live, free or set aside. It makes no driver
@@ -189,9 +195,10 @@ class Books {
     waiters_ = count;
     watched_below_ = waiters_ > 0 || !captures_->empty() ? SIZE_MAX : floor_bytes_;
   }
-  /// So does one that leaves fewer live bytes than this.
-  void set_floor(std::size_t bytes) noexcept {
-    floor_bytes_ = bytes;
+  /// So do those that set this off.
+  void set_alarm(const Alarm& alarm) noexcept {
+    floor_bytes_ = alarm.floor_bytes;
+    watched_from_ = live_.frees() + std::min(alarm.frees, UINT64_MAX - live_.frees());
     set_waiters(waiters_);
   }
   /// So do the group's live blocks, each of which is shown to `visit`.
@@ -268,7 +275,8 @@ class Books {
   };
 
   bool is_watched(const Node& block) const noexcept {
-    return live_.bytes() - LiveBlocks::requested_bytes(block) < watched_below_;
+    return live_.bytes() - LiveBlocks::requested_bytes(block) < watched_below_ ||
+           live_.frees() >= watched_from_;
   }
   void turn_to(std::uint32_t slot) noexcept {
     last_slot_ = slot;
@@ -293,7 +301,8 @@ class Books {
   void remove_stitched(Address address) noexcept;
 
   // What the warm path reads comes first.
-  std::size_t watched_below_ = 0;
+  std::size_t watched_below_ = 0;            // Live bytes.
+  std::uint64_t watched_from_ = UINT64_MAX;  // Frees.
   const Poisoner poisoner_;
   std::uint32_t last_slot_ = 0;
   std::uint32_t route_count_ = 0;

@@ -67,6 +67,7 @@ class LiveBlocks {
 
   std::uint64_t last_id() const noexcept { return last_id_; }
   std::uint64_t allocations() const noexcept { return last_id_ - first_id_; }
+  std::uint64_t frees() const noexcept { return frees_; }
   std::uint64_t calls() const noexcept { return allocations() + frees_; }
   std::size_t count() const noexcept { return allocations() - frees_; }
   std::size_t shared_count() const noexcept { return users_.size(); }

@@ -62,7 +62,9 @@ LiveTotals Shards::totals(bool resets_peaks) const noexcept {
       totals.largest_block = std::max(totals.largest_block, books->live().largest());
     }
     totals.peak_bytes = peak_bytes_ = std::max(resets_peaks ? 0 : peak_bytes_, totals.bytes);
-    for (Books* books : all) books->set_room_below_peak((peak_bytes_ - totals.bytes) / all.size());
+    totals.recent_peak_bytes = recent_peak_bytes_ = std::max(recent_peak_bytes_, totals.bytes);
+    const std::size_t room = std::min(peak_bytes_, recent_peak_bytes_) - totals.bytes;
+    for (Books* books : all) books->set_room_below_peak(room / all.size());
   });
   return totals;
 }
@@ -73,13 +75,19 @@ void Shards::add_waiters(int change) noexcept {
   });
 }
 
-void Shards::set_floor(std::size_t bytes) noexcept {
+void Shards::restart_recent_peak() noexcept {
+  with_all([&](std::span<Books* const>) { recent_peak_bytes_ = 0; });
+  totals();
+}
+
+void Shards::set_alarm(const Alarm& alarm) noexcept {
   with_all([&](std::span<Books* const> all) {
     std::size_t live = 0;
     for (const Books* books : all) live += books->live().bytes();
+    const std::size_t floor = alarm.floor_bytes;
     for (Books* books : all) {
-      const std::size_t own = minus(books->live().bytes(), minus(live, bytes) / all.size());
-      books->set_floor(bytes == 0 ? 0 : live < bytes ? SIZE_MAX : own);
+      const std::size_t own = minus(books->live().bytes(), minus(live, floor) / all.size());
+      books->set_alarm({floor == 0 ? 0 : live < floor ? SIZE_MAX : own, alarm.frees / all.size()});
     }
   });
 }

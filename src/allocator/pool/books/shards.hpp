@@ -34,6 +34,7 @@ struct LiveTotals {
   std::size_t blocks = 0;
   std::size_t bytes = 0;
   std::size_t peak_bytes = 0;
+  std::size_t recent_peak_bytes = 0;  ///< The engine's own, which no user resets.
   std::size_t largest_block = 0;
 };
 
@@ -81,9 +82,9 @@ class Shards {
   LiveTotals totals() const noexcept { return totals(false); }
   void reset_peaks() noexcept { totals(true); }
   void add_waiters(int change) noexcept;
-  /// Shares the live bytes above `bytes` out, so that some shard is below its own floor by the time
-  /// that all together are below this one. 0 sets none.
-  void set_floor(std::size_t bytes) noexcept;
+  /// Shares it out, so that one shard's goes off no later than that of all together would.
+  void set_alarm(const Alarm& alarm) noexcept;
+  void restart_recent_peak() noexcept;
 
   void lock_all() const noexcept SNUGFIT_UNCHECKED_LOCKS;
   void unlock_all() const noexcept SNUGFIT_UNCHECKED_LOCKS;
@@ -106,7 +107,9 @@ class Shards {
   const unsigned zone_bits_;
   std::vector<std::atomic<std::uint8_t>> zones_;  // Each one's shard, once there is a second.
   std::vector<std::unique_ptr<Shard>> others_;
-  mutable std::size_t peak_bytes_ = 0;  // Under every shard's lock.
+  // Under every shard's lock.
+  mutable std::size_t peak_bytes_ = 0;
+  mutable std::size_t recent_peak_bytes_ = 0;
 };
 
 }  // namespace snugfit::detail

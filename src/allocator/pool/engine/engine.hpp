@@ -41,7 +41,6 @@ class Engine {
     if (!is<Served>(outcome) && memory_->held_bytes() > held && reclaimer_.may_give_back()) {
       (void)memory_->release_spares();
     }
-    if (memory_->held_bytes() > held) repayment_.note_growth();
     return outcome;
   }
 

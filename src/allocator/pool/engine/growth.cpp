@@ -2,6 +2,7 @@
 
 #include "allocator/automatic_limit.hpp"
 #include "allocator/pool/policy/sizes.hpp"
+#include "allocator/request.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -49,7 +50,8 @@ Outcome Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::si
   if (arena.kind == ArenaKind::kShareable) return back_pedal(shard, arena, asker, needed, needed);
   const std::size_t last =
       shard.with([&](Books& books) { return books.arena(arena).last_span_bytes(); });
-  return back_pedal(shard, arena, asker, region_bytes(needed, last), needed);
+  const std::size_t wanted = region_bytes(needed, last, address_quota_left(memory_.device()));
+  return back_pedal(shard, arena, asker, wanted, needed);
 }
 
 Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,

@@ -286,7 +286,7 @@ class Engine::Placement {
     });
     std::erase_if(waits,
                   [&](const auto& work) { return work.timeline.get() == request_.timeline; });
-    return waits.empty() ? Rung() : Blocked{.work = std::move(waits), .fits_after_it = true};
+    return waits.empty() ? Rung() : Blocked{.work = std::move(waits), .fits_in_place = true};
   }
 
   Outcome at_its_address() {
@@ -306,7 +306,7 @@ class Engine::Placement {
       if (!may_reuse(request_, Reuse::kBehindDeviceWait, *work.timeline, work.stamp))
         for_host.push_back(work);
     }
-    if (!for_host.empty()) return Blocked{.work = std::move(for_host), .fits_after_it = true};
+    if (!for_host.empty()) return Blocked{.work = std::move(for_host), .fits_in_place = true};
     give_up.dismiss();
     return finish(*claimed).value_or(Refused{});
   }

@@ -5,6 +5,7 @@
 
 #include "core/blocked_signals.hpp"
 #include "core/status.hpp"
+#include "device/exit_watch.hpp"
 
 #if defined(__SANITIZE_THREAD__)
 #define SNUGFIT_TSAN 1
@@ -24,6 +25,12 @@ constexpr milliseconds kFirstPeriod{100};
 constexpr milliseconds kFirstAutomaticPeriod{900};
 constexpr milliseconds kLongestAdaptivePeriod{60'000};
 constexpr milliseconds kLongestPeriod = std::chrono::hours(24 * 365);
+
+// A process lasts as long as any thread, so one that nobody asked for must not outlast the main
+// one.
+constinit std::atomic<pid_t> process_without_main_thread{0};
+void note_end_of_main_thread() noexcept { process_without_main_thread = getpid(); }
+[[maybe_unused]] const bool watched_since_loading = watch_main_thread<note_end_of_main_thread>();
 
 /// The process's own memory is wanted by all its other code, which cannot ask the pool for it.
 bool releases_unasked(const PoolOptions& options, const DeviceInfo& device) {
@@ -49,6 +56,7 @@ Status Releaser::start() {
   lost_to_fork_ = false;
   const bool wanted = automatic_ || policy_.idle_threshold_bytes || policy_.idle_time;
   if (thread_.joinable() || !wanted) return {};
+  watch_main_thread<note_end_of_main_thread>();
   try {
     const BlockedSignals for_the_programs_own_threads;
     thread_ = std::thread([this] { run(); });
@@ -73,10 +81,11 @@ void Releaser::forget_thread_in_child() noexcept {
   automatic_ = false;  // ThreadSanitizer kills a child of many threads that starts one.
 #endif
   stop_.reset_in_child();
+  watch_main_thread<note_end_of_main_thread>();
 }
 
 void Releaser::run() noexcept {
-  while (!stop_.wait_past(0, tick_)) {
+  while (!stop_.wait_past(0, tick_) && !(automatic_ && process_without_main_thread == getpid())) {
     // Nobody is there to tell of a failure, and the next period tries again.
     (void)catching([&] { return engine_.with([&](Engine& engine) { return tick(engine); }); });
   }

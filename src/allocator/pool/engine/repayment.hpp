@@ -4,28 +4,46 @@
 
 namespace snugfit::detail {
 
-/// Gives back what the pool has taken of an automatic limit's reserve, in the free that lets it do
-/// without. A job that then borrows again has shown that it comes back from that depth, so the next
-/// repayment waits for a deeper one: a training loop repays once, and not in every step.
+/// Gives back what is owed of an automatic limit's reserve, in the free that lets the pool do
+/// without.
+///
+/// A training loop must not repay and borrow in every step. So a job that comes back for the
+/// reserve *keeps* it, until its live bytes fall lower than they did that time, or until it has not
+/// needed it for a whole *window*: twice as many frees as it was away, and twice that after each
+/// use.
 class Repayment {
  public:
   Repayment(Shards& shards, const Memory& memory, Reclaimer& reclaimer) noexcept
       : shards_(shards), memory_(memory), reclaimer_(reclaimer) {}
 
-  void note_growth() noexcept;
-  /// After a free that took a shard below its floor.
-  Status note_fall();
+  /// A request has been served from the reserve.
+  void note_borrowing() noexcept;
+  /// Another allocator under the limit may be about to borrow, which this pool's frees can repay
+  /// too.
+  void note_pressure() noexcept { shards_.set_alarm({.floor_bytes = SIZE_MAX}); }
+  /// After a free that set the alarm off.
+  Status answer_alarm();
 
  private:
-  void set_floor(std::size_t bytes) noexcept { shards_.set_floor(floor_bytes_ = bytes); }
+  struct Repaid {
+    std::uint64_t frees_before = 0;
+    std::size_t fewest_bytes = 0;  ///< Live, since.
+  };
+
+  bool keeps() const noexcept { return came_back_from_ != SIZE_MAX; }
+  std::size_t floor_bytes() const noexcept;
+  void open_window(std::uint64_t frees, const LiveTotals& now) noexcept;
+  void set_alarm(std::size_t floor_bytes, const LiveTotals& now) noexcept;
 
   Shards& shards_;
   const Memory& memory_;
   Reclaimer& reclaimer_;
-  // All count live bytes.
-  std::size_t floor_bytes_ = 0;
-  std::optional<std::size_t> fewest_since_repaying_;
+  std::optional<Repaid> repaid_;
+  // These two count live bytes.
   std::size_t came_back_from_ = SIZE_MAX;
+  std::size_t borrowed_at_ = SIZE_MAX;
+  std::uint64_t window_frees_ = 0;
+  std::uint64_t window_end_ = 0;
 };
 
 }  // namespace snugfit::detail

@@ -13,6 +13,8 @@ namespace {
 // A limit may be far above any device's size, or stand for none at all.
 constexpr std::size_t kDefaultLargestHandle = 64 * kMiB;
 
+constinit std::atomic<std::size_t> reserved_under_quota{0};
+
 Range usable_part(Address address, std::size_t bytes) {
   return {align_up(address, kMinAlignment), round_down(address + bytes, kMinAlignment)};
 }
@@ -34,6 +36,7 @@ Memory::~Memory() {
   // What the driver will not take back is charged to the budget no longer.
   const ScopeExit write_off([&] { discharge(held_bytes()); });
   if (abandoned_) return;
+  reserved_under_quota -= quota_bytes_;
   (void)unmap_view(geometry_.reserved);
   while (!extents_.empty()) {
     const auto first = extents_.begin();
@@ -52,27 +55,27 @@ std::size_t Memory::reach_bytes() const noexcept {
   return reach_on(*device_, budget_->limit_bytes());
 }
 
-std::size_t Memory::ceiling_bytes() const noexcept {
-  return reach_on(*device_, budget_->ceiling_bytes());
-}
-
 Status Memory::reserve_addresses(const PoolOptions& options) {
   const DeviceInfo& info = device_->info();
   if (info.page_bytes == 0) {
     return Error(ErrorCode::kUnsupported, "device " + info.name + " cannot map pages");
   }
+  // An automatic limit may rise that far.
+  const std::size_t most = reach_on(*device_, budget_->ceiling_bytes());
   const std::size_t page =
       round_up(std::max(options.smallest_handle_bytes, info.page_bytes), info.page_bytes);
-  if (ceiling_bytes() < page && options.mode == PoolMode::kAuto) {
+  if (most < page && options.mode == PoolMode::kAuto) {
     return Error(ErrorCode::kUnsupported,
                  "the limit is less than one page of " + format_bytes(page));
   }
   std::size_t largest = round_up(options.largest_handle_bytes, page);
   if (largest == 0 && !info.cheap_handles) largest = round_down(kDefaultLargestHandle, page);
   const bool insists = options.mode == PoolMode::kPages;
-  Reservation reservation = reservation_for(ceiling_bytes(), info.total_bytes, page, insists);
-  if (const std::optional<std::size_t> quota = address_quota_left(*device_)) {
-    const auto modest = reservation_under(*quota, ceiling_bytes(), page, insists);
+  Reservation reservation = reservation_for(most, info.total_bytes, page, insists);
+  const std::optional<std::size_t> quota = address_quota_left(*device_);
+  if (quota) {
+    // All pools together keep to the share that one would.
+    const auto modest = reservation_under(minus(*quota, reserved_under_quota), most, page, insists);
     if (!modest) {
       return Error(ErrorCode::kOutOfMemory, "pages would take most of the " + format_bytes(*quota) +
                                                 " of addresses that ulimit -v leaves");
@@ -85,6 +88,7 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
     const Result<void*> base = device_->reserve(bytes);
     if (base) {
       geometry_ = {{to_address(*base), to_address(*base) + bytes}, page, std::max(largest, page)};
+      reserved_under_quota += quota_bytes_ = quota ? bytes : 0;
       has_views_ = options.views && info.maps_handles_twice;
       return {};
     }
@@ -106,7 +110,8 @@ Outcome Memory::charge(std::size_t bytes, Acquire acquire) {
   ++use_.driver_calls;
   const Status status = catching(acquire);
   if (status) {
-    use_.peak_held_bytes = std::max<std::size_t>(use_.peak_held_bytes, use_.held_bytes += bytes);
+    const std::size_t held = use_.held_bytes += bytes;
+    if (held > use_.peak_held_bytes) use_.peak_held_bytes = held;
   } else {
     budget_->give_back(bytes);
   }
@@ -171,7 +176,7 @@ Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release)
   std::size_t missing = 0;
   for (const Range& gap : gaps) missing += gap.size();
   if (missing > spare_bytes_) follow_device(*budget_);
-  const std::size_t whole_handle = handle_bytes(geometry_, ceiling_bytes());
+  const std::size_t whole_handle = handle_bytes(geometry_, reach_bytes());
   for (Range gap : gaps) {
     while (gap.size() > 0) {
       Record record;

@@ -15,8 +15,10 @@
 
 namespace snugfit::detail {
 
-/// The figures that Memory keeps for readers who hold no lock.
+/// The figures that Memory keeps for callers who hold no lock.
 struct MemoryUse {
+  void reset_peak() noexcept { peak_held_bytes = held_bytes.load(); }
+
   std::atomic<std::size_t> held_bytes{0};
   std::atomic<std::size_t> peak_held_bytes{0};
   std::atomic<std::uint64_t> driver_calls{0};
@@ -44,13 +46,10 @@ class Memory {
   const Budget& budget() const noexcept { return *budget_; }
   const Geometry& geometry() const noexcept { return geometry_; }
   const Poisoner& poisoner() const noexcept { return poisoner_; }
-  const MemoryUse& use() const noexcept { return use_; }
+  MemoryUse& use() noexcept { return use_; }
   std::size_t held_bytes() const noexcept { return use_.held_bytes; }
   /// The most that it could ever hold under the present limit.
   std::size_t reach_bytes() const noexcept;
-  /// The same if an automatic limit rose as far as it can.
-  std::size_t ceiling_bytes() const noexcept;
-  void reset_peak() noexcept { use_.peak_held_bytes = held_bytes(); }
 
   /// Maps handles under all the gaps or under none. No handle crosses from one gap to the next.
   /// Unless `may_release`, it gives nothing to the driver on the way.
@@ -128,6 +127,7 @@ class Memory {
   std::multimap<std::size_t, Extent> spares_;  // By size.
   std::size_t spare_bytes_ = 0;
   MemoryUse use_;
+  std::size_t quota_bytes_ = 0;  // The reservation, if it was made under a quota.
   bool has_views_ = false;
   bool abandoned_ = false;
 };

@@ -24,10 +24,13 @@ inline std::size_t plain_bytes(std::size_t size, std::size_t alignment,
   return size + round_up(minus(alignment, given), kMinAlignment);
 }
 
-/// The region to ask for first, after one of `last_bytes`, or after none if that is 0.
-inline std::size_t region_bytes(std::size_t needed, std::size_t last_bytes) noexcept {
+/// The region to ask for first, after one of `last_bytes`, or after none if that is 0. Under a
+/// quota of addresses, it has little to spare beside what that leaves.
+inline std::size_t region_bytes(std::size_t needed, std::size_t last_bytes,
+                                std::optional<std::size_t> quota_bytes = {}) noexcept {
   std::size_t bytes = std::max(2 * last_bytes, 2 * kMiB);
   while (bytes < needed) bytes *= 2;
+  if (quota_bytes) bytes = std::min(bytes, needed + round_down(*quota_bytes / 16, kMinAlignment));
   return std::min(bytes, std::max(needed, kMaxRequestBytes));
 }
 
