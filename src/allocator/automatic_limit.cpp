@@ -107,7 +107,8 @@ void AutomaticLimit::end_unused_loans() noexcept {
   budget_.share_ = line_ + lent_bytes_;
 }
 
-AutomaticLimit::Loan::Loan(AutomaticLimit& limit) noexcept : limit_(limit) {
+AutomaticLimit::Loan::Loan(AutomaticLimit& limit, std::size_t fewest_bytes) noexcept
+    : limit_(limit), fewest_bytes_(fewest_bytes) {
   const std::lock_guard lock(limit_.mutex_);
   ++limit_.borrowers_;
 }
@@ -124,7 +125,10 @@ bool AutomaticLimit::Loan::extend() noexcept {
   std::size_t step = std::max(limit_.smallest_step(), bytes_ / kStepsInLoan);
   std::size_t top = std::min(budget.ceiling_bytes(), limit_.reach_bytes_);
   if (has_met_the_top_ && top < budget.ceiling_bytes()) {
+    // Were it given any less, it would only have kept that from other threads for a moment.
+    step = std::max(step, minus(fewest_bytes_, budget.available_bytes()));
     top = std::min(budget.ceiling_bytes(), budget.share_ + step);
+    if (minus(top, budget.used_bytes()) < fewest_bytes_) return false;
     lock.unlock();
     if (!limit_.driver_would_give(minus(top, budget.used_bytes()))) return false;
     lock.lock();

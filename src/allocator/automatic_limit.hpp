@@ -17,7 +17,8 @@ class AutomaticLimit {
   /// Raises the limit by steps. When it ends, the limit falls back to what was taken.
   class Loan {
    public:
-    explicit Loan(AutomaticLimit& limit) noexcept;
+    /// The request cannot be served with less than `fewest_bytes` of new memory.
+    Loan(AutomaticLimit& limit, std::size_t fewest_bytes) noexcept;
     Loan(const Loan&) = delete;
     Loan& operator=(const Loan&) = delete;
     ~Loan();
@@ -27,6 +28,7 @@ class AutomaticLimit {
 
    private:
     AutomaticLimit& limit_;
+    const std::size_t fewest_bytes_;
     std::size_t bytes_ = 0;
     bool has_met_the_top_ = false;
   };

@@ -115,7 +115,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       Request request{bytes, alignment, bytes + (alignment - given), options, stream->user()};
       const bool could_fit = request.padded_bytes <= reach_on(*device_, budget_->ceiling_bytes());
       const Outcome outcome =
-          escalation_.run({.bytes_from_others = could_fit ? request.padded_bytes : 0,
+          escalation_.run({.bytes = bytes,
+                           .bytes_from_others = could_fit ? request.padded_bytes : 0,
                            .may_block = options.allow_host_wait,
                            .retries = could_fit && options.retry_on_failure},
                           [&] { return take_after_pending_frees(request); });

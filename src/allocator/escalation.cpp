@@ -104,7 +104,9 @@ Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& att
       !is_short_of_room())
     return outcome;
   if (follow_device(*budget)) outcome = wait_for_work(urgency, attempt);
-  AutomaticLimit::Loan loan(*budget->automatic());
+  const Stats stats = owner_.stats();
+  AutomaticLimit::Loan loan(*budget->automatic(),
+                            minus(urgency.bytes, minus(stats.held_bytes, stats.live_bytes)));
   while (is_short_of_room() && loan.extend()) outcome = wait_for_work(urgency, attempt);
   return outcome;
 }

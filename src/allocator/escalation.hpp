@@ -12,6 +12,7 @@ namespace snugfit::detail {
 
 /// How far one request may go for its memory.
 struct Urgency {
+  std::size_t bytes = 0;
   /// What to ask the device's other users for. 0 if nothing could help, or if an inner
   /// allocator has tried it all.
   std::size_t bytes_from_others = 0;

@@ -103,6 +103,7 @@ Result<Address> Pool::allocate_in_lane(Books& books, const Request& request) con
 
 Result<Address> Pool::obtain(const Need& need, Urgency urgency,
                              const std::function<Outcome(Engine&)>& attempt) {
+  urgency.bytes = need.bytes;
   const std::size_t page = need.is_plain ? 0 : geometry_.page_bytes;
   if (round_up(need.bytes, std::max(page, kMinAlignment)) <=
       reach_on(*device_, budget_->ceiling_bytes())) {
