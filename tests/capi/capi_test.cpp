@@ -83,6 +83,7 @@ TEST(CApiNumbers, AreThoseOfTheCppApi) {
   const auto cause = [](int number) { return to_string(static_cast<OutOfMemoryCause>(number)); };
   EXPECT_STREQ(cause(SNUGFIT_CAUSE_FRAGMENTATION), "fragmentation");
   EXPECT_STREQ(cause(SNUGFIT_CAUSE_ADDRESS_SPACE), "address_space");
+  EXPECT_STREQ(cause(SNUGFIT_CAUSE_DRIVER_REFUSAL), "driver_refusal");
   static_assert(MemoryType{SNUGFIT_MEMORY_PINNED_HOST} == MemoryType::kPinnedHost);
   static_assert(MemoryType{SNUGFIT_MEMORY_UNIFIED} == MemoryType::kUnified);
   static_assert(CopyKind{SNUGFIT_COPY_HOST_TO_DEVICE} == CopyKind::kHostToDevice);
@@ -171,6 +172,8 @@ TEST_F(CApi, ExplainsRunningOutOfMemoryToTheThreadThatDid) {
   EXPECT_EQ(report.cause, SNUGFIT_CAUSE_TOO_MUCH_LIVE_DATA);
   EXPECT_EQ(report.requested_bytes, 8 * kMiB);
   EXPECT_EQ(report.live_bytes, 10 * kMiB);
+  EXPECT_EQ(report.shared_bytes, 0U);
+  EXPECT_LT(report.pinned_bytes, 2 * kMiB);
 }
 
 TEST_F(CApi, AGroupSleepsAndWakesAndAGraphKeepsItsMemory) {
