@@ -104,9 +104,9 @@ Result<Trace> through_request(const Trace& trace, std::size_t request, bool only
   return prefix;
 }
 
-void append(Trace& trace, std::uint8_t op, std::uint64_t id, std::size_t bytes,
-            std::uint64_t stream, std::size_t alignment, std::string_view tag,
-            std::uint32_t device) {
+void append_row(Trace& trace, std::uint8_t op, std::uint64_t id, std::size_t bytes,
+                std::uint64_t stream, std::size_t alignment, std::string_view tag,
+                std::uint32_t device) {
   unwrap(trace.append({static_cast<TraceOp>(op), id, bytes, stream, alignment, tag, device}));
 }
 
@@ -145,7 +145,7 @@ void bind_trace(nb::module_& module) {
 
   nb::class_<Trace>(module, "Trace")
       .def(nb::init<>())
-      .def("append", append)
+      .def("append", append_row)
       .def("add_warning",
            [](Trace& trace, std::string_view text) { unwrap(trace.add_warning(text)); })
       .def("notes",
