@@ -122,6 +122,7 @@ TEST(ForkedChild, OfAThreadEndsWhenThatThreadDoes) {
   EXPECT_EQ(status, 0);
 }
 
+#ifndef __SANITIZE_THREAD__  // The child starts a thread for its release policy.
 TEST(ForkedChild, HasAWholeGroupWhateverSleepWakeAndReleaseWereDoing) {
   const auto pool = must(open_allocator("device=host,limit=64MiB,idle_time=1ms")).pool;
   const Group group = must(pool->create_group());
@@ -135,7 +136,7 @@ TEST(ForkedChild, HasAWholeGroupWhateverSleepWakeAndReleaseWereDoing) {
       must(pool->wake(group));
     }
   });
-  for (int child = 0; child < 20 && kChildMayStartThreads; ++child) {
+  for (int child = 0; child < 20; ++child) {
     std::this_thread::sleep_for(std::chrono::milliseconds(child % 5));
     ASSERT_TRUE(holds_in_child([&] {
       // The other thread's block may be live for good.
@@ -146,6 +147,7 @@ TEST(ForkedChild, HasAWholeGroupWhateverSleepWakeAndReleaseWereDoing) {
     }));
   }
 }
+#endif
 
 }  // namespace
 }  // namespace snugfit::test

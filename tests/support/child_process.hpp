@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <exception>
 #include <functional>
@@ -15,15 +16,18 @@ namespace snugfit::test {
 #endif
 #endif
 
-/// ThreadSanitizer kills the child of a threaded process if it starts a thread.
+/// ThreadSanitizer kills the child of a threaded process if it starts a thread. GCC 12's also lets
+/// a child inherit the lock of its own table of stacks, on which that child then hangs.
 #ifdef __SANITIZE_THREAD__
 inline constexpr bool kChildMayStartThreads = false;
+inline constexpr int kTriesOfAHungChild = 4;
 #else
 inline constexpr bool kChildMayStartThreads = true;
+inline constexpr int kTriesOfAHungChild = 1;
 #endif
 
 /// Forks, and tells whether `body` returned true in the child. A child that hangs is killed.
-inline bool holds_in_child(const std::function<bool()>& body) {
+inline bool holds_in_child(const std::function<bool()>& body, int tries = kTriesOfAHungChild) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
@@ -35,7 +39,9 @@ inline bool holds_in_child(const std::function<bool()>& body) {
     }
   }
   int status = -1;
-  return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+  if (child < 0 || waitpid(child, &status, 0) != child) return false;
+  const bool has_hung = WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM;
+  return has_hung && tries > 1 ? holds_in_child(body, tries - 1) : status == 0;
 }
 
 }  // namespace snugfit::test
