@@ -199,8 +199,8 @@ FAULTS = [
     Fault(
         "a reserve that is never repaid",
         "allocator/pool/engine/repayment.cpp",
-        "  if (owed == 0) return;",
-        "  return;",
+        "const bool is_due = owed > 0 && now.bytes < floor_bytes();",
+        "const bool is_due = false;",
     ),
     Fault(
         "a saved copy that goes with its first block",

@@ -355,6 +355,10 @@ TEST_F(ManyViews, AGraphKeepsTheViewOfABlockThatWasFreedInItsCapture) {
         stitch_a_pair(turn, stream);
       }
     };
+    // Another view could take the same addresses, so the replay alone would not notice.
+    const Subscription watch = device->observe({.releasing = [&](void* address, std::size_t) {
+      EXPECT_FALSE(held_graph && address == block);
+    }});
     crowd_out();
     must(device->queue_work(captured.native(), {block, 2 * kPage}));  // A replay.
     EXPECT_FALSE(pool->allocate(kPage));
