@@ -1,24 +1,23 @@
 #include "gil.hpp"
 
-#include <sys/syscall.h>
-
 #include <atomic>
 #include <future>
 #include <memory>
 #include <thread>
 
 #include "core/blocked_signals.hpp"
+#include "device/exit_watch.hpp"
 
 namespace snugfit::python {
 namespace {
+
+using detail::is_main_thread;
 
 std::atomic<int> copying_calls{0};
 std::atomic<bool> ctrl_c_ended_a_wait{false};
 // Only the main thread, which alone handles signals, uses these.
 bool is_handling_signals = false;
 bool exits_after_an_interruption = false;
-
-bool is_main_thread() noexcept { return syscall(SYS_gettid) == getpid(); }
 
 bool ctrl_c_has_its_usual_handler() {
   const nb::module_ signals = nb::module_::import_("_signal");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "allocator/request.hpp"
 #include "core/address.hpp"
 #include "core/status.hpp"
 
@@ -13,15 +14,9 @@ namespace {
 constexpr std::size_t kSmallestStepsInReserve = 32;
 constexpr std::size_t kStepsInLoan = 4;
 
-std::size_t total_bytes(const Device& device) {
-  return device.info().total_bytes != 0 ? device.info().total_bytes : kMaxRequestBytes;
-}
-
-std::shared_ptr<Budget> fixed_budget(Device& device) {
+bool has_reserve(Device& device) {
   const DeviceInfo& info = device.info();
-  const bool has_reserve =
-      info.memory_type == MemoryType::kDevice && (info.total_bytes != 0 || device.free_bytes());
-  return has_reserve ? nullptr : std::make_shared<Budget>(total_bytes(device));
+  return info.memory_type == MemoryType::kDevice && (info.total_bytes != 0 || device.free_bytes());
 }
 
 }  // namespace
@@ -44,10 +39,11 @@ std::shared_ptr<Budget> AutomaticLimit::budget_of(const std::shared_ptr<Device>&
       budget = entry.budget.lock();
   }
   if (!budget) {
-    budget = fixed_budget(*device);
-    if (!budget) {
+    if (has_reserve(*device)) {
       const auto limit = std::make_shared<AutomaticLimit>(device);
       budget = {limit, &limit->budget_};
+    } else {
+      budget = std::make_shared<Budget>(reach_on(*device, kMaxRequestBytes));
     }
     entries.push_back({device, budget});
   }
@@ -58,7 +54,7 @@ std::shared_ptr<Budget> AutomaticLimit::budget_of(const std::shared_ptr<Device>&
 AutomaticLimit::AutomaticLimit(const std::shared_ptr<Device>& device)
     : device_(device),
       reserve_bytes_(std::max(512 * kMiB, device->info().total_bytes / 50)),
-      budget_(total_bytes(*device)),
+      budget_(reach_on(*device, kMaxRequestBytes)),
       // The threads that were borrowing do not come along into a child.
       fork_hooks_(LockRank::kLeaf, this, nullptr, nullptr,
                   [](void* limit) { static_cast<AutomaticLimit*>(limit)->borrowers_ = 0; }) {
@@ -74,7 +70,8 @@ bool AutomaticLimit::follow_device() noexcept {
   if (!free && !is_first_look) return false;
   const std::size_t before = budget_.limit_bytes();
   const std::size_t used = budget_.used_bytes();
-  const std::size_t reach = std::min(free ? used + *free : SIZE_MAX, total_bytes(*device));
+  const std::size_t reach =
+      std::min(free ? used + *free : SIZE_MAX, reach_on(*device, kMaxRequestBytes));
   // Never more than half, or a small or crowded device would be left with no pool at all.
   const std::size_t fair = reach - std::min(reserve_bytes_, reach / 2);
   reach_bytes_ = reach;

@@ -182,9 +182,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   /// Whether it would fit once every freed block that no graph holds has gone back.
   bool fits_without_freed(const Request& request) const noexcept {
-    const std::size_t used = budget_->used_bytes();
     const std::size_t returning = ledger_.freed_bytes() - ledger_.graph_bytes();
-    return used - std::min(used, returning) + request.padded_bytes <= budget_->limit_bytes();
+    return minus(budget_->used_bytes(), returning) + request.padded_bytes <= budget_->limit_bytes();
   }
 
   void describe(Tenant& tenant) const {

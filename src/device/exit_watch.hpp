@@ -5,6 +5,8 @@
 
 namespace snugfit::detail {
 
+inline bool is_main_thread() noexcept { return syscall(SYS_gettid) == getpid(); }
+
 /// Has `kOnExit` called when the main thread returns or calls exit, if this is that thread.
 ///
 /// An atexit handler runs only after the destructors of younger statics, such as a pool's or a
@@ -14,7 +16,7 @@ bool watch_main_thread() noexcept {
   struct Watch {
     ~Watch() { kOnExit(); }
   };
-  if (syscall(SYS_gettid) != getpid()) return false;
+  if (!is_main_thread()) return false;
   static thread_local const Watch watch;
   return true;
 }

@@ -268,7 +268,7 @@ Result<std::size_t> Guard::do_trim(const TrimOptions& options) noexcept {
   const std::size_t held_before = inner_->stats().held_bytes;
   SNUGFIT_TRY(empty_quarantine(options.wait));
   // A direct allocator has given the quarantine's memory back by now.
-  const std::size_t given = held_before - std::min(held_before, inner_->stats().held_bytes);
+  const std::size_t given = minus(held_before, inner_->stats().held_bytes);
   const Result<std::size_t> trimmed = inner_->trim(options);
   if (!trimmed) return trimmed.error();
   return given + *trimmed;

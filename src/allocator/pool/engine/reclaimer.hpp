@@ -96,7 +96,7 @@ class Room {
   explicit Room(const Memory& memory) noexcept : memory_(memory) {}
 
   std::size_t bytes() const noexcept {
-    const std::size_t unspent = refused_at_ - std::min(refused_at_, memory_.held_bytes());
+    const std::size_t unspent = minus(refused_at_, memory_.held_bytes());
     return std::min(unspent, memory_.budget().available_bytes()) + memory_.spare_bytes();
   }
   bool driver_refused() const noexcept { return refused_at_ != kNever; }
