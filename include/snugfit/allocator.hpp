@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "snugfit/budget.hpp"
 #include "snugfit/bytes.hpp"
 #include "snugfit/device.hpp"
+#include "snugfit/pressure.hpp"
 #include "snugfit/result.hpp"
 #include "snugfit/snapshot.hpp"
 #include "snugfit/stream.hpp"
@@ -45,6 +47,23 @@ struct AllocationOptions {
   /// finished. Pinned memory always is, and so is any that the host can address when no stream is
   /// named.
   bool synchronous = false;
+  /// The caller can do without. No pressure callback runs for it, it leaves an automatic limit's
+  /// reserve alone, it is never retried, and its refusal is quick, with few figures.
+  bool optional = false;
+  /// Reserves addresses, and no memory, for resize() to grow the block to this size. It may then
+  /// start with 0 bytes. Needs a pool that maps pages.
+  std::size_t max_bytes = 0;
+};
+
+/// The flags mean what they do in AllocationOptions.
+struct ResizeOptions {
+  /// New bytes are ready for work queued on this stream, which becomes one of the block's. With
+  /// none they are ready for the block's own, and wherever a block with no stream would be.
+  StreamRef stream{};
+  bool retry_on_failure = false;
+  bool allow_host_wait = true;
+  bool synchronous = false;
+  bool optional = false;
 };
 
 struct TrimOptions {
@@ -60,7 +79,7 @@ class Allocator {
   Allocator& operator=(const Allocator&) = delete;
   virtual ~Allocator() = default;
 
-  /// Uninitialised memory. Zero bytes succeeds with null.
+  /// Uninitialised memory. Zero bytes succeeds with null, unless there is a `max_bytes`.
   Result<void*> allocate(std::size_t bytes, const AllocationOptions& options = {}) noexcept {
     return do_allocate(bytes, options);
   }
@@ -69,6 +88,22 @@ class Allocator {
   /// stream it was allocated on, and of those named to record_use. Null does nothing.
   Status deallocate(void* pointer, const StreamRef& stream = {}) noexcept {
     return do_deallocate(pointer, stream);
+  }
+
+  /// Changes a live block's size, with no move and no copy. The bytes that it loses are freed as
+  /// deallocate frees them. It grows up to its `max_bytes`, and past that is kPastMaxBytes. Without
+  /// one it grows into free room after it, or is kNoRoomInPlace, and it cannot shrink to 0.
+  Status resize(void* pointer, std::size_t bytes, const ResizeOptions& options = {}) noexcept {
+    return do_resize(pointer, bytes, options);
+  }
+
+  /// realloc, for memory that the host can address: resizes in place if it can, and otherwise waits
+  /// for the block's streams and moves it to a new address with this alignment. The block keeps its
+  /// tag and group. On `host` a pool moves a large block's pages, and needs room only for the
+  /// growth.
+  Result<void*> reallocate(void* pointer, std::size_t bytes,
+                           std::size_t alignment = kMinAlignment) noexcept {
+    return do_reallocate(pointer, bytes, alignment);
   }
 
   /// Declares that another stream uses a live block, with any work queued before the free.
@@ -89,11 +124,23 @@ class Allocator {
   /// Describes the live block that starts at `pointer`.
   virtual Result<BlockInfo> block_info(const void* pointer) const noexcept = 0;
   virtual Stats stats() const noexcept = 0;
+  /// Live bytes by tag, largest first. Its cost grows with the tags, and not with the blocks.
+  virtual Result<std::vector<Holder>> holders() const noexcept;
+  /// The largest request that it could serve just now from its free memory and the room under its
+  /// limit, if need be after a wait for queued work. It may ask the driver what is free.
+  virtual std::size_t available_bytes() const noexcept;
   /// Lowers the peaks to the present figures, and zeroes the largest allocation.
   virtual void reset_peaks() noexcept = 0;
   virtual Result<Snapshot> snapshot() const noexcept = 0;
   /// Audits all the books; kCorruption names the first broken invariant.
   virtual Status check_invariants() const noexcept = 0;
+
+  /// Subscribes a cache of this allocator's blocks. It is called before a request fails that they
+  /// could make room for, here or in an allocator with the same budget or device, and again for as
+  /// long as it frees something and the request is still short.
+  virtual Subscription on_pressure(CacheCallback callback);
+  /// Subscribes to each request that is refused as out of memory, optional ones too.
+  virtual Subscription on_failure(FailureObserver observer);
 
  protected:
   Allocator() = default;
@@ -101,6 +148,9 @@ class Allocator {
   virtual Result<void*> do_allocate(std::size_t bytes,
                                     const AllocationOptions& options) noexcept = 0;
   virtual Status do_deallocate(void* pointer, const StreamRef& stream) noexcept = 0;
+  virtual Status do_resize(void* pointer, std::size_t bytes, const ResizeOptions& options) noexcept;
+  virtual Result<void*> do_reallocate(void* pointer, std::size_t bytes,
+                                      std::size_t alignment) noexcept;
   virtual Result<std::size_t> do_trim(const TrimOptions& options) noexcept = 0;
 };
 

@@ -14,6 +14,8 @@ inline constexpr std::size_t kGiB = std::size_t{1} << 30;
 
 /// Every block is aligned to at least this.
 inline constexpr std::size_t kMinAlignment = 256;
+/// The most that a device may demand of every block.
+inline constexpr std::size_t kMaxBlockAlignment = 64 * kKiB;
 
 /// The largest size or alignment that a request may name (128 TiB).
 inline constexpr std::size_t kMaxRequestBytes = std::size_t{1} << 47;

@@ -24,7 +24,9 @@ enum {
   SNUGFIT_CORRUPTION = 14,          /* A guard or an invariant check found damage. */
   SNUGFIT_MALFORMED_INPUT = 15,     /* A file that does not follow its format. */
   SNUGFIT_IO_ERROR = 16,
-  SNUGFIT_HOST_MEMORY_EXHAUSTED = 17 /* The host heap could not hold the books. */
+  SNUGFIT_HOST_MEMORY_EXHAUSTED = 17, /* The host heap could not hold the books. */
+  SNUGFIT_PAST_MAX_BYTES = 18,        /* A resize beyond the block's max_bytes. */
+  SNUGFIT_NO_ROOM_IN_PLACE = 19       /* The addresses that a block would grow into are not free. */
 };
 
 typedef int32_t snugfit_memory_type;

@@ -46,6 +46,11 @@ struct DeviceInfo {
   bool has_default_stream = false;  ///< A call that names no stream means the null one.
   /// A handle may be mapped at several addresses at once, and keeps its contents while any is left.
   bool maps_handles_twice = false;
+  /// Every block that an allocator gives starts on a multiple of this: a power of two from
+  /// kMinAlignment to kMaxBlockAlignment, and no more than `plain_alignment` or a page.
+  std::size_t block_alignment = kMinAlignment;
+  /// The most that allocate() or create_handle() gives at once; 0 if there is no such bound.
+  std::size_t largest_allocation_bytes = 0;
 };
 
 /// Physical memory without an address. It is mapped whole or not at all.

@@ -27,6 +27,8 @@ enum class ErrorCode {
   kMalformedInput = 15,      ///< A file that does not follow its format.
   kIoError = 16,
   kHostMemoryExhausted = 17,  ///< The host heap could not hold the allocator's own books.
+  kPastMaxBytes = 18,         ///< A resize beyond the block's max_bytes.
+  kNoRoomInPlace = 19,        ///< The addresses that a block would grow into are not free.
 };
 
 /// A lower-case name such as "out_of_memory".

@@ -10,14 +10,16 @@
 namespace snugfit {
 
 enum class OutOfMemoryCause {
-  kTooMuchLiveData = 1,  ///< The live bytes and the request exceed the limit.
-  kFragmentation = 2,    ///< Enough is free, but in pieces that cannot be joined.
-  kPartlyUsedPages = 3,  ///< The free bytes share physical pages with live blocks.
-  kOutsideMemory = 4,    ///< Another allocator, library or process has the memory.
-  kPendingFrees = 5,     ///< Queued work still uses freed blocks, and waiting was forbidden.
-  kGraphMemory = 6,      ///< A captured graph, or a capture in progress, keeps free memory.
-  kAddressSpace = 7,     ///< The memory is there, but no run of addresses is long enough.
-  kDriverRefusal = 8,    ///< The driver refused, though it reports enough free or will not say.
+  kTooMuchLiveData = 1,     ///< The live bytes and the request exceed the limit.
+  kFragmentation = 2,       ///< Enough is free, but in pieces that cannot be joined.
+  kPartlyUsedPages = 3,     ///< The free bytes share physical pages with live blocks.
+  kOutsideMemory = 4,       ///< Another allocator, library or process has the memory.
+  kPendingFrees = 5,        ///< Queued work still uses freed blocks, and waiting was forbidden.
+  kGraphMemory = 6,         ///< A captured graph, or a capture in progress, keeps free memory.
+  kAddressSpace = 7,        ///< The memory is there, but no run of addresses is long enough.
+  kDriverRefusal = 8,       ///< The driver refused, though it reports enough free or will not say.
+  kOptional = 9,            ///< An optional request, for which nothing was evicted or examined.
+  kLargestAllocation = 10,  ///< The device gives no single piece of memory as large.
 };
 
 /// A lower-case name such as "fragmentation".
@@ -80,6 +82,10 @@ struct OutOfMemoryReport {
   std::size_t outside_bytes = 0;
   /// What is left of the process's quota of addresses (ulimit -v), if it has one.
   std::optional<std::size_t> address_quota_bytes{};
+  std::size_t largest_allocation_bytes = 0;  ///< The device's, if that is the cause.
+  /// The request was optional. Of the figures there are only its size, the shortfall, the live,
+  /// held and shared bytes, the limit and the device's size, and there are no holders.
+  bool is_optional = false;
 };
 
 /// One screen: the figures, the cause, the largest holders, and advice that applies.

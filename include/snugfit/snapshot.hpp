@@ -44,6 +44,7 @@ struct BlockInfo {
   std::size_t requested_bytes = 0;
   std::uint64_t id = 0;  ///< Never 0, and never repeated by one allocator.
   Tag tag{};
+  std::size_t max_bytes = 0;  ///< 0 unless it has addresses of its own to grow into.
 };
 
 /// A plain allocation or a mapped physical handle.

@@ -20,6 +20,7 @@
 #include "snugfit/out_of_memory.hpp"
 #include "snugfit/owning_device_memory.hpp"
 #include "snugfit/plugin_device.hpp"
+#include "snugfit/pressure.hpp"
 #include "snugfit/recording_allocator.hpp"
 #include "snugfit/replay.hpp"
 #include "snugfit/result.hpp"

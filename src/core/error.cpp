@@ -110,6 +110,10 @@ const char* to_string(ErrorCode code) noexcept {
       return "io_error";
     case ErrorCode::kHostMemoryExhausted:
       return "host_memory_exhausted";
+    case ErrorCode::kPastMaxBytes:
+      return "past_max_bytes";
+    case ErrorCode::kNoRoomInPlace:
+      return "no_room_in_place";
   }
   return "unknown";
 }

@@ -180,10 +180,18 @@ Explanation explain_addresses(const Report& report) {
               std::string("ask for less alignment, release unused groups, or use mode=regions.")};
 }
 
+Explanation explain_optional(const Report& report) {
+  const std::string why =
+      report.cause == OutOfMemoryCause::kOptional ? "" : "too much live data, for ";
+  return {why + "an optional request. Nothing was evicted for it, and it is " +
+              format_bytes(report.shortfall_bytes) + " short.",
+          "ask for less, or make the request one that is not optional."};
+}
+
 Explanation explain_cause(const Report& report) {
   switch (report.cause) {
     case OutOfMemoryCause::kTooMuchLiveData:
-      return explain_live_data(report);
+      return report.is_optional ? explain_optional(report) : explain_live_data(report);
     case OutOfMemoryCause::kFragmentation:
       return explain_fragmentation(report);
     case OutOfMemoryCause::kPartlyUsedPages:
@@ -203,6 +211,12 @@ Explanation explain_cause(const Report& report) {
       return explain_addresses(report);
     case OutOfMemoryCause::kDriverRefusal:
       return explain_driver(report);
+    case OutOfMemoryCause::kOptional:
+      return explain_optional(report);
+    case OutOfMemoryCause::kLargestAllocation:
+      return {"the largest allocation. The device gives " +
+                  format_bytes(report.largest_allocation_bytes) + " at most in one piece.",
+              "split the request into smaller blocks."};
   }
   return {"unknown.", ""};
 }
@@ -262,6 +276,10 @@ const char* to_string(OutOfMemoryCause cause) noexcept {
       return "address_space";
     case OutOfMemoryCause::kDriverRefusal:
       return "driver_refusal";
+    case OutOfMemoryCause::kOptional:
+      return "optional";
+    case OutOfMemoryCause::kLargestAllocation:
+      return "largest_allocation";
   }
   return "unknown";
 }

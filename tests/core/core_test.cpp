@@ -143,7 +143,7 @@ TEST(Explanations, FitOneScreenWhateverTheCauseAndTheTags) {
   report.holders.assign(1000, {Tag(std::string(5000, '\n')), kMiB, 2});
   report.neighbours.assign(1000, {.allocator = "other", .held_bytes = kMiB});
   std::set<std::string> advice;
-  for (int cause = 1; cause <= static_cast<int>(OutOfMemoryCause::kDriverRefusal); ++cause) {
+  for (int cause = 1; cause <= static_cast<int>(OutOfMemoryCause::kLargestAllocation); ++cause) {
     report.cause = static_cast<OutOfMemoryCause>(cause);
     const Error error(report);
     const std::string text = error.message();

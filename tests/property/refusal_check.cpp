@@ -93,6 +93,10 @@ void check_cause(const Refusal& refusal, const ShadowModel& model, const Snapsho
     case Cause::kDriverRefusal:
       expect(false, "it blames others, and there are none");
       break;
+    case Cause::kOptional:
+    case Cause::kLargestAllocation:
+      expect(false, "the request was not optional, and the device has no largest allocation");
+      break;
     case Cause::kTooMuchLiveData:
     case Cause::kAddressSpace:
       break;
