@@ -17,7 +17,8 @@ namespace snugfit {
 
 namespace detail {
 class KnownStreams;
-}
+struct PressureListeners;
+}  // namespace detail
 
 enum class MemoryType { kDevice = 1, kPageableHost = 2, kPinnedHost = 3, kUnified = 4 };
 
@@ -116,6 +117,11 @@ class Device {
   /// Removes one mapping. After a handle's last, its contents are unspecified.
   Status unmap(void* address, PhysicalHandle handle) noexcept;
 
+  /// Whether remap() works.
+  virtual bool can_remap() const noexcept;
+  /// Moves handles that are mapped end to end, with their contents: all of them, or none.
+  Status remap(void* from, void* to, std::span<const PhysicalHandle> handles) noexcept;
+
   // Streams. A call that a capture forbids returns kCapturing and leaves the capture valid.
   virtual Result<NativeStream> create_stream();
   /// Work already queued still runs.
@@ -166,10 +172,15 @@ class Device {
   virtual Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream);
   /// For the library's own use.
   detail::KnownStreams& known_streams() noexcept { return *known_streams_; }
+  std::shared_ptr<detail::PressureListeners> pressure_listeners() const noexcept;
 
   Subscription observe(RegionObserver observer);
+  /// For memory of the device that no allocator has given. A cache of an allocator's blocks uses
+  /// Allocator::on_pressure: where only a limit is short, this is asked only if most of the
+  /// device's live bytes lie under that limit.
   Subscription on_pressure(PressureCallback callback);
-  /// Runs the pressure callbacks, oldest first, until `satisfied` returns true after one.
+  /// Asks the allocators for their idle memory and then runs all the callbacks, oldest first, until
+  /// `satisfied` returns true after one.
   bool relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied);
 
  protected:
@@ -182,6 +193,7 @@ class Device {
   /// Called once over a run of new mappings.
   virtual Status do_grant_access(void* address, std::size_t bytes);
   virtual Status do_unmap(void* address, PhysicalHandle handle);
+  virtual Status do_remap(void* from, void* to, std::span<const PhysicalHandle> handles);
   virtual Status do_synchronize();
   virtual Result<NativeEvent> do_record_device_event();
 

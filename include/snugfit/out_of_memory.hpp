@@ -30,6 +30,8 @@ struct Holder {
   Tag tag;
   std::size_t bytes = 0;
   std::size_t blocks = 0;
+
+  friend bool operator==(const Holder&, const Holder&) noexcept = default;
 };
 
 /// What one allocator does with its memory. Sleeping groups have none.
@@ -82,7 +84,9 @@ struct OutOfMemoryReport {
   std::size_t outside_bytes = 0;
   /// What is left of the process's quota of addresses (ulimit -v), if it has one.
   std::optional<std::size_t> address_quota_bytes{};
-  std::size_t largest_allocation_bytes = 0;  ///< The device's, if that is the cause.
+  /// A block that grows requests its growth. These pinned bytes follow it in its last handle.
+  std::size_t bytes_at_hand = 0;
+  std::size_t largest_allocation_bytes = 0;  ///< The device's, if the request is past it.
   /// The request was optional. Of the figures there are only its size, the shortfall, the live,
   /// held and shared bytes, the limit and the device's size, and there are no holders.
   bool is_optional = false;

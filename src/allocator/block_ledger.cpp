@@ -29,6 +29,7 @@ void BlockLedger::count_in(const Block& block) noexcept {
   stats_.peak_held_bytes = std::max(stats_.peak_held_bytes, stats_.held_bytes);
   if (block.info.state == BlockState::kLive) {
     ++stats_.live_blocks;
+    tags_.add(block.info.tag.id(), block.info.requested_bytes);
     stats_.live_bytes += block.info.requested_bytes;
     stats_.peak_live_bytes = std::max(stats_.peak_live_bytes, stats_.live_bytes);
   } else {
@@ -40,6 +41,7 @@ void BlockLedger::count_out(Entry block) noexcept {
   stats_.held_bytes -= block->base_bytes;
   if (block->info.state == BlockState::kLive) {
     --stats_.live_blocks;
+    tags_.remove(block->info.tag.id(), block->info.requested_bytes);
     stats_.live_bytes -= block->info.requested_bytes;
   } else if (block->info.state == BlockState::kPending) {
     pending_bytes_ -= block->base_bytes;
@@ -60,6 +62,10 @@ void BlockLedger::add(Block block, const AllocationOptions& options) {
   block.info.id = stats_.allocation_count + 1;
   block.info.tag = effective_tag(options.tag);
   block.info.group = options.group;
+  block.info.max_bytes = options.max_bytes;
+  block.shareable = options.shareable;
+  tags_.hold(block.info.tag.id());
+  const ScopeExit release([this, tag = block.info.tag.id()] { tags_.release(tag); });
   Blocks added;
   added.push_back(std::move(block));
   const Entry entry = added.begin();
@@ -67,13 +73,13 @@ void BlockLedger::add(Block block, const AllocationOptions& options) {
   live_.splice(live_.end(), added);
   count_in(*entry);
   ++stats_.allocation_count;
-  stats_.largest_allocation = std::max(stats_.largest_allocation, entry->info.requested_bytes);
+  note_size(entry->info.requested_bytes);
 }
 
 Result<BlockLedger::Entry> BlockLedger::find_live(const void* pointer) const {
   if (auto after = index_.upper_bound(to_address(pointer)); after != index_.begin()) {
     const Entry block = (--after)->second;
-    if (to_address(pointer) - after->first < block->info.granted_bytes) {
+    if (to_address(pointer) - after->first < std::max<std::size_t>(block->info.granted_bytes, 1)) {
       if (block->info.state != BlockState::kLive) return double_free_error(owner_, pointer);
       if (block->info.address == pointer) return block;
       return interior_pointer_error(owner_, pointer, block->info);
@@ -91,6 +97,16 @@ void BlockLedger::add_use(Entry block, const PendingWork& use) {
     return user.timeline->is_retired() && user.timeline->poll(user.timeline->now());
   });
   add_wait(block->uses, *use.timeline, use.stamp);
+}
+
+void BlockLedger::resize(Entry block, std::size_t bytes, std::size_t base_bytes) noexcept {
+  if (bytes > block->info.requested_bytes) note_size(bytes);
+  tags_.hold(block->info.tag.id());
+  count_out(block);
+  block->info.requested_bytes = block->info.granted_bytes = bytes;
+  block->base_bytes = base_bytes;
+  count_in(*block);
+  tags_.release(block->info.tag.id());
 }
 
 void BlockLedger::mark_freed(Entry block, Waits waits) noexcept {
@@ -151,6 +167,14 @@ std::size_t BlockLedger::graph_bytes() const noexcept {
   return bytes;
 }
 
+void BlockLedger::Removed::move_to(const BlockInfo& now) noexcept {
+  Block& moved = block.front();
+  moved.base = moved.info.address = now.address;
+  moved.base_bytes = moved.info.requested_bytes = moved.info.granted_bytes = now.requested_bytes;
+  moved.info.max_bytes = now.max_bytes;
+  index.key() = to_address(now.address);
+}
+
 BlockLedger::Removed BlockLedger::remove(Entry block) noexcept {
   count_out(block);
   recently_removed_[removals_++ % recently_removed_.size()] = block->info.address;
@@ -185,9 +209,9 @@ void BlockLedger::reset_peaks() noexcept {
 }
 
 std::vector<Holder> BlockLedger::holders() const {
-  HolderTally tally;
-  for (const Block& block : live_) tally.add(block.info.tag, block.info.requested_bytes);
-  return tally.largest_first();
+  std::vector<Holder> holders;
+  tags_.list(stats_.live_bytes, stats_.live_blocks, holders);
+  return largest_first(holders);
 }
 
 Snapshot BlockLedger::snapshot() const {

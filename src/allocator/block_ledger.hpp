@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "allocator/stream_tracker.hpp"
+#include "allocator/tag_counts.hpp"
 #include "core/address.hpp"
 #include "snugfit/allocator.hpp"
 
@@ -23,6 +24,10 @@ class BlockLedger {
     std::size_t base_bytes = 0;  ///< What the source gave, padding included.
     Waits uses{};  ///< Its users while it is live, and then the work that it waits for.
     bool guarded = false;
+    bool shareable = false;
+    /// Set while its back zone is not filled in: after a resize, until this work has finished.
+    std::optional<Waits> back_zone_after{};
+    bool is_shrinking = false;
     /// The fork generation in which a fill was queued behind its work. No child runs that.
     std::optional<std::uint64_t> filled_at_free_in{};
   };
@@ -31,6 +36,9 @@ class BlockLedger {
 
   /// A block outside the books, which can go back in without allocating.
   struct Removed {
+    /// Takes the place and size of a block that has no padding.
+    void move_to(const BlockInfo& now) noexcept;
+
     Blocks block;
     std::map<Address, Entry>::node_type index;
   };
@@ -47,6 +55,7 @@ class BlockLedger {
   /// The live block that starts at `pointer`, or the error that names the misuse.
   Result<Entry> find_live(const void* pointer) const;
   static void add_use(Entry block, const PendingWork& use);
+  void resize(Entry block, std::size_t bytes, std::size_t base_bytes) noexcept;
   /// Makes a live block pending.
   void mark_freed(Entry block, Waits waits) noexcept;
   /// The same for a block that nobody freed, after what its users have queued so far.
@@ -73,7 +82,9 @@ class BlockLedger {
   Status wait_for_oldest(std::unique_lock<std::mutex>& lock) noexcept;
 
   Removed remove(Entry block) noexcept;
+  /// A live block's tag must have been held meanwhile.
   void restore(Removed removed) noexcept;
+  TagCounts& tags() noexcept { return tags_; }
   /// Leaks the books, so that no event is released.
   void abandon() noexcept;
 
@@ -97,6 +108,9 @@ class BlockLedger {
 
   /// The counts, and the live and held figures.
   const Stats& stats() const noexcept { return stats_; }
+  void note_size(std::size_t bytes) noexcept {
+    stats_.largest_allocation = std::max(stats_.largest_allocation, bytes);
+  }
   void reset_peaks() noexcept;
   /// The blocks and holders, and one region for each block.
   Snapshot snapshot() const;
@@ -116,6 +130,7 @@ class BlockLedger {
   Entry turn_ = pending_.end();
   std::map<Address, Entry> index_;
   Stats stats_;
+  TagCounts tags_;
   std::size_t pending_bytes_ = 0;
   std::size_t idle_bytes_ = 0;
   // Memory that went back to its source leaves no other sign by which to name a double free.

@@ -8,6 +8,7 @@
 #include "allocator/refusal.hpp"
 #include "allocator/request.hpp"
 #include "allocator/shared_allocator.hpp"
+#include "core/current_tag.hpp"
 #include "device/known_streams.hpp"
 
 namespace snugfit {
@@ -22,9 +23,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       : LedgerAllocator(std::move(device), LockRank::kAllocator, options.retry_time),
         budget_(std::move(budget)),
         options_(std::move(options)),
-        pressure_(escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
-          (void)give_back(bytes, asker.may_block);
-        })),
+        pressure_(escalation_.offer_memory(
+            {[this](const Demand& demand) { (void)give_back(demand.bytes, demand.may_block); },
+             [this] { return usage(); }, [this](std::size_t) { return idle_bytes(); }})),
         tenancy_(enrol_tenant(*this, [this](Tenant& tenant) { describe(tenant); })) {}
 
   ~Direct() override {
@@ -67,6 +68,19 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     return stats_locked();
   }
 
+  std::size_t available_bytes() const noexcept override {
+    if (forked()) return 0;
+    follow_device(*budget_);
+    const IdleBytes idle = idle_bytes();
+    const std::size_t bytes = room_of(*this, true) + idle.finished + idle.pending;
+    return is_past_largest_allocation(*device_, bytes) ? device_->info().largest_allocation_bytes
+                                                       : bytes;
+  }
+
+  Subscription on_pressure(CacheCallback callback) override {
+    return escalation_.on_pressure(std::move(callback));
+  }
+
   void reset_peaks() noexcept override {
     const std::lock_guard lock(mutex_);
     ledger_.reset_peaks();
@@ -101,34 +115,82 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
     return catching([&]() -> Result<void*> {
-      SNUGFIT_TRY(check_request(bytes, options.alignment));
-      if (options.group != Group{} || options.address != nullptr) {
-        return Error(ErrorCode::kUnsupported,
-                     "a group or a fixed address needs the pool, not the direct allocator");
+      SNUGFIT_TRY(check_request(bytes, options));
+      if (options.group != Group{} || options.address != nullptr || options.max_bytes != 0) {
+        return Error(
+            ErrorCode::kUnsupported,
+            "a group, a fixed address or max_bytes needs the pool, not the direct allocator");
       }
       if (bytes == 0) return nullptr;
       if (forked()) return forked_error(*device_);
-      const std::size_t alignment = std::max(options.alignment, kMinAlignment);
+      const std::size_t alignment = alignment_on(*device_, options.alignment);
       const std::size_t given = std::min(alignment, device_->info().plain_alignment);
       const Result<CallStream> stream = streams_.for_allocation(options.stream);
       if (!stream) return stream.error();
       Request request{bytes, alignment, bytes + (alignment - given), options, stream->user()};
-      const bool could_fit = request.padded_bytes <= reach_on(*device_, budget_->ceiling_bytes());
+      const bool could_fit = request.padded_bytes <= reach_on(*device_, budget_->ceiling_bytes()) &&
+                             !is_past_largest_allocation(*device_, request.padded_bytes);
+      const Urgency urgency{.bytes = bytes,
+                            .bytes_from_others = could_fit ? request.padded_bytes : 0,
+                            .tag = effective_tag_id(options.tag),
+                            .may_block = options.allow_host_wait,
+                            .retries = could_fit && options.retry_on_failure,
+                            .is_optional = options.optional};
       const Outcome outcome =
-          escalation_.run({.bytes = bytes,
-                           .bytes_from_others = could_fit ? request.padded_bytes : 0,
-                           .may_block = options.allow_host_wait,
-                           .retries = could_fit && options.retry_on_failure},
-                          [&] { return take_after_pending_frees(request); });
+          escalation_.run(urgency, [&] { return take_after_pending_frees(request); });
       if (const auto* served = std::get_if<Served>(&outcome)) return to_pointer(served->address);
       if (const auto* error = std::get_if<Error>(&outcome)) return *error;
-      return explain_failure(request, std::get<Refused>(outcome));
+      const auto& refused = std::get<Refused>(outcome);
+      return escalation_.announce(options.optional ? escalation_.explain_briefly(urgency, refused)
+                                                   : explain_failure(request, refused));
     });
   }
 
+  /// A block keeps its whole allocation, so a shrink only lowers the figures.
+  Status do_resize(void* pointer, std::size_t bytes,
+                   const ResizeOptions& options) noexcept override {
+    return catching([&]() -> Status {
+      const std::lock_guard lock(mutex_);
+      const Result<Entry> block = ledger_.find_live(pointer);
+      if (!block) return block.error();
+      SNUGFIT_TRY(check_resize((*block)->info, bytes));
+      if (forked()) return forked_error(*device_);
+      if (bytes > (*block)->info.requested_bytes) {
+        return no_room_in_place_error(pointer, bytes,
+                                      "the direct allocator gives each block just its own bytes");
+      }
+      const Result<PendingWork> use = streams_.use_by_resize((*block)->uses, options.stream);
+      if (!use) return use.error();
+      BlockLedger::add_use(*block, *use);
+      ledger_.resize(*block, bytes, (*block)->base_bytes);
+      return {};
+    });
+  }
+
+  Result<void*> do_reallocate(void* pointer, std::size_t bytes,
+                              std::size_t alignment) noexcept override {
+    return catching([&] { return reallocate_from_ledger(pointer, bytes, alignment); });
+  }
+
+  Usage usage() const noexcept {
+    const std::lock_guard lock(mutex_);
+    const Stats& stats = ledger_.stats();
+    return {stats.live_blocks, stats.live_bytes, stats.held_bytes,
+            stats.allocation_count - stats.live_blocks};
+  }
+
+  IdleBytes idle_bytes() const noexcept {
+    const std::lock_guard lock(mutex_);
+    if (forked() || ledger_.freed_bytes() == 0 || capturing()) return {};
+    const std::size_t for_graphs = ledger_.graph_bytes();
+    return {ledger_.idle_bytes(), ledger_.pending_bytes() - for_graphs};
+  }
+
   Outcome take_after_pending_frees(Request& request) {
-    if (request.padded_bytes > std::min(budget_->ceiling_bytes(), kMaxRequestBytes))
+    if (request.padded_bytes > std::min(budget_->ceiling_bytes(), kMaxRequestBytes) ||
+        is_past_largest_allocation(*device_, request.padded_bytes)) {
       return Refused{};
+    }
     Lock lock(mutex_);
     release_in_passing();
     if (const Address reused = reuse_in_capture(request, request.padded_bytes))
@@ -203,7 +265,8 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     report.requested_bytes = request.bytes;
     report.padded_bytes = request.padded_bytes;
     const std::lock_guard lock(mutex_);
-    find_cause(report, {.refused = refused,
+    find_cause(report, {.device = *device_,
+                        .refused = refused,
                         .may_wait = request.options.allow_host_wait,
                         .stuck_bytes = ledger_.can_wait() ? 0 : report.pending_bytes});
     return Error(report);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "allocator/automatic_limit.hpp"
+#include "allocator/request.hpp"
 #include "core/caller.hpp"
 
 namespace snugfit::detail {
@@ -12,14 +13,7 @@ namespace {
 // Memory that another allocator or process frees comes with no signal.
 constexpr std::chrono::milliseconds kRetryInterval{20};
 
-thread_local Asker current_asker;
-// The callback that has just run was the asker's own, which frees nothing.
-thread_local bool was_askers_turn = false;
-
-/// A budget that was lowered is made good too.
-std::size_t overdraft(const Budget* budget) {
-  return budget != nullptr ? minus(budget->used_bytes(), budget->limit_bytes()) : 0;
-}
+std::atomic<std::uint64_t> last_owner_id{0};
 
 /// An automatic limit is short because the device is, so any of its users can help.
 bool is_below_its_ceiling(const Budget* budget) {
@@ -38,6 +32,7 @@ Escalation::Escalation(const Allocator& owner, std::chrono::milliseconds retry_t
     : owner_(owner),
       retry_time_(retry_time),
       watch_frees_(std::move(watch_frees)),
+      observers_(std::make_shared<CallbackList<FailureObserver>>()),
       // The threads that were waiting do not come along into a child.
       fork_hooks_(LockRank::kLeaf, this, nullptr, nullptr, [](void* escalation) {
         static_cast<Escalation*>(escalation)->waiters_ = 0;
@@ -45,8 +40,10 @@ Escalation::Escalation(const Allocator& owner, std::chrono::milliseconds retry_t
       }) {}
 
 Outcome Escalation::run(const Urgency& urgency, const Attempt& attempt) {
-  Outcome outcome = try_everything(urgency, attempt);
-  if (is<Refused>(outcome) && urgency.retries) outcome = wait_for_frees(urgency, attempt);
+  Outcome outcome =
+      urgency.is_optional ? ask_others(urgency, attempt) : try_everything(urgency, attempt);
+  if (is<Refused>(outcome) && urgency.retries && !urgency.is_optional)
+    outcome = wait_for_frees(urgency, attempt);
   if (is<Refused>(outcome)) ++failures_;
   return outcome;
 }
@@ -58,7 +55,8 @@ Outcome Escalation::wait_for_work(const Urgency& urgency, const Attempt& attempt
     if (blocked == nullptr) return outcome;
     const Refused without_the_wait{.by_driver = blocked->by_driver,
                                    .for_queued_work = true,
-                                   .fits_in_place = blocked->fits_in_place};
+                                   .fits_in_place = blocked->fits_in_place,
+                                   .bytes_at_hand = blocked->bytes_at_hand};
     if (!urgency.may_block) return without_the_wait;
     ++host_waits_;
     for (const PendingWork& work : blocked->work) {
@@ -71,26 +69,46 @@ Outcome Escalation::wait_for_work(const Urgency& urgency, const Attempt& attempt
   }
 }
 
+Demand Escalation::demand_for(const Urgency& urgency, const Refused& refused) const {
+  const Budget* const budget = owner_.budget().get();
+  if (refused.by_driver || is_below_its_ceiling(budget))
+    return {urgency.bytes_from_others, &owner_, urgency.may_block};
+  // A budget that was lowered is made good too.
+  const std::size_t overdraft = minus(budget->used_bytes(), budget->limit_bytes());
+  return {urgency.bytes_from_others + overdraft, &owner_, urgency.may_block, budget};
+}
+
 Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
   Outcome outcome = wait_for_work(urgency, attempt);
   if (urgency.bytes_from_others == 0) return outcome;
   // Once the budget's other users have made room in it, the device may turn out to be full too.
   for (const bool device_is_short : {false, true}) {
-    const Refused* const refused = std::get_if<Refused>(&outcome);
-    if (refused == nullptr || refused->by_driver != device_is_short) continue;
-    const Budget* const budget = owner_.budget().get();
-    const Asker asker{&owner_, urgency.may_block,
-                      device_is_short || is_below_its_ceiling(budget) ? nullptr : budget};
-    const Asker outer = std::exchange(current_asker, asker);
-    const ScopeExit restore([&] { current_asker = outer; });
-    owner_.device()->relieve_pressure(urgency.bytes_from_others + overdraft(asker.spent_budget),
-                                      [&] {
-                                        if (!std::exchange(was_askers_turn, false))
-                                          outcome = wait_for_work(urgency, attempt);
-                                        return !is<Refused>(outcome);
-                                      });
+    const auto is_that_short = [&] {
+      return is<Refused>(outcome) && is_drivers_refusal(outcome) == device_is_short;
+    };
+    if (!is_that_short()) continue;
+    if (const PressureListeners::Round round; !round.is_nested()) {
+      const Demand demand = demand_for(urgency, std::get<Refused>(outcome));
+      owner_.device()->pressure_listeners()->offers.visit([&](const Offer& offer) {
+        if (offer.owner == &owner_ || !could_help(offer, demand)) return false;
+        offer.give_back(demand);
+        outcome = wait_for_work(urgency, attempt);
+        return !is<Refused>(outcome);
+      });
+    }
+    if (is_that_short()) evict(urgency, attempt, outcome);
   }
   return outcome;
+}
+
+void Escalation::evict(const Urgency& urgency, const Attempt& attempt, Outcome& outcome) {
+  const PressureListeners::Round round;
+  const Refused* const refused = std::get_if<Refused>(&outcome);
+  if (refused == nullptr || urgency.is_optional || round.is_nested()) return;
+  Eviction(offer_, urgency, demand_for(urgency, *refused), *refused, [&] {
+    outcome = wait_for_work(urgency, attempt);
+    return std::get_if<Refused>(&outcome);
+  }).run();
 }
 
 Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& attempt) {
@@ -104,10 +122,12 @@ Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& att
       !is_short_of_room())
     return outcome;
   if (follow_device(*budget)) outcome = wait_for_work(urgency, attempt);
-  const Stats stats = owner_.stats();
+  const Usage usage = offer_.usage();
   AutomaticLimit::Loan loan(*budget->automatic(),
-                            minus(urgency.bytes, minus(stats.held_bytes, stats.live_bytes)));
+                            minus(urgency.bytes, minus(usage.held_bytes, usage.live_bytes)));
   while (is_short_of_room() && loan.extend()) outcome = wait_for_work(urgency, attempt);
+  // A cache that could not cover the whole shortfall may cover what the reserve leaves of it.
+  evict(urgency, attempt, outcome);
   return outcome;
 }
 
@@ -140,15 +160,60 @@ Outcome Escalation::wait_for_frees(const Urgency& urgency, const Attempt& attemp
   }
 }
 
-Subscription Escalation::offer_memory(
-    std::function<void(std::size_t, const Asker&)> give_back) const {
-  return owner_.device()->on_pressure([this, give_back = std::move(give_back)](std::size_t bytes) {
-    const Asker asker = current_asker;
-    was_askers_turn = asker.allocator == &owner_;
-    const Budget* const own = owner_.budget().get();
-    const bool could_help = !asker.spent_budget || !own || asker.spent_budget == own;
-    if (!was_askers_turn && could_help) give_back(bytes, asker);
+Subscription Escalation::offer_memory(Offer offer) {
+  offer_ = std::move(offer);
+  offer_.owner = &owner_;
+  offer_.owner_id = ++last_owner_id;
+  const std::shared_ptr<PressureListeners> listeners = owner_.device()->pressure_listeners();
+  return subscribe<Offer>({listeners, &listeners->offers}, offer_);
+}
+
+Subscription Escalation::on_pressure(CacheCallback callback) const {
+  const std::shared_ptr<PressureListeners> listeners = owner_.device()->pressure_listeners();
+  return subscribe<Cache>({listeners, &listeners->caches}, {std::move(callback), offer_.owner_id});
+}
+
+Subscription Escalation::on_failure(FailureObserver observer) const {
+  return subscribe(observers_, std::move(observer));
+}
+
+Error Escalation::announce(Error failure) const {
+  // An observer whose own request fails would otherwise hear of that, without end.
+  static thread_local bool is_announcing = false;
+  if (std::exchange(is_announcing, true)) return failure;
+  const ScopeExit done([] { is_announcing = false; });
+  observers_->visit([&](const FailureObserver& observer) {
+    try {
+      if (observer) observer(failure);
+    } catch (const std::exception&) {
+      // The caller is owed its own error, and the other observers their call.
+    }
+    return false;
   });
+  return failure;
+}
+
+Error Escalation::explain_briefly(const Urgency& urgency, const Refused& refused) const {
+  const Usage usage = offer_.usage();
+  const Budget& budget = *owner_.budget();
+  const IdleBytes idle = offer_.idle(urgency.bytes);
+  const std::size_t usable = idle.finished + (urgency.may_block ? idle.pending : 0);
+  const std::size_t shortfall = shortfall_of(owner_, urgency, refused, usable);
+  OutOfMemoryReport report;
+  report.is_optional = true;
+  report.allocator = owner_.name();
+  report.device = owner_.device()->info().name;
+  report.requested_bytes = report.padded_bytes = urgency.bytes;
+  report.shortfall_bytes = shortfall != 0 ? shortfall : urgency.bytes;
+  report.live_bytes = usage.live_bytes;
+  report.held_bytes = usage.held_bytes;
+  report.shared_bytes = minus(budget.used_bytes(), usage.held_bytes);
+  report.limit_bytes = budget.limit_bytes();
+  report.device_total_bytes = owner_.device()->info().total_bytes;
+  const bool is_too_much =
+      usage.live_bytes + urgency.bytes > reach_on(*owner_.device(), budget.ceiling_bytes());
+  report.cause = is_too_much ? OutOfMemoryCause::kTooMuchLiveData : OutOfMemoryCause::kOptional;
+  return Error(report);
 }
 
 void Escalation::note_free() noexcept {

@@ -5,6 +5,7 @@
 
 #include "allocator/block_ledger.hpp"
 #include "allocator/escalation.hpp"
+#include "allocator/reallocation.hpp"
 #include "core/fork.hpp"
 #include "core/status.hpp"
 
@@ -25,6 +26,17 @@ class LedgerAllocator : public Interface {
     });
   }
 
+  Result<std::vector<Holder>> holders() const noexcept final {
+    return catching([&]() -> Result<std::vector<Holder>> {
+      const std::lock_guard lock(mutex_);
+      return ledger_.holders();
+    });
+  }
+
+  Subscription on_failure(FailureObserver observer) final {
+    return escalation_.on_failure(std::move(observer));
+  }
+
  protected:
   using Lock = std::unique_lock<std::mutex>;
   using Entry = BlockLedger::Entry;
@@ -36,6 +48,24 @@ class LedgerAllocator : public Interface {
         streams_(device_, Captures::kDetected),
         mutex_(rank),
         escalation_(*this, retry_time) {}
+
+  /// Resizes in place, or else copies.
+  Result<void*> reallocate_from_ledger(void* pointer, std::size_t bytes, std::size_t alignment) {
+    SNUGFIT_TRY(check_reallocation(*device_, bytes, alignment));
+    if (pointer == nullptr) return this->allocate(bytes, {.alignment = alignment});
+    if (to_address(pointer) % alignment == 0) {
+      const Status resized = this->resize(pointer, bytes, {.synchronous = true});
+      if (resized) return pointer;
+      if (!calls_for_a_move(resized.error())) return resized.error();
+    }
+    Lock lock(mutex_);
+    const Result<Entry> block = ledger_.find_live(pointer);
+    if (!block) return block.error();
+    const BlockToMove old{(*block)->info, (*block)->uses, (*block)->shareable};
+    lock.unlock();
+    SNUGFIT_TRY(wait_for_users(streams_, old.users));
+    return move_by_copying(*this, old, bytes, alignment);
+  }
 
   /// This is a forked child that must not call the driver.
   bool forked() const noexcept {

@@ -17,6 +17,8 @@ struct Refused {
   bool for_addresses = false;
   bool for_queued_work = false;  ///< A wait might have helped, but the request could not make it.
   bool fits_in_place = false;    ///< After that wait, as Blocked has it.
+  /// Of a block that grows: the free bytes after it in its last handle.
+  std::size_t bytes_at_hand = 0;
 };
 
 /// There may be memory once this work has finished.
@@ -24,6 +26,7 @@ struct Blocked {
   Waits work;
   bool by_driver = false;      ///< The driver had refused more.
   bool fits_in_place = false;  ///< The block would fit where the freed ones lie.
+  std::size_t bytes_at_hand = 0;
 };
 
 /// How one try at getting memory ends.

@@ -29,6 +29,7 @@ Cause cause_of(const OutOfMemoryReport& report, const Circumstances& circumstanc
   const Refused& refused = circumstances.refused;
   const std::size_t demand = report.live_bytes + report.padding_bytes + report.padded_bytes;
   if (has_too_much_alive(report, demand)) return Cause::kTooMuchLiveData;
+  if (report.largest_allocation_bytes != 0) return Cause::kLargestAllocation;
   if (demand > report.room_bytes) return Cause::kOutsideMemory;
   // Plain memory takes new addresses, and a few more to align them.
   const bool is_past_quota = report.driver_refused && report.page_bytes == 0 &&
@@ -77,6 +78,7 @@ OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Ref
   report.allocator = allocator.name();
   report.device = device.info().name;
   report.driver_refused = refused.by_driver;
+  report.bytes_at_hand = refused.bytes_at_hand;
   report.device_total_bytes = device.info().total_bytes;
   report.address_quota_bytes = address_quota_left(device);
   if (const auto free = catching([&] { return device.free_bytes(); }))
@@ -108,8 +110,10 @@ OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Ref
 }
 
 void find_cause(OutOfMemoryReport& report, const Circumstances& circumstances) {
-  const std::size_t needed =
-      round_up(report.padded_bytes, std::max<std::size_t>(report.page_bytes, 1));
+  const std::size_t needed = round_up(minus(report.padded_bytes, report.bytes_at_hand),
+                                      std::max<std::size_t>(report.page_bytes, 1));
+  if (report.page_bytes == 0 && is_past_largest_allocation(circumstances.device, needed))
+    report.largest_allocation_bytes = circumstances.device.info().largest_allocation_bytes;
   const std::size_t fixed =
       report.live_bytes + report.padding_bytes + report.pinned_bytes + report.graph_bytes;
   const std::size_t waiting =

@@ -8,6 +8,7 @@ namespace snugfit::detail {
 
 /// What an allocator knows of a refusal beyond its report.
 struct Circumstances {
+  const Device& device;
   Refused refused;
   bool may_wait = true;
   /// Freed, and held by work that the request could not wait for.

@@ -36,6 +36,32 @@ Status check_request(std::size_t bytes, std::size_t alignment) {
   return {};
 }
 
+Status check_request(std::size_t bytes, const AllocationOptions& options) {
+  SNUGFIT_TRY(check_request(std::max(bytes, options.max_bytes), options.alignment));
+  if (options.max_bytes == 0) return {};
+  if (bytes > options.max_bytes) {
+    return Error(ErrorCode::kPastMaxBytes, "a block of " + std::to_string(bytes) +
+                                               " bytes is larger than its max_bytes, " +
+                                               std::to_string(options.max_bytes));
+  }
+  if (!options.shareable && options.address == nullptr) return {};
+  return Error(ErrorCode::kInvalidArgument,
+               "a block with max_bytes can be neither shareable nor at a chosen address");
+}
+
+Status check_resize(const BlockInfo& block, std::size_t bytes) {
+  SNUGFIT_TRY(check_request(bytes, kMinAlignment));
+  if (block.max_bytes != 0 && bytes > block.max_bytes) {
+    return Error(ErrorCode::kPastMaxBytes, "the block at " + format_address(block.address) +
+                                               " cannot grow to " + std::to_string(bytes) +
+                                               " bytes: its max_bytes is " +
+                                               std::to_string(block.max_bytes));
+  }
+  if (block.max_bytes != 0 || bytes != 0) return {};
+  return Error(ErrorCode::kInvalidArgument,
+               "only a block with max_bytes can have 0 bytes; free this one instead");
+}
+
 Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
                                               const std::shared_ptr<Device>& device) {
   if (!device) return Error(ErrorCode::kInvalidArgument, "an allocator needs a device, not null");
@@ -84,6 +110,18 @@ Error interior_pointer_error(const Allocator& allocator, const void* pointer,
                    std::to_string(to_address(pointer) - to_address(block.address)) +
                    " bytes into block " + std::to_string(block.id) + " of " +
                    quoted_name(allocator) + ", which starts at " + format_address(block.address));
+}
+
+Error no_room_in_place_error(const void* pointer, std::size_t bytes, const char* why) {
+  return Error(ErrorCode::kNoRoomInPlace, "the block at " + format_address(pointer) +
+                                              " cannot grow to " + format_bytes(bytes) +
+                                              " in place: " + why);
+}
+
+Error changed_meanwhile_error(const void* pointer) {
+  return Error(ErrorCode::kFailedPrecondition,
+               "another thread or a callback has freed or resized the block at " +
+                   format_address(pointer) + " during this call");
 }
 
 Error forked_error(const Device& device) {

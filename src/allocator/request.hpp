@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -12,6 +13,20 @@ namespace snugfit::detail {
 
 /// Refuses an alignment that is no power of two and a size that nothing could hold.
 Status check_request(std::size_t bytes, std::size_t alignment);
+
+/// The same for a whole request, with its `max_bytes`.
+Status check_request(std::size_t bytes, const AllocationOptions& options);
+/// Refuses a size that the block may not have.
+Status check_resize(const BlockInfo& block, std::size_t bytes);
+
+/// The request's, the device's, or the least that any block gets.
+inline std::size_t alignment_on(const Device& device, std::size_t alignment) noexcept {
+  return std::max({alignment, device.info().block_alignment, kMinAlignment});
+}
+inline bool is_past_largest_allocation(const Device& device, std::size_t bytes) noexcept {
+  const std::size_t largest = device.info().largest_allocation_bytes;
+  return largest != 0 && bytes > largest;
+}
 
 /// The budget that `limit` means on `device`.
 Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
@@ -27,6 +42,9 @@ Error double_free_error(const Allocator& allocator, const void* pointer);
 Error foreign_pointer_error(const Allocator& allocator, const void* pointer);
 Error interior_pointer_error(const Allocator& allocator, const void* pointer,
                              const BlockInfo& block);
+/// `why` ends the sentence.
+Error no_room_in_place_error(const void* pointer, std::size_t bytes, const char* why);
+Error changed_meanwhile_error(const void* pointer);
 Error forked_error(const Device& device);
 
 }  // namespace snugfit::detail

@@ -152,6 +152,16 @@ Result<PendingWork> StreamTracker::declared_use(const StreamRef& stream) const {
   return PendingWork{call->timeline, *marked};
 }
 
+Result<PendingWork> StreamTracker::use_by_resize(const Waits& users,
+                                                 const StreamRef& stream) const {
+  if (stream.is_none()) return PendingWork{};
+  Result<PendingWork> use = declared_use(stream);
+  const auto is_unmarked = [&](const PendingWork& user) {
+    return user.timeline == use->timeline && user.stamp == 0;
+  };
+  return use && std::ranges::any_of(users, is_unmarked) ? PendingWork{} : std::move(use);
+}
+
 Result<PendingWork> StreamTracker::work_on(const StreamRef& stream) const {
   const Result<std::shared_ptr<Timeline>> timeline = timeline_of(stream);
   if (!timeline) return timeline.error();

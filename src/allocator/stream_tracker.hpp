@@ -51,6 +51,8 @@ class StreamTracker {
   Result<CallStream> for_allocation(const StreamRef& stream) const;
   /// The user that record_use adds, if any.
   Result<PendingWork> declared_use(const StreamRef& stream) const;
+  /// The same for a resize. One that counts as having allocated the block keeps that standing.
+  Result<PendingWork> use_by_resize(const Waits& users, const StreamRef& stream) const;
   /// What `stream` has queued so far.
   Result<PendingWork> work_on(const StreamRef& stream) const;
   Result<Waits> work_at_free(const Waits& users, const StreamRef& stream) const;

@@ -43,6 +43,12 @@ std::vector<Holder> HolderTally::largest_first() const {
   return holders;
 }
 
+std::vector<Holder> largest_first(std::span<const Holder> holders) {
+  HolderTally tally;
+  for (const Holder& holder : holders) tally.add(holder.tag, holder.bytes, holder.blocks);
+  return tally.largest_first();
+}
+
 Subscription enrol_tenant(const Allocator& subject, std::function<void(Tenant&)> describe) {
   const std::uint64_t id = enrolments().add({&subject, std::move(describe)});
   return Subscription([id] { enrolments().remove(id); });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -19,6 +20,9 @@ class HolderTally {
  private:
   std::unordered_map<std::uint32_t, Holder> by_tag_;
 };
+
+/// Sums those that share a tag.
+std::vector<Holder> largest_first(std::span<const Holder> holders);
 
 /// Has `describe` called, under no lock, when a neighbour of `subject` is refused. A wrapper that
 /// knows better enrols its inner allocator again, and corrects what that one has filled in.

@@ -80,18 +80,20 @@ Explanation explain_live_data(const Report& report) {
                 " to it.",
             "lower red_zone, or turn the guard off" + ending};
   }
-  return {"too much live data. Padding adds " + format_bytes(padding) +
-              " to it: for alignment, or because a pool's blocks come in units of 256 bytes.",
-          "join small blocks, or ask for less alignment" + ending};
+  return {
+      "too much live data. Padding adds " + format_bytes(padding) +
+          " to it: for alignment, or because a pool's blocks come in units of 256 bytes or more.",
+      "join small blocks, or ask for less alignment" + ending};
 }
 
 Explanation explain_pages(const Report& report) {
   const std::size_t page = std::max<std::size_t>(report.page_bytes, 1);
-  const std::size_t needed = round_up(report.padded_bytes, page);
+  const std::size_t at_hand = report.bytes_at_hand;
+  const std::size_t needed = at_hand + round_up(minus(report.padded_bytes, at_hand), page);
   const std::size_t left = minus(report.room_bytes, report.live_bytes + report.padding_bytes);
   const std::string ending = or_a_higher_limit(report);
-  if (report.pinned_bytes == 0 || needed > left) {
-    const std::size_t room = detail::round_down(minus(left, report.pinned_bytes), page);
+  if (report.pinned_bytes <= at_hand || needed > left) {
+    const std::size_t room = at_hand + detail::round_down(minus(left, report.pinned_bytes), page);
     const std::string less = room > 0 ? "ask for " + format_bytes(room) + " at most"
                              : report.live_bytes != 0
                                  ? less_of_it(report)

@@ -8,6 +8,7 @@
 
 #include "core/fork.hpp"
 #include "core/status.hpp"
+#include "snugfit/subscription.hpp"
 
 namespace snugfit::detail {
 
@@ -76,5 +77,15 @@ class CallbackList {
   std::vector<std::shared_ptr<Entry>> entries_;
   std::uint64_t last_id_ = 0;
 };
+
+/// The subscription keeps the list alive.
+template <typename Callback>
+Subscription subscribe(const std::shared_ptr<CallbackList<Callback>>& list, Callback callback) {
+  const std::uint64_t id = list->add(std::move(callback));
+  ScopeExit undo([&] { list->remove(id); });
+  Subscription subscription([list, id] { list->remove(id); });
+  undo.dismiss();
+  return subscription;
+}
 
 }  // namespace snugfit::detail

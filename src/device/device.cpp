@@ -4,9 +4,9 @@
 
 #include "core/address.hpp"
 #include "core/status.hpp"
-#include "device/callback_list.hpp"
 #include "device/captures.hpp"
 #include "device/known_streams.hpp"
+#include "device/pressure_listeners.hpp"
 
 namespace snugfit {
 
@@ -44,7 +44,7 @@ struct Device::Callbacks {
   }
 
   detail::CallbackList<RegionObserver> observers;
-  detail::CallbackList<PressureCallback> pressure;
+  detail::PressureListeners pressure;
 };
 
 const char* to_string(MemoryType type) noexcept {
@@ -115,41 +115,48 @@ Status Device::unmap(void* address, PhysicalHandle handle) noexcept {
   return callbacks_->give_up(address, handle, [&] { return do_unmap(address, handle); });
 }
 
-namespace {
-
-template <typename Callback>
-Subscription subscribe(const std::shared_ptr<detail::CallbackList<Callback>>& list,
-                       Callback callback) {
-  const std::uint64_t id = list->add(std::move(callback));
-  detail::ScopeExit undo([&] { list->remove(id); });
-  Subscription subscription([list, id] { list->remove(id); });
-  undo.dismiss();
-  return subscription;
+Status Device::remap(void* from, void* to, std::span<const PhysicalHandle> handles) noexcept {
+  const auto tell_of_each = [&](Callbacks::Event event, void* start) {
+    detail::Address at = to_address(start);
+    for (const PhysicalHandle& handle : handles) {
+      callbacks_->tell(event, to_pointer(std::exchange(at, at + handle.bytes)), handle);
+    }
+  };
+  tell_of_each(&RegionObserver::releasing, from);
+  Status status = catching([&] { return do_remap(from, to, handles); });
+  tell_of_each(&RegionObserver::acquired, status ? to : from);
+  return status;
 }
 
-}  // namespace
-
 Subscription Device::observe(RegionObserver observer) {
-  return subscribe<RegionObserver>({callbacks_, &callbacks_->observers}, std::move(observer));
+  return detail::subscribe<RegionObserver>({callbacks_, &callbacks_->observers},
+                                           std::move(observer));
+}
+
+std::shared_ptr<detail::PressureListeners> Device::pressure_listeners() const noexcept {
+  return {callbacks_, &callbacks_->pressure};
 }
 
 Subscription Device::on_pressure(PressureCallback callback) {
-  return subscribe<PressureCallback>({callbacks_, &callbacks_->pressure}, std::move(callback));
+  const auto evict = [callback = std::move(callback)](const Pressure& pressure) {
+    if (callback) callback(pressure.shortfall_bytes);
+  };
+  return detail::subscribe<detail::Cache>({callbacks_, &callbacks_->pressure.caches}, {evict});
 }
 
 bool Device::relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied) {
-  // A callback that allocates must not start another round.
-  static thread_local bool relieving = false;
-  if (std::exchange(relieving, true)) return false;
-  const detail::ScopeExit done([] { relieving = false; });
-  return callbacks_->pressure.visit([&](const PressureCallback& callback) {
-    try {
-      if (callback) callback(bytes);
-    } catch (const std::exception&) {
-      // Another library's failure to free is no reason to spare the remaining callbacks.
-    }
+  const detail::PressureListeners::Round round;
+  if (round.is_nested()) return false;
+  const auto ask_allocator = [&](const detail::Offer& offer) {
+    offer.give_back({bytes});
     return satisfied();
-  });
+  };
+  const auto ask_cache = [&](const detail::Cache& cache) {
+    cache.ask({.allocator = "", .requested_bytes = bytes, .shortfall_bytes = bytes});
+    return satisfied() || (cache.owner_id != 0 && callbacks_->pressure.offers.visit(ask_allocator));
+  };
+  return callbacks_->pressure.offers.visit(ask_allocator) ||
+         callbacks_->pressure.caches.visit(ask_cache);
 }
 
 Status Device::synchronize() noexcept {
@@ -186,6 +193,7 @@ Status Device::release_handle(PhysicalHandle) { return unsupported("page mapping
 Status Device::do_map(void*, PhysicalHandle) { return unsupported("page mapping"); }
 Status Device::do_grant_access(void*, std::size_t) { return {}; }
 Status Device::do_unmap(void*, PhysicalHandle) { return unsupported("page mapping"); }
+bool Device::can_remap() const noexcept { return false; }
 Result<NativeStream> Device::create_stream() { return unsupported("streams"); }
 Status Device::destroy_stream(NativeStream) { return unsupported("streams"); }
 Result<bool> Device::stream_idle(NativeStream) { return unsupported("streams"); }
@@ -205,6 +213,10 @@ Result<bool> Device::event_done(NativeEvent) { return unsupported("streams"); }
 Status Device::wait_event(NativeStream, NativeEvent) { return unsupported("streams"); }
 Status Device::synchronize_event(NativeEvent) { return unsupported("streams"); }
 void Device::release_event(NativeEvent) noexcept {}
+
+Status Device::do_remap(void*, void*, std::span<const PhysicalHandle>) {
+  return unsupported("moving pages with their contents");
+}
 
 Status Device::copy(void*, const void*, std::size_t, CopyKind, std::optional<NativeStream>) {
   return unsupported("copies");

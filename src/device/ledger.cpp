@@ -119,18 +119,23 @@ Status Ledger::release_handle(PhysicalHandle handle) {
   return {};
 }
 
+Status Ledger::check_gap(Address address, std::size_t bytes) const {
+  if (address % page_bytes_ != 0 || bytes_from(reservations_, address) < bytes) {
+    return misuse(format_range(address, bytes) + " is not whole pages of one reservation");
+  }
+  if (overlaps(mappings_, address, bytes)) {
+    return misuse(format_range(address, bytes) + " overlaps a mapping");
+  }
+  return {};
+}
+
 Status Ledger::map(Address address, PhysicalHandle handle) {
   SNUGFIT_TRY(check_handle(handle));
   Address& mapped_at = handles_[handle.value].mapped_at;
   if (mapped_at != 0 && !maps_handles_twice_) {
     return misuse(handle_name(handle) + " is already mapped");
   }
-  if (address % page_bytes_ != 0 || bytes_from(reservations_, address) < handle.bytes) {
-    return misuse(format_range(address, handle.bytes) + " is not whole pages of one reservation");
-  }
-  if (overlaps(mappings_, address, handle.bytes)) {
-    return misuse(format_range(address, handle.bytes) + " overlaps a mapping");
-  }
+  SNUGFIT_TRY(check_gap(address, handle.bytes));
   decltype(also_at_) added;
   if (mapped_at != 0) added.emplace(handle.value, address);
   mappings_.emplace(address, handle);
@@ -158,6 +163,12 @@ void Ledger::remove_mapping(Address address, PhysicalHandle handle) noexcept {
   if (other != end) also_at_.erase(other);
   mappings_.erase(address);
   mapped_ -= handle.bytes;
+}
+
+void Ledger::move_mapping(Address from, Address to) noexcept {
+  auto mapping = mappings_.extract(from);
+  mapping.key() = handles_.find(mapping.mapped().value)->second.mapped_at = to;
+  mappings_.insert(std::move(mapping));
 }
 
 bool Ledger::is_backed(Address address, std::size_t bytes) const noexcept {

@@ -44,9 +44,13 @@ class Ledger {
   Result<PhysicalHandle> create_handle(std::size_t bytes);
   Status release_handle(PhysicalHandle handle);
 
+  /// Whether these are whole pages of one reservation, with nothing mapped there.
+  Status check_gap(Address address, std::size_t bytes) const;
   Status map(Address address, PhysicalHandle handle);
   Status check_mapping(Address address, PhysicalHandle handle) const;
   void remove_mapping(Address address, PhysicalHandle handle) noexcept;
+  /// Of a handle that has one address.
+  void move_mapping(Address from, Address to) noexcept;
 
   /// Whether one plain allocation, or an unbroken run of mappings, holds all these bytes.
   bool is_backed(Address address, std::size_t bytes) const noexcept;

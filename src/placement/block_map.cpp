@@ -31,6 +31,26 @@ NodeId BlockMap::split(NodeId id, std::uint64_t size) noexcept {
   return front;
 }
 
+NodeId BlockMap::split_off(NodeId id, std::uint64_t size) noexcept {
+  const Node whole = nodes_[id];
+  const NodeId back = append(id, whole.offset + size, whole.size - size);
+  nodes_[back].after = whole.after;
+  nodes_[back].owner = whole.owner;
+  nodes_[back].state = whole.state;
+  nodes_[whole.after].before = back;
+  nodes_[id].size = size;
+  return back;
+}
+
+void BlockMap::absorb_after(NodeId id) noexcept {
+  Node& node = nodes_[id];
+  const NodeId gone = node.after;
+  node.size += nodes_[gone].size;
+  node.after = nodes_[gone].after;
+  nodes_[node.after].before = id;
+  recycle(gone);
+}
+
 void BlockMap::erase_chain(NodeId first) noexcept {
   for (NodeId id = first; id != kNoNode; id = nodes_[id].after) {
     nodes_[id].owner = Node::kTaken;

@@ -121,6 +121,10 @@ class BlockMap {
   NodeId append(NodeId before, std::uint64_t offset, std::uint64_t size) noexcept;
   /// Moves the first `size` bytes of a taken block to a new node like it, and returns that.
   NodeId split(NodeId id, std::uint64_t size) noexcept;
+  /// Moves all but the first `size` bytes of a taken block to a new node like it, and returns that.
+  NodeId split_off(NodeId id, std::uint64_t size) noexcept;
+  /// Extends a block over the taken one after it.
+  void absorb_after(NodeId id) noexcept;
   /// Forgets a whole chain, given its first block. A set that has any of them must go too.
   void erase_chain(NodeId first) noexcept;
 

@@ -73,9 +73,9 @@ TEST(Subscription, MayOutliveItsDevice) {
   EXPECT_EQ(token.use_count(), 1);
 }
 
-using Pressure = WithDevice;
+using Relief = WithDevice;
 
-TEST_F(Pressure, CallbacksRunOldestFirstUntilEnoughIsFree) {
+TEST_F(Relief, CallbacksRunOldestFirstUntilEnoughIsFree) {
   std::string log;
   const Subscription throwing = device->on_pressure([](std::size_t) { throw std::bad_alloc(); });
   const Subscription older = device->on_pressure([&](std::size_t bytes) {

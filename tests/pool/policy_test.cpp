@@ -78,11 +78,12 @@ TEST(Policy, AHandleIsAFixedShareOfTheLimitInWholePages) {
   for (const auto& [limit, handle] : cases) EXPECT_EQ(handle_bytes(kPages, limit), handle) << limit;
 }
 
-TEST(Policy, RegionsDoubleAndShrinkByATenthAfterARefusal) {
-  EXPECT_EQ(region_bytes(1, 0), 2 * kMiB);
-  EXPECT_EQ(region_bytes(1, 8 * kMiB), 16 * kMiB);
-  EXPECT_EQ(region_bytes(33 * kMiB, 2 * kMiB), 64 * kMiB);
-  EXPECT_EQ(region_bytes(1, kMaxRequestBytes), kMaxRequestBytes);
+TEST(Policy, RegionsDoubleWithinAShareAndShrinkByATenthAfterARefusal) {
+  EXPECT_EQ(region_bytes({256, 0, 80 * kGiB}), 2 * kMiB);
+  EXPECT_EQ(region_bytes({256, 8 * kMiB, 80 * kGiB}), 16 * kMiB);
+  EXPECT_EQ(region_bytes({24 * kMiB, 64 * kMiB, 80 * kGiB}), 120 * kMiB) << "whole blocks";
+  EXPECT_EQ(region_bytes({9 * kGiB, 0, 16 * kGiB}), 9 * kGiB);
+  EXPECT_LT(region_bytes({256, 8 * kGiB, 16 * kGiB}), 2 * kGiB);
   EXPECT_EQ(smaller_region_bytes(kMiB, 10 * kMiB), 9 * kMiB);
   EXPECT_EQ(smaller_region_bytes(19 * kMiB, 20 * kMiB), 19 * kMiB);
 }

@@ -30,6 +30,9 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
     total.causes.insert(outcome.causes.begin(), outcome.causes.end());
     total.advice_followed += outcome.advice_followed;
     total.blocks_in_views += outcome.blocks_in_views;
+    total.growths_up_to_max_bytes += outcome.growths_up_to_max_bytes;
+    total.growths_into_free_room += outcome.growths_into_free_room;
+    total.shrinks += outcome.shrinks;
     total.sleeps += outcome.sleeps;
     total.announced_captures += outcome.announced_captures;
     total.unannounced_captures += outcome.unannounced_captures;
@@ -42,6 +45,9 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   EXPECT_GT(total.unannounced_captures, 0U);
   EXPECT_GT(total.injected_failures, 0U);
   EXPECT_EQ(total.blocks_in_views > 0, GetParam() == PoolMode::kPages);
+  EXPECT_GT(total.growths_into_free_room, 0U);
+  EXPECT_GT(total.shrinks, 0U);
+  EXPECT_EQ(total.growths_up_to_max_bytes > 0, GetParam() == PoolMode::kPages);
   EXPECT_EQ(total.sleeps > 0, GetParam() == PoolMode::kPages);
 }
 
@@ -92,7 +98,9 @@ class CrowdedPrograms : public PoolTest {
       close();
       total.allocations += outcome.allocations;
       total.blocks_in_views += outcome.blocks_in_views;
+      total.shrinks_in_views += outcome.shrinks_in_views;
     }
+    EXPECT_EQ(total.shrinks_in_views > 0, views);
     return static_cast<double>(total.blocks_in_views) / static_cast<double>(total.allocations);
   }
 };
@@ -102,15 +110,18 @@ TEST_F(CrowdedPrograms, HoldWithViewsAndOftenReachThem) { EXPECT_GT(run(true), 0
 TEST_F(CrowdedPrograms, HoldWithoutViews) { EXPECT_EQ(run(false), 0); }
 
 TEST_P(RandomPrograms, HoldOnTheHostWithContentsChecked) {
-  const auto host = must(HostDevice::create({.page_bytes = 64 * kKiB}));
+  const auto host = must(HostDevice::create({.page_bytes = 16 * kKiB}));
   std::uint64_t refusals = 0;
+  std::uint64_t remaps = 0;
   for (std::uint64_t seed = 0; seed < seed_count(4); ++seed) {
     const ProgramOutcome outcome =
         run_random_program(*make_pool(host, 4 * kMiB, GetParam()), seed, {.streams = seed % 4});
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
     refusals += outcome.refusals;
+    remaps += outcome.remaps;
   }
   EXPECT_GT(refusals, 0U);
+  EXPECT_EQ(remaps > 0, GetParam() == PoolMode::kPages);
   EXPECT_EQ(must(host->free_bytes()), host->info().total_bytes);
 }
 
@@ -135,6 +146,7 @@ enum class Flaw {
   kMissesCaptures,
   kBlamesOthers,
   kOverstatesPins,
+  kShrinksAtOnce,
 };
 
 /// A pool with one flaw, which a random program must find.
@@ -161,6 +173,7 @@ class FlawedPool final : public BfcAllocator {
   Result<BlockInfo> block_info(const void* block) const noexcept override {
     return inner_->block_info(block);
   }
+  std::size_t available_bytes() const noexcept override { return 0; }
   void reset_peaks() noexcept override { inner_->reset_peaks(); }
   Status check_invariants() const noexcept override { return inner_->check_invariants(); }
   PoolMode mode() const noexcept override { return inner_->mode(); }
@@ -197,6 +210,15 @@ class FlawedPool final : public BfcAllocator {
   Status do_deallocate(void* block, const StreamRef& stream) noexcept override {
     return inner_->deallocate(block, flaw_ == Flaw::kForgetsFreeStream ? StreamRef() : stream);
   }
+  Status do_resize(void* block, std::size_t bytes, const ResizeOptions& options) noexcept override {
+    const bool shrinks = bytes < must(inner_->block_info(block)).requested_bytes;
+    return inner_->resize(block, bytes,
+                          flaw_ == Flaw::kShrinksAtOnce && shrinks ? ResizeOptions() : options);
+  }
+  Result<void*> do_reallocate(void* block, std::size_t bytes,
+                              std::size_t alignment) noexcept override {
+    return inner_->reallocate(block, bytes, alignment);
+  }
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {
     const Snapshot snapshot = must(inner_->snapshot());
     for (const BlockInfo& block : snapshot.blocks) {
@@ -217,7 +239,7 @@ TEST(RandomProgramsOnAFlawedPool, FindEachFlaw) {
       {Flaw::kForgetsFreeStream, " work"},     {Flaw::kScribbles, "contents changed"},
       {Flaw::kMiscounts, "peak_live_bytes"},   {Flaw::kGivesUp, "refused although"},
       {Flaw::kMissesCaptures, "graph"},        {Flaw::kBlamesOthers, "blames others"},
-      {Flaw::kOverstatesPins, "graphs pin"}};
+      {Flaw::kOverstatesPins, "graphs pin"},   {Flaw::kShrinksAtOnce, " work"}};
   for (const auto& [flaw, symptom] : cases) {
     const bool needs_bytes = flaw == Flaw::kScribbles;
     std::shared_ptr<Device> device = must(SimulatedDevice::create({.page_bytes = 64 * kKiB}));

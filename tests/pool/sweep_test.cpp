@@ -27,6 +27,15 @@ class FlakyDevice final : public ForwardingDevice {
     SNUGFIT_TRY(acquire());
     return inner_->create_handle(bytes);
   }
+  Result<void*> reserve(std::size_t bytes) override {
+    SNUGFIT_TRY(acquire());
+    return inner_->reserve(bytes);
+  }
+  Status unreserve(void* at, std::size_t bytes) override {
+    SNUGFIT_TRY(call());
+    return inner_->unreserve(at, bytes);
+  }
+  bool can_remap() const noexcept override { return inner_->can_remap(); }
   Status release_handle(PhysicalHandle handle) override {
     SNUGFIT_TRY(call());
     return inner_->release_handle(handle);
@@ -72,6 +81,10 @@ class FlakyDevice final : public ForwardingDevice {
   Status do_map(void* at, PhysicalHandle handle) override {
     SNUGFIT_TRY(acquire());
     return inner_->map(at, {&handle, 1});
+  }
+  Status do_remap(void* from, void* to, std::span<const PhysicalHandle> handles) override {
+    SNUGFIT_TRY(acquire());
+    return inner_->remap(from, to, handles);
   }
   Status do_grant_access(void*, std::size_t) override { return acquire(); }
   Status do_unmap(void* at, PhysicalHandle handle) override {
@@ -148,6 +161,19 @@ class Sweep : public PoolTest, public testing::WithParamInterface<Breakage> {
     void* const block = take_flakily(bytes, {.stream = stream, .group = group});
     write(block, stream);
     give_flakily(block, stream);
+  }
+  /// A failure leaves the size as it was.
+  void resize_flakily(void* block, std::size_t bytes, const StreamRef& stream = {}) {
+    const std::size_t old = must(pool->block_info(block)).requested_bytes;
+    bool is_first = true;
+    survive([&] {
+      if (!std::exchange(is_first, false)) {
+        EXPECT_EQ(must(pool->block_info(block)).requested_bytes, old);
+      }
+      return pool->resize(block, bytes, {.stream = stream});
+    });
+    if (bytes > old)
+      must(device->queue_work(stream.native(), {static_cast<char*>(block) + old, bytes - old}));
   }
   Stream flaky_stream() const { return must(Stream::create(flaky_)); }
 
@@ -342,6 +368,69 @@ TEST_P(Sweep, FreeingABlockInAViewDuringACapture) {
     must(device->queue_work(stream.native(), {older, 2 * kPage}));  // A replay.
     survive([&] { return pool->release_group(graph, stream); });
     free_many(*pool, {blocks[1], blocks[3]});
+  });
+}
+
+TEST_P(Sweep, GrowableBlocksThatTakeEachOthersPages) {
+  sweep(device, {.limit = {8 * kPage}}, [&] {
+    const Stream streams[] = {flaky_stream(), flaky_stream()};
+    const AllocationOptions options{
+        .stream = streams[0], .tag = Tag("cache"), .max_bytes = 8 * kPage};
+    void* const first = take_flakily(0, options);
+    void* const second = take_flakily(kPage + 1, options);
+    resize_flakily(first, 5 * kPage, streams[0]);
+    resize_flakily(first, 100, streams[0]);
+    resize_flakily(first, 2 * kPage, streams[1]);
+    resize_flakily(second, 6 * kPage, streams[1]);
+    resize_flakily(second, 0, streams[1]);
+    give_flakily(first);
+    void* const third = take_flakily(7 * kPage, options);
+    for (void* const block : {second, third}) give_flakily(block);
+    use_once(8 * kPage, streams[1]);
+    survive([&] { return pool->trim({.wait = true}); });
+  });
+}
+
+TEST_P(Sweep, ResizingOrdinaryBlocks) {
+  sweep_both_modes(16 * kMiB, [&] {
+    const Stream streams[] = {flaky_stream(), flaky_stream()};
+    void* const block = take(8 * kMiB, {.stream = streams[0]});
+    write(block, streams[0]);
+    resize_flakily(block, 3 * kMiB + 1, streams[0]);
+    resize_flakily(block, 4 * kMiB, streams[0]);
+    resize_flakily(block, 8 * kMiB, streams[1]);
+    give_flakily(block);
+  });
+}
+
+TEST_P(Sweep, ShrinkingABlockInAView) {
+  sweep(device, {.limit = {6 * kPage}}, [&] {
+    const Stream stream = flaky_stream();
+    const std::vector<void*> blocks = allocate_many(*pool, 6, kPage);
+    free_many(*pool, blocks, 2);
+    void* const block = take(3 * kPage, {.stream = stream});
+    write(block, stream);
+    resize_flakily(block, kPage / 2, stream);
+    use_once(2 * kPage, stream);
+    free_many(*pool, {block, blocks[1], blocks[3], blocks[5]});
+  });
+}
+
+TEST_P(Sweep, ReallocationKeepsEveryByte) {
+  constexpr std::size_t kHostPage = 64 * kKiB;
+  const auto host = must(HostDevice::create({.page_bytes = kHostPage}));
+  sweep(host, {.limit = {32 * kHostPage}}, [&] {
+    // The first is copied, and the second's pages move.
+    for (const std::size_t bytes : {3 * kHostPage, 20 * kHostPage}) {
+      const std::string wanted(bytes, 'w');
+      void* const before = take(kHostPage - kKiB);
+      void* block = take(bytes);
+      void* const after = take(kHostPage);
+      std::memcpy(block, wanted.data(), bytes);
+      block = survive([&] { return pool->reallocate(block, bytes + 4 * kHostPage); });
+      EXPECT_EQ(std::memcmp(block, wanted.data(), bytes), 0);
+      free_many(*pool, {before, block, after});
+    }
   });
 }
 

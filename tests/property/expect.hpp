@@ -17,4 +17,9 @@ inline void expect_equal(std::uint64_t found, std::uint64_t wanted, const char* 
                            std::to_string(wanted));
 }
 
+template <typename T>
+void expect_error(const Result<T>& result, ErrorCode code) {
+  expect(!result && result.error().code() == code, "misuse did not get its own error");
+}
+
 }  // namespace snugfit::test

@@ -58,6 +58,7 @@ class Program {
         pool_(dynamic_cast<BfcAllocator*>(&allocator)),
         has_pages_(pool_ != nullptr && pool_->mode() == PoolMode::kPages),
         has_guard_(dynamic_cast<GuardAllocator*>(&allocator) != nullptr),
+        has_growables_(has_pages_ || options.has_pages_inside),
         choices_(choices),
         options_(options),
         outcome_(outcome),
@@ -101,8 +102,8 @@ class Program {
     if (choices_.one_in(64)) growing_ = !growing_;
     if (options_.crowded) growing_ = allocator_.stats().live_bytes < limit_ / 3 * 2;
     const std::uint64_t roll = choices_.below(100);
-    if (roll < (growing_ ? 48U : 28U) || blocks_.empty()) return allocate();
-    if (roll < 72) return free_block();
+    if (roll < (growing_ ? 44U : 24U) || blocks_.empty()) return allocate();
+    if (roll < 72) return choices_.one_in(5) ? resize_block() : free_block();
     if (roll < 80) return use_block();
     if (roll < 86) return work_.pass_time();
     if (roll < 89) return change_graphs();
@@ -140,6 +141,7 @@ class Program {
       options.shareable = true;
       return options;
     }
+    options.optional = choices_.one_in(16);
     const std::size_t widest = std::min(limit_ / 8, 8 * kMiB) | 1;
     if (choices_.one_in(6))
       options.alignment = std::size_t{1} << choices_.below(std::bit_width(widest));
@@ -177,16 +179,27 @@ class Program {
   }
 
   void allocate() {
-    const std::size_t bytes = pick_size();
+    if (choices_.one_in(64)) return allocate_what_is_available();
+    std::size_t bytes = pick_size();
     AllocationOptions options = pick_options();
-    steps_.push_back("allocate " + std::to_string(bytes) + " aligned " +
-                     std::to_string(options.alignment) + " on " + describe(options.stream) +
-                     " in " + describe(options.group) + (options.shareable ? ", shareable" : "") +
-                     (options.synchronous ? ", synchronous" : "") +
-                     (options.allow_host_wait ? "" : ", not waiting"));
+    if (has_growables_ && !options.shareable && choices_.one_in(options_.crowded ? 24 : 6)) {
+      options.max_bytes = bytes + 2 * pick_size();
+      if (choices_.one_in(8)) bytes = 0;
+    }
+    steps_.push_back(
+        "allocate " + std::to_string(bytes) + " aligned " + std::to_string(options.alignment) +
+        " on " + describe(options.stream) + " in " + describe(options.group) +
+        (options.shareable ? ", shareable" : "") + (options.synchronous ? ", synchronous" : "") +
+        (options.allow_host_wait ? "" : ", not waiting") + (options.optional ? ", optional" : "") +
+        (options.max_bytes != 0 ? ", up to " + std::to_string(options.max_bytes) : ""));
     const auto request = [&] { return allocator_.allocate(bytes, options); };
     Result<void*> address = nullptr;
-    if (!options.allow_host_wait) {
+    if (options.optional) {
+      address = request();
+      if (!address) note_brief_refusal(address.error(), bytes, options);
+      options.optional = false;
+    }
+    if (!options.allow_host_wait && (!address || *address == nullptr)) {
       const std::uint64_t waits = host_waits();
       address = request();
       expect_equal(host_waits(), waits, "the count of host waits, when they are forbidden,");
@@ -213,13 +226,140 @@ class Program {
       address = must(request());
     }
     Block& block = add_block(*address, bytes, options);
-    if (options.synchronous && simulated_ != nullptr) {
-      // The host's own write, which waits for nothing.
-      const NativeStream unordered = must(simulated_->create_stream());
-      simulated_->complete(must(simulated_->queue_work(unordered, {*address, bytes})));
-      must(simulated_->destroy_stream(unordered));
-    }
+    if (options.synchronous) work_.write_from_the_host(*address, bytes);
     if (!choices_.one_in(10)) work_.write(block.contents, options.stream);
+  }
+
+  void allocate_what_is_available() {
+    const std::size_t bytes = allocator_.available_bytes();
+    steps_.push_back("allocate all " + std::to_string(bytes) + " that are available");
+    const AllocationOptions options{.stream = pick_stream(), .optional = true};
+    const Result<void*> address = allocator_.allocate(bytes, options);
+    if (!address && options_.few_addresses) return model_.refused();
+    if (must(address) == nullptr) return;
+    add_block(*address, bytes, options);
+    must(allocator_.deallocate(*address, options.stream));
+    model_.freed(*address);
+    blocks_.pop_back();
+  }
+
+  void note_brief_refusal(const Error& error, std::size_t bytes, const AllocationOptions& options) {
+    expect(error.report() != nullptr && error.report()->is_optional, error.message());
+    expect_equal(error.report()->live_bytes, allocator_.stats().live_bytes, "the live bytes");
+    expect(error.report()->shortfall_bytes > 0 || bytes == 0, "a refusal lacks nothing");
+    model_.refused();
+    // It leaves an automatic limit's reserve alone.
+    if (options.allow_host_wait && allocator_.budget()->automatic() == nullptr &&
+        !options_.few_addresses)
+      check_does_not_fit(bytes, options.alignment, error);
+  }
+
+  void resize_block() {
+    // The newest is the likeliest to have room after it.
+    const bool is_newest = choices_.one_in(4);
+    Block& block = is_newest ? blocks_.back() : blocks_[choices_.below(blocks_.size())];
+    void* const address = block.contents.address;
+    const BlockInfo old = must(allocator_.block_info(address));
+    if (model_.is_kept(address)) return;
+    if (model_.is_asleep(block.group))
+      return expect_error(allocator_.resize(address, 1), ErrorCode::kFailedPrecondition);
+    std::size_t bytes = choices_.one_in(2)
+                            ? old.requested_bytes + pick_size() / 2
+                            : old.requested_bytes - std::min(old.requested_bytes, pick_size() / 2);
+    if (choices_.one_in(8)) bytes = choices_.below(old.requested_bytes + 1);
+    if (old.max_bytes != 0 && bytes > old.max_bytes) {
+      expect_error(allocator_.resize(address, bytes), ErrorCode::kPastMaxBytes);
+      bytes = old.max_bytes;
+    }
+    if (bytes == 0 && old.max_bytes == 0)
+      return expect_error(allocator_.resize(address, 0), ErrorCode::kInvalidArgument);
+    declare_bare_work(block);
+    if (allocator_.device()->info().host_accessible && bytes > 0 && choices_.one_in(3))
+      return reallocate(block, old, bytes);
+    bytes > old.requested_bytes ? grow(block, old, bytes) : shrink(block, bytes, pick_stream());
+  }
+
+  void shrink(Block& block, std::size_t bytes, const StreamRef& stream) {
+    void* const address = block.contents.address;
+    const bool is_same = bytes == block.contents.bytes;
+    // Only a call that changes the block makes the stream one of its own.
+    if (!is_same && !model_.is_capturing() && choices_.one_in(2))
+      work_.read(block.contents, stream);
+    steps_.push_back("shrink " + format_address(address) + " to " + std::to_string(bytes) + " on " +
+                     describe(stream));
+    const auto request = [&] { return allocator_.resize(address, bytes, {.stream = stream}); };
+    must(model_.is_capturing() ? request() : insist(request));
+    block.contents.bytes = bytes;
+    model_.resized(must(allocator_.block_info(address)), bytes);
+    outcome_.shrinks_in_views += lies_in_a_view(address) ? 1 : 0;
+    ++outcome_.shrinks;
+  }
+
+  void grow(Block& block, const BlockInfo& old, std::size_t bytes) {
+    const ResizeOptions options{.stream = pick_stream(),
+                                .allow_host_wait = !choices_.one_in(8),
+                                .synchronous = choices_.one_in(16)};
+    steps_.push_back("grow " + format_address(old.address) + " to " + std::to_string(bytes) +
+                     " on " + describe(options.stream) +
+                     (options.synchronous ? ", synchronous" : "") +
+                     (options.allow_host_wait ? "" : ", not waiting"));
+    const std::uint64_t waits = host_waits();
+    const auto request = [&] { return allocator_.resize(old.address, bytes, options); };
+    const Status grown = options.allow_host_wait ? insist(request) : request();
+    expect(options.allow_host_wait || host_waits() == waits, "a growth waited, though forbidden");
+    if (!grown) return check_refused_growth(grown.error(), old, bytes, options.allow_host_wait);
+    model_.resized(must(allocator_.block_info(old.address)), bytes);
+    if (options.stream.is_bare() && block.undeclared != options.stream) {
+      declare_bare_work(block);
+      block.undeclared = options.stream;
+    }
+    if (options.synchronous) {
+      work_.write_from_the_host(
+          detail::to_pointer(detail::to_address(old.address) + old.requested_bytes),
+          bytes - old.requested_bytes);
+    }
+    work_.extend(block.contents, bytes, options.stream);
+    ++(old.max_bytes != 0 ? outcome_.growths_up_to_max_bytes : outcome_.growths_into_free_room);
+  }
+
+  void check_refused_growth(const Error& error, const BlockInfo& old, std::size_t bytes,
+                            bool may_wait) {
+    const BlockInfo now = must(allocator_.block_info(old.address));
+    expect(now.requested_bytes == old.requested_bytes && now.granted_bytes == old.granted_bytes,
+           "a refused growth changed the block");
+    const Snapshot snapshot = must(allocator_.snapshot());
+    if (error.code() == ErrorCode::kNoRoomInPlace) {
+      const bool has_an_excuse = model_.has_graphs() || (has_guard_ && !may_wait);
+      const bool lacks_room =
+          old.max_bytes == 0 && (pool_ == nullptr || lies_in_a_view(old.address) ||
+                                 !ShadowModel::is_free_up_to(old, bytes, snapshot));
+      return expect(has_an_excuse || lacks_room, error.message());
+    }
+    note_refusal(error, bytes - old.requested_bytes, {.allow_host_wait = may_wait});
+    if (!has_pages_ || !may_wait) return;
+    const std::size_t at_hand = ShadowModel::bytes_after_in_its_region(old, snapshot);
+    expect_equal(error.report()->bytes_at_hand,
+                 bytes > limit_ ? error.report()->bytes_at_hand : at_hand, "the bytes at hand");
+    check_does_not_fit(detail::minus(bytes - old.requested_bytes, at_hand), 0, error);
+  }
+
+  void reallocate(Block& block, const BlockInfo& old, std::size_t bytes) {
+    if (model_.was_released(block.group)) return;
+    steps_.push_back("reallocate " + format_address(old.address) + " to " + std::to_string(bytes));
+    const Result<void*> address = allocator_.reallocate(old.address, bytes);
+    model_.accept_failure_count(allocator_.stats());
+    if (!address) return expect_error(address, ErrorCode::kOutOfMemory);
+    const BlockInfo now = must(allocator_.block_info(*address));
+    if (*address == old.address) {
+      model_.resized(now, bytes);
+    } else {
+      model_.moved(old.address, now, bytes, allocator_.stats());
+      outcome_.remaps += now.max_bytes != 0 ? 1 : 0;
+    }
+    block.contents.address = *address;
+    block.contents.bytes = std::min(bytes, block.contents.bytes);
+    work_.read(block.contents, {});
+    work_.extend(block.contents, bytes, {});
   }
 
   Block& add_block(void* address, std::size_t bytes, const AllocationOptions& options) {
@@ -437,6 +577,7 @@ class Program {
       if (choices_.one_in(8)) must(allocator_.trim({.wait = choices_.one_in(2)}));
       if (choices_.one_in(2)) allocate_in_capture(graph, stream);
       if (choices_.one_in(2)) free_in_capture(graph, stream);
+      if (choices_.one_in(8)) shrink_in_capture(graph, stream);
     }
     model_.set_capturing(0);
     steps_.emplace_back("end the capture");
@@ -470,6 +611,21 @@ class Program {
     blocks_.pop_back();
   }
 
+  void shrink_in_capture(const Graph& graph, const StreamRef& stream) {
+    if (blocks_.empty() || pool_ == nullptr) return;
+    Block& block = blocks_[choices_.below(blocks_.size())];
+    void* const address = block.contents.address;
+    if (block.group != Group{} || block.contents.bytes < 2 || model_.is_kept(address) ||
+        (!block.undeclared.is_none() && !knows_bare_streams_)) {
+      return;
+    }
+    const std::size_t bytes = 1 + choices_.below(block.contents.bytes - 1);
+    // An unannounced graph becomes one of the block's users.
+    model_.keep_for_graph(graph.number, address,
+                          graph.group == Group{} ? 0 : detail::align_up(bytes, kMinAlignment));
+    shrink(block, bytes, stream);
+  }
+
   /// Any stream may launch a graph, and it writes what its capture allocated.
   void replay(const Graph& graph) {
     const Stream& stream = work_.stream(choices_.below(work_.stream_count()));
@@ -491,18 +647,16 @@ class Program {
 
   void misuse() {
     steps_.emplace_back("misuse");
-    const auto gives = [](const auto& result, ErrorCode code) {
-      expect(!result && result.error().code() == code, "misuse did not get its own error");
-    };
     const Contents& block = blocks_[choices_.below(blocks_.size())].contents;
     if (block.bytes > 1) {
       const std::size_t offset = 1 + choices_.below(block.bytes - 1);
-      gives(allocator_.deallocate(detail::to_pointer(detail::to_address(block.address) + offset)),
-            ErrorCode::kInteriorPointer);
+      expect_error(
+          allocator_.deallocate(detail::to_pointer(detail::to_address(block.address) + offset)),
+          ErrorCode::kInteriorPointer);
     }
-    gives(allocator_.deallocate(this), ErrorCode::kForeignPointer);
-    gives(allocator_.allocate(1, {.alignment = 768}), ErrorCode::kBadAlignment);
-    gives(allocator_.allocate(SIZE_MAX - choices_.below(4096)), ErrorCode::kSizeOverflow);
+    expect_error(allocator_.deallocate(this), ErrorCode::kForeignPointer);
+    expect_error(allocator_.allocate(1, {.alignment = 768}), ErrorCode::kBadAlignment);
+    expect_error(allocator_.allocate(SIZE_MAX - choices_.below(4096)), ErrorCode::kSizeOverflow);
   }
 
   void check_device() const {
@@ -514,6 +668,8 @@ class Program {
     must(allocator_.check_invariants());
     Snapshot snapshot = must(allocator_.snapshot());
     model_.audit(snapshot);
+    expect(must(allocator_.holders()) == snapshot.holders,
+           "the holders differ from the snapshot's");
     expect(snapshot.stats.peak_held_bytes <= limit_, "more was held than the limit");
     if (simulated_ != nullptr) {
       expect_equal(snapshot.stats.held_bytes, simulated_->usage().physical_bytes - others_bytes_,
@@ -528,6 +684,7 @@ class Program {
   BfcAllocator* const pool_;
   const bool has_pages_;
   const bool has_guard_;
+  const bool has_growables_;
   Choices& choices_;
   const ProgramOptions& options_;
   ProgramOutcome& outcome_;

@@ -23,6 +23,8 @@ struct ProgramOptions {
   bool crowded = false;
   /// The device has so few addresses that a refusal for want of them may be right.
   bool few_addresses = false;
+  /// The allocator wraps a pool of pages, and so takes `max_bytes`.
+  bool has_pages_inside = false;
   /// How many live at once, where the device has streams.
   std::size_t streams = 3;
   /// Also names the streams by their bare handles.
@@ -43,16 +45,21 @@ struct ProgramOutcome {
   std::set<OutOfMemoryCause> causes;
   std::uint64_t advice_followed = 0;
   std::uint64_t blocks_in_views = 0;
+  std::uint64_t growths_up_to_max_bytes = 0;
+  std::uint64_t growths_into_free_room = 0;
+  std::uint64_t shrinks = 0;
+  std::uint64_t shrinks_in_views = 0;
+  std::uint64_t remaps = 0;
   std::uint64_t sleeps = 0;
   std::uint64_t announced_captures = 0;
   std::uint64_t unannounced_captures = 0;
   std::uint64_t injected_failures = 0;
 };
 
-/// Drives an allocator with random requests, frees, streams, trims, groups, captures and misuse,
-/// and holds it to a shadow model: no overlap, alignment, contents (where the device copies),
-/// stream order, statistics, snapshots, the figures, cause and advice of each refusal, and, for a
-/// pool of pages, the exact promise.
+/// Drives an allocator with random requests, frees, resizes, streams, trims, groups, captures and
+/// misuse, and holds it to a shadow model: no overlap, alignment, contents (where the device
+/// copies), stream order, statistics, snapshots, the figures, cause and advice of each refusal,
+/// and, for a pool of pages, the exact promise.
 ///
 /// The allocator must be unused and have a limit that its device can supply, or the device to
 /// itself. It is left empty and trimmed. Sleep is tried only on a BfcAllocator with pages.

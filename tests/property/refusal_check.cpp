@@ -75,7 +75,8 @@ void check_cause(const Refusal& refusal, const ShadowModel& model, const Snapsho
     case Cause::kFragmentation:
     case Cause::kPartlyUsedPages: {
       const std::size_t needed =
-          detail::round_up(report.padded_bytes, std::max<std::size_t>(report.page_bytes, 1));
+          detail::round_up(detail::minus(report.padded_bytes, report.bytes_at_hand),
+                           std::max<std::size_t>(report.page_bytes, 1));
       const std::size_t fixed =
           model.is_capturing() ? report.held_bytes : model.pinned_bytes(snapshot);
       expect(!refusal.is_plain_to_see || fixed + needed > limit,

@@ -36,6 +36,13 @@ std::span<const Item> items_in(Range range, const std::vector<Item>& items) {
           })};
 }
 
+BlockInfo part_from(BlockInfo block, std::size_t offset) {
+  offset = std::min(offset, block.granted_bytes);
+  block.address = detail::to_pointer(to_address(block.address) + offset);
+  block.granted_bytes -= offset;
+  return block;
+}
+
 bool are_equal(const Mappings& left, const Mappings& right) {
   return std::equal(left.begin(), left.end(), right.begin(), right.end(), [](auto& a, auto& b) {
     return a.first == b.first && a.second.value == b.second.value &&
@@ -55,30 +62,99 @@ void ShadowModel::allocated(const BlockInfo& block, std::size_t bytes,
   expect(block.state == BlockState::kLive, "a new block is not live");
   expect(block.tag == options.tag && block.group == options.group, "a block's labels are wrong");
   expect(block.id != 0 && ids_.insert(block.id).second, "a block's id is 0 or was used before");
-  expect(!has_live_block_in(range_of(block)), "two live blocks overlap");
+  expect_equal(block.max_bytes, options.max_bytes, "a block's max_bytes");
+  add_live(block, 0);
+  ++expected_.allocation_count;
+}
+
+void ShadowModel::add_live(const BlockInfo& block, std::size_t known_bytes) {
+  const Address address = to_address(block.address);
+  // An empty block has its first address to itself all the same.
+  expect(!live_.contains(address) && !has_live_block_in(range_of(block)),
+         "two live blocks overlap");
   // First, since a block could hold the same bytes twice.
-  live_.emplace(address, Block{block, mappings_.under(range_of(block))});
-  for (const Range alias : mappings_.aliases_of(range_of(block))) {
-    expect(!has_live_block_in(alias), "live blocks overlap through a second address");
+  live_.emplace(address, Block{block, mappings_under(block)});
+  const std::vector<Range> places = places_of(block);
+  for (std::size_t index = 1; index < places.size(); ++index) {
+    expect(!has_live_block_in(places[index]), "live blocks overlap through a second address");
   }
-  for (const Range place : places_of(block)) {
+  for (const Range place : places_of(part_from(block, known_bytes))) {
     for (const auto& [graph, kept] : kept_) {
       expect(shared_bytes(place, range_of(kept)) == 0 || graph == capturing_,
              "a block was given a living graph's memory");
     }
   }
-  ++expected_.allocation_count;
-  expected_.live_bytes += bytes;
+  expected_.live_bytes += block.requested_bytes;
   expected_.peak_live_bytes = std::max(expected_.peak_live_bytes, expected_.live_bytes);
-  expected_.largest_allocation = std::max(expected_.largest_allocation, bytes);
+  expected_.largest_allocation = std::max(expected_.largest_allocation, block.requested_bytes);
+}
+
+void ShadowModel::resized(const BlockInfo& block, std::size_t bytes) {
+  const Block old = live_.at(to_address(block.address));
+  expect_equal(block.requested_bytes, bytes, "a resized block's size");
+  expect(block.granted_bytes >= bytes && block.id == old.id && block.tag == old.tag &&
+             block.max_bytes == old.max_bytes,
+         "a resize changed more than the size");
+  BlockInfo common = old;
+  common.granted_bytes = std::min(old.granted_bytes, block.granted_bytes);
+  for (const auto& [address, handle] : mappings_under(common)) {
+    expect(old.group != Group{} ||
+               (old.mappings.contains(address) && old.mappings.at(address).value == handle.value),
+           "a resize replaced the memory under a block");
+  }
+  if (bytes == old.requested_bytes) return;
+  freed(block.address);
+  const std::size_t largest = expected_.largest_allocation;
+  add_live(block, old.granted_bytes);
+  if (bytes < old.requested_bytes) expected_.largest_allocation = largest;
+}
+
+void ShadowModel::moved(const void* from, const BlockInfo& block, std::size_t bytes,
+                        const Stats& stats) {
+  const Block old = live_.at(to_address(from));
+  expect(block.requested_bytes == bytes && block.tag == old.tag && block.group == old.group,
+         "a block that moved has lost its size or its labels");
+  freed(from);
+  add_live(block, 0);
+  expect(stats.peak_live_bytes <=
+             std::max(expected_.peak_live_bytes, expected_.live_bytes + old.requested_bytes),
+         "a move raised the peak too far");
+  expected_.peak_live_bytes = std::max(expected_.peak_live_bytes, stats.peak_live_bytes);
+  expect(stats.allocation_count - expected_.allocation_count <= 1, "a move counts more than once");
+  expected_.allocation_count = stats.allocation_count;
+}
+
+std::size_t ShadowModel::bytes_after_in_its_region(const BlockInfo& block,
+                                                   const Snapshot& snapshot) {
+  const auto regions = items_in(range_of(block), snapshot.regions);
+  if (regions.empty() || block.granted_bytes == 0) return 0;
+  return end_of(regions.back()) - to_address(block.address) - block.requested_bytes;
+}
+
+bool ShadowModel::is_free_up_to(const BlockInfo& block, std::size_t bytes,
+                                const Snapshot& snapshot) {
+  if (bytes - block.requested_bytes > bytes_after_in_its_region(block, snapshot)) return false;
+  Address end = end_of(block);
+  for (const BlockInfo& next :
+       items_in({end, detail::minus(bytes, block.granted_bytes)}, snapshot.blocks)) {
+    if (next.state == BlockState::kFree && to_address(next.address) == end) end = end_of(next);
+  }
+  return end >= to_address(block.address) + bytes;
 }
 
 void ShadowModel::freed(const void* address) {
   expected_.live_bytes -= live_.extract(to_address(address)).mapped().requested_bytes;
 }
 
-void ShadowModel::keep_for_graph(std::uint64_t graph, const void* address) {
-  kept_.emplace(graph, live_.at(to_address(address)));
+void ShadowModel::keep_for_graph(std::uint64_t graph, const void* address,
+                                 std::size_t from_offset) {
+  const BlockInfo part = part_from(live_.at(to_address(address)), from_offset);
+  if (part.granted_bytes > 0) kept_.emplace(graph, Block{part, mappings_under(part)});
+}
+
+bool ShadowModel::is_kept(const void* address) const {
+  return std::ranges::any_of(kept_,
+                             [&](const auto& entry) { return entry.second.address == address; });
 }
 
 void ShadowModel::graph_died(std::uint64_t graph) {
@@ -204,15 +280,20 @@ bool ShadowModel::is_backed(const Block& block, const Snapshot& snapshot) const 
   }
   if (covered < block.granted_bytes) return false;
   // A group wakes with new handles.
-  expect(block.group != Group{} || are_equal(block.mappings, mappings_.under(range_of(block))),
+  expect(block.group != Group{} || are_equal(block.mappings, mappings_under(block)),
          "the memory under a block was replaced");
   return true;
 }
 
 std::vector<Range> ShadowModel::places_of(const BlockInfo& block) const {
+  if (block.granted_bytes == 0) return {};
   std::vector<Range> places = mappings_.aliases_of(range_of(block));
   places.insert(places.begin(), range_of(block));
   return places;
+}
+
+Mappings ShadowModel::mappings_under(const BlockInfo& block) const {
+  return block.granted_bytes > 0 ? mappings_.under(range_of(block)) : Mappings();
 }
 
 bool ShadowModel::has_live_block_in(Range range) const {

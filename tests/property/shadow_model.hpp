@@ -28,6 +28,9 @@ class ShadowModel {
   void start_from(const Snapshot& snapshot) { mappings_.add_older(snapshot); }
 
   void allocated(const BlockInfo& block, std::size_t bytes, const AllocationOptions& options);
+  void resized(const BlockInfo& block, std::size_t bytes);
+  /// Whether both were live for a moment is the allocator's business.
+  void moved(const void* from, const BlockInfo& block, std::size_t bytes, const Stats& stats);
   void freed(const void* address);
   void refused() { ++expected_.failure_count; }
   /// For a failure that may or may not count as lack of memory.
@@ -37,9 +40,11 @@ class ShadowModel {
   void set_asleep(Group group, bool asleep);
   bool is_asleep(Group group) const { return asleep_.contains(group); }
   void group_was_released(Group group) { released_.insert(group); }
+  bool was_released(Group group) const { return released_.contains(group); }
 
   /// A capture has used a live block, whose bytes nobody else may have while the graph lives.
-  void keep_for_graph(std::uint64_t graph, const void* address);
+  void keep_for_graph(std::uint64_t graph, const void* address, std::size_t from_offset = 0);
+  bool is_kept(const void* address) const;
   /// The whole group is the graph's.
   void pin(std::uint64_t graph, Group group) { pinned_groups_[graph] = group; }
   /// While it is not 0, new blocks are for this graph, which may reuse its own.
@@ -47,6 +52,10 @@ class ShadowModel {
   void graph_died(std::uint64_t graph);
 
   bool has_second_address(const BlockInfo& block) const { return places_of(block).size() > 1; }
+
+  /// Whether finished free blocks follow the block in its own region, as far as it would reach.
+  static bool is_free_up_to(const BlockInfo& block, std::size_t bytes, const Snapshot& snapshot);
+  static std::size_t bytes_after_in_its_region(const BlockInfo& block, const Snapshot& snapshot);
 
   void audit(const Snapshot& snapshot) const;
   /// The total size of the regions that live blocks and living graphs touch.
@@ -64,8 +73,10 @@ class ShadowModel {
 
   /// The block's own addresses, and then every other place where its bytes appear.
   std::vector<Range> places_of(const BlockInfo& block) const;
+  detail::MappingWatch::Mappings mappings_under(const BlockInfo& block) const;
   bool has_live_block_in(Range range) const;
 
+  void add_live(const BlockInfo& block, std::size_t known_bytes);
   void audit_stats(const Stats& stats) const;
   void audit_blocks(const Snapshot& snapshot) const;
   void audit_regions(const Snapshot& snapshot) const;

@@ -51,7 +51,7 @@ void Workload::replace_stream(std::size_t index) {
 }
 
 void Workload::write(Contents& contents, const StreamRef& stream) {
-  if (!device_->info().has_copies && simulated_ == nullptr) return;
+  if ((!device_->info().has_copies && simulated_ == nullptr) || contents.bytes == 0) return;
   contents.value = last_value_ = static_cast<std::uint8_t>(last_value_ % 255 + 1);
   must(device_->fill(contents.address, *contents.value, contents.bytes, native_of(stream)));
   if (!native_of(stream)) return;
@@ -59,12 +59,32 @@ void Workload::write(Contents& contents, const StreamRef& stream) {
   if (simulated_ != nullptr) tickets_.push_back(must(simulated_->queue_work(stream.native())));
 }
 
+void Workload::extend(Contents& contents, std::size_t bytes, const StreamRef& stream) {
+  const std::size_t old = std::exchange(contents.bytes, bytes);
+  if ((!device_->info().has_copies && simulated_ == nullptr) || bytes == old) return;
+  must(device_->fill(detail::to_pointer(detail::to_address(contents.address) + old),
+                     contents.value.value_or(0), bytes - old, native_of(stream)));
+  if (!native_of(stream)) return;
+  wait_for_the_write(contents, stream);
+  contents.written = record(stream.native());
+}
+
+void Workload::write_from_the_host(void* address, std::size_t bytes) {
+  if (simulated_ == nullptr || bytes == 0) return;
+  const NativeStream unordered = must(simulated_->create_stream());
+  simulated_->complete(must(simulated_->queue_work(unordered, {address, bytes})));
+  must(simulated_->destroy_stream(unordered));
+}
+
+void Workload::wait_for_the_write(const Contents& contents, const StreamRef& stream) {
+  if (!contents.written) return;
+  must(!native_of(stream) ? device_->synchronize_event(contents.written.get())
+                          : device_->wait_event(stream.native(), contents.written.get()));
+}
+
 void Workload::read(const Contents& contents, const StreamRef& stream) {
-  if (!contents.value) return;
-  if (contents.written) {
-    must(!native_of(stream) ? device_->synchronize_event(contents.written.get())
-                            : device_->wait_event(stream.native(), contents.written.get()));
-  }
+  if (!contents.value || contents.bytes == 0) return;
+  wait_for_the_write(contents, stream);
   if (simulated_ != nullptr) {
     must(simulated_->copy(nullptr, contents.address, contents.bytes, CopyKind::kDeviceToHost,
                           native_of(stream)));

@@ -36,6 +36,10 @@ class Workload {
   void replace_stream(std::size_t index);
 
   void write(Contents& contents, const StreamRef& stream);
+  /// Writes only the bytes that the block has gained, and waits for nothing before that.
+  void extend(Contents& contents, std::size_t bytes, const StreamRef& stream);
+  /// Waits for nothing, and leaves no value. Only a simulated device sees it.
+  void write_from_the_host(void* address, std::size_t bytes);
   void read(const Contents& contents, const StreamRef& stream);
   /// Lets some work finish, or holds some up.
   void pass_time();
@@ -51,6 +55,7 @@ class Workload {
   /// None is the default stream where the device has one, and otherwise the host.
   std::optional<NativeStream> native_of(const StreamRef& stream) const;
   std::shared_ptr<void> record(NativeStream stream);
+  void wait_for_the_write(const Contents& contents, const StreamRef& stream);
   void read_sample(const Contents& contents, std::size_t offset, const StreamRef& stream);
   void wait_for_all();
 

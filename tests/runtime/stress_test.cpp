@@ -24,9 +24,13 @@ TEST_P(Stress, RandomProgramsHold) {
     std::shared_ptr<Device> device = must(
         SimulatedDevice::create({.page_bytes = 64 * kKiB, .has_default_stream = seed % 4 == 1}));
     if (seed % 4 == 3) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
+    const AllocatorStack stack = must(make_allocator(config, device));
     const ProgramOutcome outcome = run_random_program(
-        *must(make_allocator(config, device)).top, seed,
-        {.operations = 500, .crowded = seed % 3 != 0, .device_failures = seed >= 4});
+        *stack.top, seed,
+        {.operations = 500,
+         .crowded = seed % 3 != 0,
+         .has_pages_inside = stack.pool && stack.pool->mode() == PoolMode::kPages,
+         .device_failures = seed >= 4});
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;
     EXPECT_GT(outcome.allocations, 0U);
     blocks_in_views += outcome.blocks_in_views;
@@ -41,6 +45,7 @@ TEST_P(Stress, AFailureOfAnyHeapAllocationLosesNothing) {
   const Stream first = must(Stream::create(device));
   const Stream second = must(Stream::create(device));
   const StreamRef bare = StreamRef::bare(second.native());
+  const Tag tag("resized");
   for (std::uint64_t nth = 1, made = 1; nth <= made; ++nth) {
     SCOPED_TRACE(nth);
     const std::uint64_t start = heap_calls;
@@ -51,6 +56,11 @@ TEST_P(Stress, AFailureOfAnyHeapAllocationLosesNothing) {
         must(despite_the_heap([&] { return top.allocate(kQuarter, {.stream = first}); }));
     must(despite_the_heap([&] { return top.record_use(block, bare); }));
     EXPECT_FALSE(top.allocate(3 * kQuarter + 1));
+    void* const small = must(despite_the_heap([&] { return top.allocate(kKiB, {.tag = tag}); }));
+    must(despite_the_heap([&] { return top.resize(small, 100, {.stream = first}); }));
+    void* const moved = must(despite_the_heap([&] { return top.reallocate(small, 2 * kKiB); }));
+    must(despite_the_heap([&] { return top.holders(); }));
+    must(despite_the_heap([&] { return top.deallocate(moved); }));
     must(despite_the_heap([&] { return top.snapshot(); }));
     must(despite_the_heap([&] { return top.deallocate(block, first); }));
     {

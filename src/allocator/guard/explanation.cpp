@@ -35,15 +35,21 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes, std::s
   using enum OutOfMemoryCause;
   const OutOfMemoryReport& inner = *inner_error.report();
   OutOfMemoryReport report = inner;
+  report.requested_bytes = bytes;
+  if (report.is_optional) {
+    const std::lock_guard lock(mutex_);
+    report.live_bytes = ledger_.stats().live_bytes;
+    return Error(report);
+  }
   Tenant own = tenant_of(inner);
   report.red_zone_bytes += correct(own) + padded_bytes - bytes;
   set_tenant(report, std::move(own));
-  report.requested_bytes = bytes;
   report.padded_bytes = std::max(inner.padded_bytes, padded_bytes);
 
   const std::size_t held_back = report.pending_bytes - inner.pending_bytes;
   const bool has_regions = inner.page_bytes == 0 && inner.cause != kPartlyUsedPages;
-  find_cause(report, {.refused = {.for_addresses = inner.cause == kAddressSpace,
+  find_cause(report, {.device = *device_,
+                      .refused = {.for_addresses = inner.cause == kAddressSpace,
                                   .fits_in_place = inner.cause == kPendingFrees},
                       .may_wait = may_wait,
                       .stuck_bytes = held_back,

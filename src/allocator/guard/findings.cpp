@@ -30,7 +30,8 @@ void Guard::quarantine(Block& block) noexcept {
 }
 
 void Guard::inspect(Block& block, bool with_poison) noexcept {
-  if (!block.guarded) return;
+  if (!block.guarded || block.is_shrinking) return;
+  try_arm_back_zone(block);
   const Status done = catching([&]() -> Status {
     const std::size_t known = unannounced_.size();
     Status checked = inspector_.check_red_zones(block, unannounced_);

@@ -14,15 +14,15 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
       inner_(std::move(inner)),
       options_(std::move(options)),
       inspector_(*device_),
-      pressure_(escalation_.offer_memory([this](std::size_t, const Asker& asker) {
+      pressure_(escalation_.offer_memory({[this](const Demand& demand) {
         // Its own allocator wants the blocks back, and a trim would undo that one's layout. Those
-        // requests do their own waiting, and no longer than they must.
-        if (asker.allocator == inner_.get()) {
-          (void)empty_quarantine(/*wait=*/false);
+        // requests do their own waiting, and no longer than they must, unless a cache would pay.
+        if (demand.asker == inner_.get()) {
+          (void)empty_quarantine(demand.precedes_eviction && demand.may_block);
         } else {
-          (void)trim({.wait = asker.may_block});
+          (void)trim({.wait = demand.may_block});
         }
-      })),
+      }})),
       tenancy_(enrol_tenant(*inner_, [this](Tenant& tenant) { correct(tenant); })) {}
 
 Guard::~Guard() {
@@ -57,8 +57,8 @@ Guard::~Guard() {
 
 Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept {
   return catching([&]() -> Result<void*> {
-    SNUGFIT_TRY(check_request(bytes, options.alignment));
-    if (bytes == 0) return inner_->allocate(0, options);
+    SNUGFIT_TRY(check_request(bytes, options));
+    if (bytes == 0 && options.max_bytes == 0) return inner_->allocate(0, options);
     // A group's bytes may be asleep, and a capture would replay the fills.
     Block block{.guarded = checks_bytes() && options.group == Group{} &&
                            options.address == nullptr && !capturing()};
@@ -68,16 +68,26 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
     if (block.guarded) {
       // What is exported to another process must start where the driver's allocation does.
       if (!options.shareable) {
-        front_bytes = align_up(options_.red_zone_bytes, std::max(options.alignment, kMinAlignment));
+        front_bytes = align_up(options_.red_zone_bytes, alignment_on(*device_, options.alignment));
       }
       block.base_bytes += front_bytes + options_.red_zone_bytes;
+      if (options.max_bytes != 0) {
+        inner_options.max_bytes =
+            std::min(options.max_bytes + block.base_bytes - bytes, kMaxRequestBytes);
+      }
       inner_options.stream = {};
       inner_options.synchronous = true;
       const Result<CallStream> stream = streams_.for_allocation(options.stream);
       if (!stream) return stream.error();
       if (stream->user()) block.uses.push_back({stream->user()});
     }
-    const Result<void*> base = take(bytes, block.base_bytes, inner_options);
+    inner_options.retry_on_failure = false;
+    const Result<void*> base =
+        take({.bytes = bytes,
+              .may_block = options.allow_host_wait,
+              .retries = options.retry_on_failure,
+              .is_optional = options.optional},
+             block.base_bytes, [&] { return inner_->allocate(block.base_bytes, inner_options); });
     announce();
     if (!base) return base;
 
@@ -93,20 +103,19 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
   });
 }
 
-Result<void*> Guard::take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options) {
+Result<void*> Guard::take(Urgency urgency, std::size_t padded_bytes,
+                          const std::function<Result<void*>()>& ask_inner) {
   // The inner allocator has asked the device's other users by the time that it refuses.
   const auto ceiling = [&] {
     return budget() ? budget()->ceiling_bytes() : inner_->stats().limit_bytes;
   };
-  const Urgency urgency{.may_block = options.allow_host_wait,
-                        .retries = std::exchange(options.retry_on_failure, false) &&
-                                   padded_bytes <= reach_on(*device_, ceiling())};
+  urgency.retries = urgency.retries && padded_bytes <= reach_on(*device_, ceiling());
   Result<void*> base = nullptr;
   Sweep sweep = Sweep::kAll;
   const Outcome outcome = escalation_.run(urgency, [&]() -> Outcome {
     for (;; sweep = Sweep::kFew) {
       const std::uint64_t evictions_before = evictions_;
-      base = inner_->allocate(padded_bytes, options);
+      base = ask_inner();
       if (base) return Served{to_address(*base)};
       if (base.error().code() != ErrorCode::kOutOfMemory) return base.error();
       if (!may_touch_device()) return Refused{};
@@ -124,9 +133,9 @@ Result<void*> Guard::take(std::size_t bytes, std::size_t padded_bytes, Allocatio
     }
   });
   if (const auto* error = std::get_if<Error>(&outcome)) return *error;
-  return is<Refused>(outcome)
-             ? explain_failure(base.error(), bytes, padded_bytes, urgency.may_block)
-             : base;
+  if (!is<Refused>(outcome)) return base;
+  return escalation_.announce(
+      explain_failure(base.error(), urgency.bytes, padded_bytes, urgency.may_block));
 }
 
 /// During an announced capture only the pool knows when a block is safe to reuse, so the guard lets
@@ -181,6 +190,7 @@ Status Guard::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
       ledger_.mark_freed(*block, (*block)->uses);
       return {};
     }
+    if ((*block)->is_shrinking) return changed_meanwhile_error(pointer);
     if (!(*block)->guarded) return give_back(*block, stream, lock);
     Result<Waits> waits = streams_.work_at_free((*block)->uses, stream);
     if (!waits) return waits.error();
@@ -221,6 +231,9 @@ Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream, Waits
 
 Status Guard::give_back(Entry block, const StreamRef& stream, Lock& lock) noexcept {
   // Out of the books first: the inner allocator may hand the address out again at once.
+  const std::uint32_t tag = block->info.state == BlockState::kLive ? block->info.tag.id() : 0;
+  if (tag != 0) ledger_.tags().hold(tag);
+  const ScopeExit release([&] { ledger_.tags().release(tag); });
   BlockLedger::Removed removed = ledger_.remove(block);
   lock.unlock();
   Status freed = inner_->deallocate(block->base, stream);
@@ -286,6 +299,13 @@ Stats Guard::stats() const noexcept {
   stats.host_waits = inner.host_waits + escalation_.host_waits();
   stats.failure_count = escalation_.failures();
   return stats;
+}
+
+std::size_t Guard::available_bytes() const noexcept {
+  // The quarantine is left out: whether emptying it would free whole pages is unknown.
+  const std::size_t zones =
+      align_up(options_.red_zone_bytes, alignment_on(*device_, 1)) + options_.red_zone_bytes;
+  return minus(inner_->available_bytes(), checks_bytes() ? zones : 0);
 }
 
 void Guard::reset_peaks() noexcept {

@@ -18,6 +18,10 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   const std::shared_ptr<Budget>& budget() const noexcept override { return inner_->budget(); }
   Status record_use(void* pointer, const StreamRef& stream) noexcept override;
   Stats stats() const noexcept override;
+  std::size_t available_bytes() const noexcept override;
+  Subscription on_pressure(CacheCallback callback) override {
+    return inner_->on_pressure(std::move(callback));
+  }
   void reset_peaks() noexcept override;
   Result<Snapshot> snapshot() const noexcept override;
   Status check_invariants() const noexcept override;
@@ -32,8 +36,15 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override;
   Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override;
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
+  Status do_resize(void* pointer, std::size_t bytes,
+                   const ResizeOptions& options) noexcept override;
+  Result<void*> do_reallocate(void* pointer, std::size_t bytes,
+                              std::size_t alignment) noexcept override;
 
-  Result<void*> take(std::size_t bytes, std::size_t padded_bytes, AllocationOptions options);
+  /// Repeats a request of the inner allocator, and gives it the quarantine if need be.
+  Result<void*> take(Urgency urgency, std::size_t padded_bytes,
+                     const std::function<Result<void*>()>& ask_inner);
+  Status resize_inner(const Block& block, std::size_t bytes, const ResizeOptions& options);
   /// Returns the size of the live blocks' red zones.
   std::size_t correct(Tenant& inner) const;
   Error explain_failure(const Error& inner_error, std::size_t bytes, std::size_t padded_bytes,
@@ -51,6 +62,7 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   bool may_touch_device() const noexcept { return !forked() && !capturing(); }
   Status poison_in_stream_order(Entry block, const StreamRef& stream, Waits& waits);
   void settle(Sweep sweep) noexcept;
+  void try_arm_back_zone(Block& block) noexcept;
   void quarantine(Block& block) noexcept;
   void inspect(Block& block, bool with_poison) noexcept;
 

@@ -84,11 +84,18 @@ Status Inspector::fill(const Span& span) {
 
 Status Inspector::arm(const Block& block) {
   SNUGFIT_TRY(fill(front_zone(block)));
-  SNUGFIT_TRY(fill(back_zone(block)));
+  SNUGFIT_TRY(arm_back_zone(block));
   return poison(block);
 }
 
-Status Inspector::poison(const Block& block) { return fill(body(block)); }
+Status Inspector::arm_back_zone(const Block& block) { return fill(back_zone(block)); }
+
+Status Inspector::poison(const Block& block, std::size_t from_offset) {
+  Span span = body(block);
+  span.start += from_offset;
+  span.bytes -= from_offset;
+  return fill(span);
+}
 
 Status Inspector::queue_poison(const Block& block, NativeStream stream) const {
   return device_.fill(block.info.address, kPoison, block.info.requested_bytes, stream);
@@ -123,7 +130,7 @@ Status Inspector::check(const Block& block, const Span& span, Findings& findings
 
 Status Inspector::check_red_zones(const Block& block, Findings& findings) {
   SNUGFIT_TRY(check(block, front_zone(block), findings));
-  return check(block, back_zone(block), findings);
+  return block.back_zone_after ? Status() : check(block, back_zone(block), findings);
 }
 
 Status Inspector::check_poison(const Block& block, Findings& findings) {

@@ -25,8 +25,9 @@ class Inspector {
 
   /// Fills the red zones and poisons the block.
   Status arm(const Block& block);
+  Status arm_back_zone(const Block& block);
   /// Fills the block with NaN.
-  Status poison(const Block& block);
+  Status poison(const Block& block, std::size_t from_offset = 0);
   Status queue_poison(const Block& block, NativeStream stream) const;
 
   /// These add a finding for each damaged part, and repair it.

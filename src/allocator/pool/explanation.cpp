@@ -18,11 +18,12 @@ Error Pool::explain_refusal(const Need& need, const Urgency& urgency,
   report.requested_bytes = need.bytes;
   report.largest_free_block = stats().largest_free_block;
   report.page_bytes = need.is_plain || !geometry_.is_paged() ? 0 : geometry_.page_bytes;
-  const std::size_t size = align_up(need.bytes, kMinAlignment);
+  const std::size_t size = need.kept_bytes == 0 ? geometry_.size_of(need.bytes) : need.bytes;
   report.padded_bytes = report.page_bytes != 0
                             ? size
                             : plain_bytes(size, need.alignment, device_->info().plain_alignment);
-  find_cause(report, {.refused = refused,
+  find_cause(report, {.device = *device_,
+                      .refused = refused,
                       .may_wait = urgency.may_block,
                       .stuck_bytes = own.stuck_bytes,
                       .own_waste = geometry_.is_paged() ? OutOfMemoryCause::kPartlyUsedPages

@@ -1,5 +1,6 @@
 #include "allocator/pool/pool.hpp"
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/shared_allocator.hpp"
 #include "allocator/tenants.hpp"
 
@@ -7,7 +8,7 @@ namespace snugfit {
 namespace detail {
 namespace {
 
-Status check_options(const PoolOptions& options) {
+Status check_pool_options(const PoolOptions& options) {
   const auto invalid = [](const char* why) { return Error(ErrorCode::kInvalidArgument, why); };
   if (options.mode > PoolMode::kRegions || options.mode < PoolMode::kAuto) {
     return invalid("the pool's mode is unknown");
@@ -80,14 +81,16 @@ Status Pool::start() {
       LockRank::kAllocator, this, [](void* pool) { static_cast<Pool*>(pool)->before_fork(); },
       [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_parent(); },
       [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_child(); });
-  pressure_ = escalation_.offer_memory([this](std::size_t bytes, const Asker& asker) {
-    (void)catching([&] { return give_back(bytes, asker.may_block); });
+  const auto help = [this](const Demand& demand) {
+    (void)catching([&] { return give_back(demand.bytes, demand.may_block); });
     if (budget_->automatic() == nullptr) return;
     (void)exclusively([](Engine& engine) {
       engine.repayment().note_pressure();
       return Status();
     });
-  });
+  };
+  pressure_ = escalation_.offer_memory({help, [this] { return usage(); },
+                                        [this](std::size_t enough) { return idle_bytes(enough); }});
   tenancy_ = enrol_tenant(*this, [this](Tenant& tenant) {
     if (!wait_for_copies()) return;
     tenant = holdings().tenant;
@@ -169,6 +172,47 @@ Result<BlockInfo> Pool::block_info(const void* pointer) const noexcept {
 
 Stats Pool::stats() const noexcept {
   return read_stats(shards_, memory_use_, *budget_, escalation_);
+}
+
+Result<std::vector<Holder>> Pool::holders() const noexcept {
+  return catching([&]() -> Result<std::vector<Holder>> { return list_holders(shards_); });
+}
+
+Usage Pool::usage() const noexcept {
+  const LiveTotals live = shards_.totals();
+  return {live.blocks, live.bytes, memory_use_.held_bytes, live.allocations - live.blocks};
+}
+
+IdleBytes Pool::idle_bytes(std::size_t enough) const noexcept {
+  const Result<IdleBytes> idle = catching([&]() -> Result<IdleBytes> {
+    SNUGFIT_TRY(usable());
+    SNUGFIT_TRY(wait_for_copies());
+    return engine_.with([&](Engine& engine) { return engine.reclaimer().count_idle(enough); });
+  });
+  return idle ? *idle : IdleBytes();
+}
+
+std::size_t Pool::available_bytes() const noexcept {
+  if (lost_to_fork_) return 0;
+  follow_device(*budget_);
+  const IdleBytes idle = idle_bytes(kMaxRequestBytes);
+  const std::size_t overdraft = minus(budget_->used_bytes(), budget_->limit_bytes());
+  // An automatic limit has just asked the driver.
+  std::size_t bytes = minus(
+      room_of(*this, budget_->automatic() == nullptr) + idle.finished + idle.pending, overdraft);
+  if (!geometry_.is_paged() && is_past_largest_allocation(*device_, bytes))
+    bytes = device_->info().largest_allocation_bytes;
+  bytes = round_down(bytes, std::max(geometry_.page_bytes, geometry_.block_alignment));
+  // One shard's holes are of no use to another's streams.
+  if (shards_.count() > 1 || overdraft > 0) return bytes;
+  return shards_.first().with([&](const Books& books) {
+    const auto hole_in = [&](ArenaKind kind) {
+      const Arena* const arena = books.plain_arena(kind);
+      return arena != nullptr ? arena->a_large_free_block() : 0;
+    };
+    return std::max({bytes, hole_in(ArenaKind::kLarge),
+                     std::min(hole_in(ArenaKind::kSmall), geometry_.largest_small_block())});
+  });
 }
 
 void Pool::reset_peaks() noexcept {
@@ -255,7 +299,7 @@ Status Pool::end_capture(Group graph) noexcept {
 Result<std::shared_ptr<BfcAllocator>> BfcAllocator::create(std::shared_ptr<Device> device,
                                                            const PoolOptions& options) noexcept {
   return detail::catching([&]() -> Result<std::shared_ptr<BfcAllocator>> {
-    SNUGFIT_TRY(detail::check_options(options));
+    SNUGFIT_TRY(detail::check_pool_options(options));
     const auto budget = detail::resolve_limit(options.limit, device);
     if (!budget) return budget.error();
     auto memory = std::make_unique<detail::Memory>(device, *budget);

@@ -13,6 +13,7 @@ namespace snugfit::detail {
 ///   warm_path.cpp  a plain request or free that its stream's own lane can serve
 ///   bare_path.cpp  the same on a bare handle
 ///   slow_path.cpp  any other request or free
+///   resize.cpp     a live block grows, shrinks or moves
 ///   explanation.cpp  why a request was refused
 ///   pool.cpp       the rest
 class Pool final : public BfcAllocator {
@@ -27,6 +28,14 @@ class Pool final : public BfcAllocator {
   const std::shared_ptr<Budget>& budget() const noexcept override { return budget_; }
   Result<BlockInfo> block_info(const void* pointer) const noexcept override;
   Stats stats() const noexcept override;
+  Result<std::vector<Holder>> holders() const noexcept override;
+  std::size_t available_bytes() const noexcept override;
+  Subscription on_pressure(CacheCallback callback) override {
+    return escalation_.on_pressure(std::move(callback));
+  }
+  Subscription on_failure(FailureObserver observer) override {
+    return escalation_.on_failure(std::move(observer));
+  }
   void reset_peaks() noexcept override;
   Result<Snapshot> snapshot() const noexcept override;
   Status check_invariants() const noexcept override;
@@ -48,11 +57,27 @@ class Pool final : public BfcAllocator {
   struct Need {
     std::size_t bytes = 0;
     std::size_t alignment = kMinAlignment;
-    bool is_plain = false;  ///< A region of its own, even in a pool of pages.
+    bool is_plain = false;       ///< A region of its own, even in a pool of pages.
+    std::size_t kept_bytes = 0;  ///< Of a block that grows, which are not among `bytes`.
+  };
+
+  /// A live block that is awake.
+  struct Resizable {
+    BlockInfo info;
+    SeenBlock seen;
+    Waits users;
+    std::shared_ptr<Timeline> own_stream;
+    ArenaKind kind = ArenaKind::kLarge;
+    bool is_graphs = false;
+    bool is_stitched = false;
   };
 
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override;
   Status do_deallocate(void* pointer, const StreamRef& stream) noexcept override;
+  Status do_resize(void* pointer, std::size_t bytes,
+                   const ResizeOptions& options) noexcept override;
+  Result<void*> do_reallocate(void* pointer, std::size_t bytes,
+                              std::size_t alignment) noexcept override;
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override;
 
   Result<void*> allocate_in_slot(std::uint32_t slot, std::size_t bytes,
@@ -83,18 +108,36 @@ class Pool final : public BfcAllocator {
   }
 
   Result<void*> allocate_slowly(std::size_t bytes, const AllocationOptions& options) noexcept;
+  Status check_options(std::size_t bytes, const AllocationOptions& options) const;
+  Request make_request(std::size_t bytes, const AllocationOptions& options,
+                       const CallStream& stream) const noexcept;
+  static Urgency urgency_of(const Request& request, bool retries) noexcept;
+  /// The last steps of a request that has its bytes.
+  void* finish_request(Address address, const Request& request, const StreamRef& named,
+                       const CallStream& stream) noexcept;
   Shard& shard_for(const Request& request) noexcept;
   Result<Address> allocate_in_lane(Books& books, const Request& request) const;
   Status deallocate_slowly(void* pointer, const StreamRef& stream) noexcept;
   Result<Freed> free_in_books(void* pointer, const Waits& waits);
+  void after_a_free(const Freed& freed, const Waits& waits) noexcept;
   /// Runs `body(books, node)` on a live block under its shard's lock, or names the misuse.
   template <typename Body>
   Status with_live_block(const void* pointer, Body&& body) const;
 
+  Result<Resizable> find_resizable(void* pointer) const;
+  /// Unless it `escalates`, a pool that is full says only that there is no room in place.
+  Status grow(const Resizable& block, std::size_t bytes, const ResizeOptions& options,
+              bool escalates);
+  Status shrink(const Resizable& block, std::size_t bytes, const StreamRef& stream);
+  Result<void*> remap(const Resizable& block, std::size_t bytes);
+
+  Outcome try_once(const std::function<Outcome(Engine&)>& attempt);
   /// Repeats `attempt` as far as the escalation goes, and explains a failure.
   Result<Address> obtain(const Need& need, Urgency urgency,
                          const std::function<Outcome(Engine&)>& attempt);
   Holdings holdings() const;
+  Usage usage() const noexcept;
+  IdleBytes idle_bytes(std::size_t enough) const noexcept;
   Error explain_refusal(const Need& need, const Urgency& urgency, const Refused& refused) const;
   Result<std::size_t> give_back(std::size_t bytes, bool wait);
   void move_stream(std::uint32_t slot) noexcept;
@@ -125,7 +168,7 @@ class Pool final : public BfcAllocator {
   Shards shards_;
   /// By a hash of a bare handle, the slot that its timeline last had. It is only a guess.
   std::array<std::atomic<std::uint32_t>, 256> bare_slots_{};
-  Guarded<Engine> engine_;
+  mutable Guarded<Engine> engine_;  // Counting its idle memory polls.
   Escalation escalation_;
   // These call in from other threads, so they are the first to go.
   std::optional<ForkHooks> fork_hooks_;

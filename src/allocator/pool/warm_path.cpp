@@ -8,7 +8,7 @@ namespace {
   const std::uint64_t special = (bytes - 1) / kMaxRequestBytes | (alignment - 1) / kMinAlignment |
                                 (alignment & (alignment - 1)) |
                                 static_cast<std::uint64_t>(options.group) |
-                                to_address(options.address);
+                                to_address(options.address) | options.max_bytes;
   return special == 0 && !options.shareable && !options.synchronous;
 }
 

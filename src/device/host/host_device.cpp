@@ -65,6 +65,8 @@ class Host final : public HostStreams {
     return ledger_.release_handle(handle);
   }
 
+  bool can_remap() const noexcept override { return info().page_bytes != 0; }
+
  private:
   Result<void*> do_allocate(std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
@@ -99,6 +101,27 @@ class Host final : public HostStreams {
     SNUGFIT_TRY(ledger_.check_mapping(to_address(address), handle));
     SNUGFIT_TRY(decommit_pages(address, handle.bytes));
     ledger_.remove_mapping(to_address(address), handle);
+    return {};
+  }
+
+  Status do_remap(void* from, void* to, std::span<const PhysicalHandle> handles) override {
+    const std::lock_guard lock(mutex_);
+    std::size_t bytes = 0;
+    for (const PhysicalHandle& handle : handles) {
+      SNUGFIT_TRY(ledger_.check_mapping(to_address(from) + bytes, handle));
+      bytes += handle.bytes;
+    }
+    SNUGFIT_TRY(ledger_.check_gap(to_address(to), bytes));
+    SNUGFIT_TRY(commit_pages(to, bytes, huge_pages_));
+    std::size_t offset = 0;
+    for (const PhysicalHandle& handle : handles) {
+      const Address source = to_address(from) + offset;
+      const Address target = to_address(to) + std::exchange(offset, offset + handle.bytes);
+      move_pages(to_pointer(source), to_pointer(target), handle.bytes);
+      ledger_.move_mapping(source, target);
+    }
+    // The pages have gone either way, and if this fails their old addresses only read as zeros.
+    (void)catching([&] { return decommit_pages(from, bytes); });
     return {};
   }
 

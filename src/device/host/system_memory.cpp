@@ -120,6 +120,16 @@ Status decommit_pages(void* address, std::size_t bytes) {
   return {};
 }
 
+void move_pages(void* from, void* to, std::size_t bytes) noexcept {
+  // MREMAP_DONTUNMAP, which older headers lack. Without it the reservation would have a hole.
+  constexpr int kKeepsTheSourceMapped = 4;
+  if (mremap(from, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED | kKeepsTheSourceMapped, to) == to)
+    return;
+  // The kernel may have unmapped the target before it found the source unfit.
+  (void)mmap(to, bytes, PROT_READ | PROT_WRITE, kReserveFlags | MAP_FIXED, -1, 0);
+  std::memcpy(to, from, bytes);
+}
+
 Result<void*> allocate_plain(std::size_t bytes, bool huge_pages) {
   const std::size_t page = system_page_bytes();
   if (under_memory_checker()) {

@@ -28,6 +28,9 @@ Status release_addresses(void* address, std::size_t bytes);
 Status commit_pages(void* address, std::size_t bytes, bool huge_pages);
 /// The pages leave the process, and their addresses stay reserved.
 Status decommit_pages(void* address, std::size_t bytes);
+/// Gives committed pages at `to` the contents of those at `from`, which lose theirs. It copies only
+/// where the kernel cannot move them, as before Linux 5.7.
+void move_pages(void* from, void* to, std::size_t bytes) noexcept;
 
 /// Aligned to a system page. Under AddressSanitizer or Valgrind it comes from their heap, so that
 /// they know its true bounds.

@@ -156,6 +156,11 @@ bool Arena::free(NodeId id, const Waits& waits) noexcept {
   return true;
 }
 
+void Arena::free_as_gap(NodeId id) noexcept {
+  backed_bytes_ -= nodes_[id].size;
+  give(gaps_, id, 0);
+}
+
 void Arena::add_wait_to_kept(NodeId id, const PendingWork& work) {
   add_wait(deferral_of(id).waits, *work.timeline, work.stamp);
 }
@@ -183,19 +188,40 @@ std::size_t Arena::largest_free_block() const noexcept {
   return largest;
 }
 
+std::size_t Arena::a_large_free_block() const noexcept {
+  std::size_t largest = hidden_bytes_;
+  const auto look = [&](const Lane& lane) {
+    for (const unsigned bin : {lane.set.bins.last_before(Bins::kLast), Bins::kLast}) {
+      const NodeId id = lane.set.bins.head(bin);
+      const auto can_wait = [](Timeline& work, Stamp stamp) {
+        return work.can_be_waited_for(stamp);
+      };
+      if (all_work(id, can_wait)) largest = std::max<std::size_t>(largest, nodes_[id].size);
+    }
+  };
+  look(ready_);
+  look(parked_);
+  auto lane = stocked_.begin();
+  for (std::size_t left = lanes_in_view(Depth::kBounded); left > 0; --left) look(*lane++);
+  return largest;
+}
+
 void Arena::add_span(Range range, Timeline* asker) {
   Lane& lane = lane_for(asker);
   reveal_memory();
   nodes_.reserve(2);
   // The request that a region is for must find it, however many others there are.
   Leads lead{{range.size(), kNoNode}};
+  SpansBySize vacancy;
+  if (id_.kind == ArenaKind::kGrowable) vacancy.emplace(range.size(), range.begin);
   Span& span = spans_[range.begin];
+  vacant_.merge(vacancy);
   span = {nodes_.append(kNoNode, range.begin, 0), range.size()};
   span_bytes_ += last_span_bytes_ = range.size();
   const NodeId body = nodes_.append(span.wall, range.begin, range.size());
   if (is_paged()) {
     give(gaps_, body, 0);
-    set_top(body);
+    if (id_.kind != ArenaKind::kGrowable) set_top(body);
   } else {
     backed_bytes_ += range.size();
     give(lane_for_new_memory(lane), lead.begin()->second = body, 0);

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 #include <unordered_map>
 
 #include "allocator/pool/books/nodes.hpp"
@@ -16,6 +17,7 @@ enum class ArenaKind {
   kSmall,
   kLarge,
   kShareable,  ///< A plain region for each block.
+  kGrowable,   ///< A reservation for each block, which no other block lies in.
 };
 
 struct ArenaId {
@@ -106,6 +108,8 @@ class Arena {
   void cancel_free(NodeId id) noexcept;
   /// True if one lane stands for all the waits.
   bool free(NodeId id, const Waits& waits) noexcept;
+  /// The memory under a taken node has gone elsewhere.
+  void free_as_gap(NodeId id) noexcept;
   void add_wait_to_kept(NodeId id, const PendingWork& work);
   void stop_keeping(NodeId id) noexcept;
 
@@ -145,6 +149,8 @@ class Arena {
   void survey(const Request& request, Reuse reuse, Depth depth, Survey& survey);
   /// Adds the nodes of the largest free blocks that the request may use, some of them twice.
   void add_largest_free(const Request& request, Depth depth, Survey& survey);
+  /// Whether the node is free, or a gap, and the request may have it.
+  bool is_usable(NodeId id, const Request& request, Reuse reuse) const;
   /// Whether a bounded survey may miss other streams' finished blocks.
   bool hides_blocks_from(const Timeline* asker) const noexcept;
   /// Whether one lane takes all its blocks, and the asker's own has all its free memory.
@@ -158,6 +164,12 @@ class Arena {
 
   // Claims: claims.cpp
 
+  /// Whether all of `block` lies in free nodes or gaps from `first` on, none another graph's.
+  bool can_claim(NodeId first, Range block, const Request& request) const noexcept;
+  /// Whether the node after a live block has `bytes` for it, with nothing to map or wait for.
+  bool can_grow_in_lane(NodeId block, std::size_t bytes, const Request& request) const;
+  /// Needs two spare nodes.
+  void grow_in_lane(NodeId block, std::size_t bytes) noexcept;
   /// `first` holds the first byte of `block`, and all of it is free or a gap.
   Claim claim(NodeId first, Range block);
   /// Takes the best fit among the other lanes, if no stream needs asking first. Or gives kNoNode.
@@ -174,6 +186,34 @@ class Arena {
   void end_as_parked(const Claim& claim) noexcept { end_in(claim, parked_); }
   /// Its memory has gone. In an arena of regions it is a whole one.
   void end_as_gap(const Claim& claim) noexcept;
+
+  /// The claim follows the block, which takes it in.
+  void end_as_growth(const Claim& claim, NodeId block, Lane& lane) noexcept;
+  /// As put_back(), but its gaps have memory now.
+  void put_back_filled(const Claim& claim) noexcept;
+
+  // Growable blocks: growable.cpp
+
+  /// Where a new block would start in a span that has none, and all of which it may use. Or 0.
+  Address find_vacancy(const Request& request, std::size_t most_bytes) const;
+  /// A taken node of no bytes, at the start of a vacant span.
+  NodeId add_empty_block(Address address, const Lane& lane);
+  void occupy(Address block, std::size_t max_bytes) noexcept;
+  void vacate(Address block) noexcept;
+  /// 0 for a block of any other kind of arena.
+  std::size_t max_bytes_of(Address block) const noexcept {
+    return id_.kind == ArenaKind::kGrowable ? span_at(block)->second.max_bytes : 0;
+  }
+  Range span_around(Address address) const noexcept {
+    return {span_at(address)->first, span_at(address)->first + span_at(address)->second.bytes};
+  }
+  std::size_t vacancies() const noexcept { return vacant_.size(); }
+  /// The vacant spans that have no memory.
+  std::vector<Range> empty_spans() const;
+  void remove_empty_span(Range span) noexcept;
+  /// Its memory, less its blocks and the page that each of them may partly use.
+  std::size_t left_pages_bytes() const noexcept;
+  void note_resize(std::size_t from, std::size_t to) noexcept { growable_bytes_ += to - from; }
 
   // Starting again: rewind.cpp
 
@@ -235,6 +275,8 @@ class Arena {
   /// Adds the work on its freed blocks to `waits`, and the streams that it serves to `users`.
   void add_queued_work(Waits& waits, Waits& users) const;
   std::size_t largest_free_block() const noexcept;
+  /// Within a few percent of that, in constant time.
+  std::size_t a_large_free_block() const noexcept;
   /// What is wrong with its lanes, records and chains, or null. Adds its nodes to `count`.
   const char* audit(std::size_t& count) const;
 
@@ -250,7 +292,10 @@ class Arena {
   struct Span {
     NodeId wall = kNoNode;
     std::size_t bytes = 0;
+    std::size_t max_bytes = 0;  ///< Of the growable block in it.
   };
+  using Spans = std::map<Address, Span>;
+  using SpansBySize = std::set<std::pair<std::size_t, Address>>;
 
   // A bounded search sees this many streams' lanes, and this many deferred blocks or likely ones of
   // a lane. The rest take turns.
@@ -262,6 +307,10 @@ class Arena {
   /// PyTorch's graphs may share a group on different streams, and count on sharing no block then.
   bool keeps_to_itself(const Lane& lane) const noexcept {
     return group_.is_graph && lane.timeline && lane.timeline->is_whole_device();
+  }
+  bool is_kept_from(NodeId id, const Request& request) const noexcept;
+  Spans::const_iterator span_at(Address address) const noexcept {
+    return std::prev(spans_.upper_bound(address));
   }
   std::size_t lanes_in_view(Depth depth) const noexcept {
     return depth == Depth::kWhole ? stocked_.size() : std::min(stocked_.size(), kLanesInView);
@@ -311,7 +360,11 @@ class Arena {
   std::array<Leads, 3> leads_;  // By Reuse.
 
   std::map<Address, Stitched> stitched_;
-  std::map<Address, Span> spans_;
+  Spans spans_;
+  // Of growable blocks. An entry moves between the two, so that a free needs no heap.
+  SpansBySize vacant_;
+  SpansBySize occupied_;
+  std::size_t growable_bytes_ = 0;
   NodeId top_ = kNoNode;  // The gap that ends the newest span.
   std::size_t hidden_bytes_ = 0;
   std::size_t span_bytes_ = 0;

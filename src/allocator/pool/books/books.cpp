@@ -23,19 +23,12 @@ constexpr std::size_t kNodesPerNewLane = 128;
 Books::Books(unsigned index, const Geometry& geometry, Poisoner poisoner)
     : poisoner_(poisoner),
       largest_small_block_(geometry.largest_small_block()),
+      alignment_mask_(geometry.block_alignment - 1),
       live_(index),
       index_(index),
       geometry_(geometry),
       captures_(std::make_shared<const std::vector<Capture>>()) {
   add_group(Group{});
-}
-
-Books::~Books() {
-  for_each_arena([this](const Arena& arena) {
-    arena.for_each_node([&](NodeId id) {
-      if (is_live(nodes_[id])) release_tag(nodes_[id].previous);
-    });
-  });
 }
 
 bool Books::note_collision(std::uint32_t slot) noexcept {
@@ -60,6 +53,7 @@ Result<ArenaId> Books::arena_for(const Request& request) const {
     }
   }
   if (request.address != 0) return id;
+  if (request.max_bytes != 0) return ArenaId{id.group, ArenaKind::kGrowable};
   if (request.size <= largest_small_block_) id.kind = ArenaKind::kSmall;
   if (request.shareable) id.kind = ArenaKind::kShareable;
   return id;
@@ -83,11 +77,13 @@ Address Books::allocate_in_lane(ArenaId id, const Request& request) {
 
 Address Books::try_allocate_from_others(std::uint32_t slot, std::size_t bytes,
                                         const Tag& tag) noexcept {
-  const Request request{.bytes = bytes, .size = align_up(bytes, kMinAlignment)};
+  const Request request{.bytes = bytes, .size = size_of(bytes), .tag = effective_tag_id(tag)};
   Lane* const lane = route(slot, request.size);
-  if (lane == nullptr || nodes_.capacity_for(2) > nodes_.capacity()) return 0;
+  if (lane == nullptr || nodes_.capacity_for(2) > nodes_.capacity() ||
+      !live_.tags().can_count(request.tag))
+    return 0;
   const NodeId block = lane->arena->take_from_others(*lane, request);
-  return block != kNoNode ? live_.add(nodes_, block, bytes, effective_tag_id(tag)) : 0;
+  return block != kNoNode ? live_.add(nodes_, block, bytes, request.tag) : 0;
 }
 
 void Books::remember_route(ArenaId id, const Request& request) {
@@ -120,7 +116,8 @@ std::optional<Claim> Books::claim_address(ArenaId id, const Request& request) {
   // Blocks are mostly brought back in address order.
   const NodeId near = find_live(std::exchange(last_chosen_address_, request.address));
   for (const std::unique_ptr<Arena>& arena : groups_.at(id.group).arenas) {
-    const NodeId first = arena ? arena->node_at(block.begin, near) : kNoNode;
+    const bool is_shared = arena && arena->id().kind != ArenaKind::kGrowable;
+    const NodeId first = is_shared ? arena->node_at(block.begin, near) : kNoNode;
     for (NodeId next = first; nodes_[next].is_free() && !arena->is_gap(next);
          next = nodes_[next].after) {
       if (nodes_[next].end() < block.end) continue;
@@ -133,13 +130,27 @@ std::optional<Claim> Books::claim_address(ArenaId id, const Request& request) {
 
 void Books::hand_out(const Claim& claim, const Request& request) noexcept {
   Arena& home = arena(claim.arena);
-  live_.add(nodes_, home.end_as_block(claim, home.lane_for(request.timeline)), request.bytes,
-            request.tag);
+  make_live(home, home.end_as_block(claim, home.lane_for(request.timeline)), request);
+}
+
+void Books::make_live(Arena& home, NodeId id, const Request& request) noexcept {
+  const Address address = live_.add(nodes_, id, request.bytes, request.tag);
+  if (request.max_bytes == 0) return;
+  nodes_[id].state = kShared;
+  home.occupy(address, request.max_bytes);
+  home.note_resize(0, nodes_[id].size);
+}
+
+void Books::leave_span(Arena& home, Range block) noexcept {
+  if (home.id().kind != ArenaKind::kGrowable) return;
+  home.vacate(block.begin);
+  home.note_resize(block.size(), 0);
 }
 
 void Books::declare_use(NodeId id, const PendingWork& use) {
   const bool is_own = nodes_.lane_of(id).timeline == use.timeline;
-  if (!is_own || !use.timeline->covers_unnamed_work()) live_.add_user(nodes_, id, use);
+  if (is_own && use.timeline->covers_unnamed_work()) return;
+  add_wait(live_.record_of(nodes_, id).declared, *use.timeline, use.stamp);
 }
 
 /// A graph may have captured work on any block that is older than its capture, declared or not.
@@ -161,21 +172,17 @@ std::vector<Group> Books::graphs_that_keep(NodeId id, const Waits& waits) const 
   return graphs;
 }
 
-Freed Books::free(NodeId id, const Waits& waits) {
-  const Node node = nodes_[id];
-  const bool is_stitched = node.state == kStitched;
-  const std::span<const NodeId> pieces =
-      is_stitched ? arena_of(id).stitched_at(node.offset).pieces : std::span(&id, 1);
-
-  // All that can fail comes first.
-  const std::vector<Group> graphs = graphs_that_keep(id, waits);
-  std::multimap<Group, NodeId> kept;
-  std::multimap<Group, Address> kept_in_view;
+/// Does all that can fail of freeing `pieces`, which are all of a live block or its end.
+Books::PreparedFree Books::prepare_free(NodeId block, std::span<const NodeId> pieces,
+                                        const Waits& waits) {
+  const bool is_stitched = nodes_[block].state == kStitched;
+  const std::vector<Group> graphs = graphs_that_keep(block, waits);
+  PreparedFree prepared;
   for (const Group graph : graphs) {
-    for (const NodeId piece : pieces) kept.emplace(graph, piece);
-    if (is_stitched) kept_in_view.emplace(graph, node.offset);
+    for (const NodeId piece : pieces) prepared.kept.emplace(graph, piece);
+    if (is_stitched) prepared.kept_in_view.emplace(graph, nodes_[block].offset);
   }
-  if (is_stitched) views_.add_use(node.offset, waits);
+  if (is_stitched) views_.add_use(nodes_[block].offset, waits);
   ScopeExit cancel([&] {
     for (const NodeId piece : pieces) arena_of(piece).cancel_free(piece);
   });
@@ -183,18 +190,40 @@ Freed Books::free(NodeId id, const Waits& waits) {
     arena_of(piece).prepare_free(piece, waits, static_cast<unsigned>(graphs.size()));
   }
   cancel.dismiss();
+  return prepared;
+}
+
+/// The live bytes have been lowered already.
+Freed Books::finish_free(Range range, std::span<const NodeId> pieces, const Waits& waits,
+                         PreparedFree& prepared) noexcept {
+  bool is_in_a_lane = true;
+  for (const NodeId piece : pieces) is_in_a_lane &= arena_of(piece).free(piece, waits);
+  for (const auto& entry : prepared.kept_in_view) views_.pin(entry.second);
+  kept_in_views_.merge(prepared.kept_in_view);
+  kept_.merge(prepared.kept);
+  if (live_.bytes() <= trough_bytes_) reach_trough();
+  if (is_in_a_lane && waits.empty()) poisoner_.forbid(range.begin, range.size());
+  return {range.size(), is_in_a_lane,
+          live_.bytes() < floor_bytes_ || live_.frees() > watched_from_};
+}
+
+Freed Books::free(NodeId id, const Waits& waits) {
+  const Node node = nodes_[id];
+  Arena& home = arena_of(id);
+  const bool is_stitched = node.state == kStitched;
+  const std::span<const NodeId> pieces =
+      is_stitched ? home.stitched_at(node.offset).pieces : std::span(&id, node.size > 0 ? 1 : 0);
+  if (const auto work = live_.work_on_padding(id); !work.empty())
+    litter().deferrals.push_back({.waits = {work.begin(), work.end()}});
+  PreparedFree prepared = prepare_free(id, pieces, waits);
 
   live_.forget_users(id);
   live_.remove(nodes_, live_.link_to(nodes_, node.offset));
-  bool is_in_a_lane = true;
-  for (const NodeId piece : pieces) is_in_a_lane &= arena_of(piece).free(piece, waits);
-  for (const auto& entry : kept_in_view) views_.pin(entry.second);
-  kept_in_views_.merge(kept_in_view);
-  kept_.merge(kept);
+  leave_span(home, {node.offset, node.end()});
+  if (node.size == 0) nodes_.absorb_after(node.before);
+  const Freed freed = finish_free({node.offset, node.end()}, pieces, waits, prepared);
   if (is_stitched) remove_stitched(node.offset);
-  if (live_.bytes() <= trough_bytes_) reach_trough();
-  if (is_in_a_lane && waits.empty()) poisoner_.forbid(node.offset, node.size);
-  return {node.size, is_in_a_lane, live_.bytes() < floor_bytes_ || live_.frees() > watched_from_};
+  return freed;
 }
 
 Result<GroupState> Books::group_state(Group group) const {
@@ -235,7 +264,9 @@ std::optional<std::vector<Range>> Books::remove_if_empty(Group group) {
   std::vector<Range> spans;
   for (const std::unique_ptr<Arena>& arena : found->second.arenas) {
     if (!arena) continue;
-    if (arena->has_memory()) return std::nullopt;
+    // The engine removes growable blocks' spans one by one.
+    const bool is_apart = arena->id().kind == ArenaKind::kGrowable;
+    if (is_apart ? arena->span_bytes() > 0 : arena->has_memory()) return std::nullopt;
     for (const Range& span : arena->spans()) spans.push_back(span);
   }
   litter().deferrals.push_back({.waits = {found->second.state.last_replay}});

@@ -50,6 +50,12 @@ struct ViewClaim {
   Waits waits{};  ///< The unfinished work on them all, one entry a timeline.
 };
 
+/// What a block needs in order to grow in place.
+struct Extension {
+  std::optional<Claim> claim;  ///< None if its padding will do.
+  Waits waits;                 ///< The claim's, and the work on that padding.
+};
+
 /// The frees that the engine wants to hear of.
 struct Alarm {
   std::size_t floor_bytes = 0;       ///< Those that leave fewer live bytes.
@@ -70,7 +76,6 @@ class Books {
   Books(unsigned index, const Geometry& geometry, Poisoner poisoner);
   Books(const Books&) = delete;
   Books& operator=(const Books&) = delete;
-  ~Books();
 
   // The warm path. Each gives 0 or false, and changes nothing, if the slow path is needed.
 
@@ -78,15 +83,16 @@ class Books {
                                               const Tag& tag) noexcept {
     if (slot != last_slot_) [[unlikely]]
       turn_to(slot);
-    const std::size_t size = align_up(bytes, kMinAlignment);
+    const std::size_t size = size_of(bytes);
+    const std::uint32_t tag_id = effective_tag_id(tag);
     Lane* const lane = last_routes_[size > largest_small_block_];
-    if (lane == nullptr || !nodes_.has_spare()) [[unlikely]]
+    if (lane == nullptr || !nodes_.has_spare() || !live_.tags().can_count(tag_id)) [[unlikely]]
       return 0;
     const NodeId id = nodes_.find(lane->set, size);
     if (id == kNoNode) [[unlikely]]
       return 0;
     const NodeId block = nodes_.take_front(lane->set, id, size);
-    return live_.add(nodes_, block, bytes, effective_tag_id(tag));
+    return live_.add(nodes_, block, bytes, tag_id);
   }
 
   /// After try_allocate() has found nothing.
@@ -112,7 +118,7 @@ class Books {
 
   /// The timeline of the lane that try_allocate() would use, or null.
   Timeline* timeline_of_route(std::uint32_t slot, std::size_t bytes) const noexcept {
-    const Lane* const lane = route(slot, align_up(bytes, kMinAlignment));
+    const Lane* const lane = route(slot, size_of(bytes));
     return lane != nullptr ? lane->timeline.get() : nullptr;
   }
   /// The two halves of a free whose stamp takes a driver call.
@@ -141,6 +147,9 @@ class Books {
 
   // Requests
 
+  /// A request on the slow path holds its tag, so that handing its block out cannot fail.
+  TagCounts& tags() noexcept { return live_.tags(); }
+  void fit_table() { live_.fit_table(nodes_); }
   Result<ArenaId> arena_for(const Request& request) const;
   /// Makes it if need be. Its group must exist.
   Arena& arena(ArenaId id);
@@ -161,6 +170,32 @@ class Books {
   /// Makes a claim the request's block. Its lane must exist.
   void hand_out(const Claim& claim, const Request& request) noexcept;
   void put_back(const Claim& claim) noexcept { arena(claim.arena).put_back(claim); }
+
+  // Blocks that change their size: resize.cpp
+
+  SeenBlock see(NodeId id) const noexcept;
+  /// Fails if the block has changed since, or is asleep.
+  Result<NodeId> find_again(const SeenBlock& block) const;
+  /// Grows the request's block if its own lane allows.
+  Result<bool> grow_in_lane(const Request& request);
+  /// Sets aside what the request's block would grow into.
+  Result<Extension> claim_extension(const Request& request);
+  /// After a failure the claim has been put back.
+  Status extend(const Extension& extension, const Request& request) noexcept;
+  /// Frees all but the block's first `bytes`. For one in a view, `homes` is where the rest lies.
+  Freed shrink(NodeId id, std::size_t bytes, const Waits& waits, std::span<const Range> homes);
+  std::size_t size_after_resize(NodeId id, std::size_t bytes) const noexcept;
+  /// A growable block of no bytes.
+  void hand_out_empty(ArenaId id, Address address, const Request& request);
+
+  /// Hides a block from all other calls while its pages move, until one of the next two.
+  void begin_move(NodeId id);
+  void cancel_move() noexcept;
+  /// Frees it, and leaves a gap where the pages were.
+  LiveBlocks::UserRecord end_move(Range moved) noexcept;
+  void adopt_users(Address block, LiveBlocks::UserRecord users) noexcept {
+    live_.adopt_users(find_live(block), std::move(users));
+  }
 
   // Views, which only blocks of no group have: stitched.cpp
 
@@ -186,7 +221,10 @@ class Books {
 
   // Live blocks
 
-  NodeId find_live(Address address) const noexcept { return live_.find(nodes_, address); }
+  NodeId find_live(Address address) const noexcept {
+    const NodeId id = live_.find(nodes_, address);
+    return id != moving_ ? id : kNoNode;
+  }
   /// Adds a user, unless the block's lane says as much already.
   void declare_use(NodeId id, const PendingWork& use);
   Freed free(NodeId id, const Waits& waits);
@@ -234,6 +272,8 @@ class Books {
                  std::vector<Idle>& found);
   /// Adds all of one group's, and returns how many nodes that took reading.
   std::size_t find_idle_in(Group group, const ExtentAt& extent_at, std::vector<Idle>& found) const;
+  /// Adds the finished handles in the largest free blocks that growable ones have left.
+  void find_left_pages(const ExtentAt& extent_at, std::vector<Idle>& found);
   /// Claims part of what was found, unless it has been used since. Parts go in address order.
   std::optional<Claim> claim_idle(const Idle& idle, Range part);
   void defer_idle(const Idle& idle);
@@ -252,6 +292,11 @@ class Books {
   unsigned index() const noexcept { return index_; }
   const Nodes& nodes() const noexcept { return nodes_; }
   const LiveBlocks& live() const noexcept { return live_; }
+  Arena& arena_of(NodeId id) const noexcept { return *nodes_.lane_of(id).arena; }
+  /// Null unless it has been made.
+  const Arena* plain_arena(ArenaKind kind) const noexcept {
+    return plain_arenas()[static_cast<std::size_t>(kind)].get();
+  }
   /// Visits the arenas of one group, or of all.
   void for_each_arena(const std::function<void(const Arena&)>& visit,
                       std::optional<Group> only = {}) const;
@@ -261,7 +306,7 @@ class Books {
 
   struct GroupBooks {
     GroupState state;
-    std::array<std::unique_ptr<Arena>, 3> arenas;  // By kind.
+    std::array<std::unique_ptr<Arena>, 4> arenas;  // By kind.
   };
 
   struct Trough {
@@ -274,6 +319,9 @@ class Books {
     bool met_unfinished_work = false;
   };
 
+  std::size_t size_of(std::size_t bytes) const noexcept {
+    return (bytes + alignment_mask_) & ~alignment_mask_;
+  }
   bool is_watched(const Node& block) const noexcept {
     return live_.bytes() - LiveBlocks::requested_bytes(block) < watched_below_ ||
            live_.frees() >= watched_from_;
@@ -290,13 +338,25 @@ class Books {
     if (live_.bytes() <= trough_bytes_) [[unlikely]]
       reach_trough();
   }
-  const std::array<std::unique_ptr<Arena>, 3>& plain_arenas() const noexcept {
+  const std::array<std::unique_ptr<Arena>, 4>& plain_arenas() const noexcept {
     return groups_.begin()->second.arenas;
   }
   bool has_several_takers() const noexcept;
   void reach_trough() noexcept;
   std::int64_t search_credit() const noexcept;
-  Arena& arena_of(NodeId id) const noexcept { return *nodes_.lane_of(id).arena; }
+  /// What prepare_free() has set up for its pieces.
+  struct PreparedFree {
+    std::multimap<Group, NodeId> kept;
+    std::multimap<Group, Address> kept_in_view;
+  };
+  PreparedFree prepare_free(NodeId block, std::span<const NodeId> pieces, const Waits& waits);
+  Freed finish_free(Range range, std::span<const NodeId> pieces, const Waits& waits,
+                    PreparedFree& prepared) noexcept;
+  std::vector<NodeId> cut_pieces(Stitched& stitched, std::span<const Range> homes);
+  void make_live(Arena& home, NodeId id, const Request& request) noexcept;
+  void note_resize(NodeId id, const SeenBlock& old, std::size_t bytes) noexcept;
+  void leave_span(Arena& home, Range block) noexcept;
+  void declare_resizer(NodeId id, const Request& request);
   std::vector<Group> graphs_that_keep(NodeId id, const Waits& waits) const;
   void remove_stitched(Address address) noexcept;
 
@@ -307,6 +367,7 @@ class Books {
   std::uint32_t last_slot_ = 0;
   std::uint32_t route_count_ = 0;
   const std::size_t largest_small_block_;
+  const std::size_t alignment_mask_;
   std::size_t share_of_peak_ = 0;
   std::size_t trough_bytes_ = 0;  // The fewest since the limit was met.
   /// A copy of the last slot's, which a request reaches in one load rather than four in a chain.
@@ -332,6 +393,8 @@ class Books {
   std::size_t lanes_after_last_look_ = 0;
   std::int64_t search_debt_ = 0;
   Address last_chosen_address_ = 0;
+  NodeId moving_ = kNoNode;
+  NodeId nodes_for_the_move_ = kNoNode;  // Two, out of the warm path's reach.
 };
 
 }  // namespace snugfit::detail

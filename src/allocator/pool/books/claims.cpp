@@ -24,6 +24,26 @@ NodeId Arena::split_deferred(NodeId id, Address address) {
   return front;
 }
 
+bool Arena::can_claim(NodeId first, Range block, const Request& request) const noexcept {
+  for (NodeId id = first; nodes_[id].is_free() && !is_kept_from(id, request);
+       id = nodes_[id].after) {
+    if (nodes_[id].end() >= block.end) return true;
+  }
+  return false;
+}
+
+bool Arena::can_grow_in_lane(NodeId block, std::size_t bytes, const Request& request) const {
+  const NodeId next = nodes_[block].after;
+  return nodes_[next].size >= bytes && is_usable(next, request, Reuse::kFinished) &&
+         !is_gap(next) && !is_deferred(next) && group_.last_replay.finished();
+}
+
+void Arena::grow_in_lane(NodeId block, std::size_t bytes) noexcept {
+  const NodeId next = nodes_[block].after;
+  carve(next, {nodes_[next].offset, nodes_[next].offset + bytes});
+  nodes_.absorb_after(block);
+}
+
 Claim Arena::claim(NodeId first, Range block) {
   Claim claim{id_, block, block};
   Range& range = claim.range;
@@ -79,6 +99,14 @@ void Arena::put_back(const Claim& claim) noexcept {
   if (claim.hidden_bytes > 0 && top_ == kNoNode) set_top(node_at(claim.range.end - 1));
 }
 
+void Arena::put_back_filled(const Claim& claim) noexcept {
+  backed_bytes_ += claim.missing_bytes();
+  for_each_piece(claim, [&](NodeId id) {
+    Lane& lane = nodes_.lane_of(id);
+    &lane == &gaps_ ? give(ready_, id, 0) : give(lane, id, nodes_[id].stamp);
+  });
+}
+
 void Arena::end_in(const Claim& claim, Lane& lane) noexcept {
   backed_bytes_ += claim.missing_bytes();
   for_each_piece(claim, [&](NodeId id) {
@@ -113,6 +141,11 @@ NodeId Arena::end_as_piece(const Claim& claim) noexcept {
 NodeId Arena::end_as_block(const Claim& claim, Lane& lane) noexcept {
   const NodeId block = join_block(claim, lane_for_new_memory(lane));
   return assign(block, lane);
+}
+
+void Arena::end_as_growth(const Claim& claim, NodeId block, Lane& lane) noexcept {
+  join_block(claim, lane_for_new_memory(lane));
+  nodes_.absorb_after(block);
 }
 
 NodeId Arena::take_from_others(Lane& lane, const Request& request) {

@@ -100,6 +100,17 @@ std::size_t Books::find_idle_in(Group group, const ExtentAt& extent_at,
   return count;
 }
 
+void Books::find_left_pages(const ExtentAt& extent_at, std::vector<Idle>& found) {
+  Arena& growable = arena({.kind = ArenaKind::kGrowable});
+  Survey survey;
+  growable.add_largest_free({}, Depth::kBounded, survey);
+  std::ranges::sort(survey.nodes);
+  survey.nodes.erase(std::unique(survey.nodes.begin(), survey.nodes.end()), survey.nodes.end());
+  IdleFinder finder(index_, extent_at, found);
+  for (const NodeId id : survey.nodes) finder.look(growable, id, geometry_.page_bytes);
+  std::erase_if(found, [](const Idle& each) { return !each.waits.empty(); });
+}
+
 std::optional<Claim> Books::claim_idle(const Idle& idle, Range part) {
   // Other threads may have split and merged nodes since.
   const Node& node = nodes_[idle.first];

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <span>
 
 #include "allocator/pool/books/nodes.hpp"
+#include "allocator/tag_counts.hpp"
 #include "placement/offset_table.hpp"
 #include "snugfit/bytes.hpp"
 #include "snugfit/tag.hpp"
@@ -15,14 +17,14 @@ class LiveBlocks {
   /// The top byte of a block's id is its shard, so shards share no counter.
   explicit LiveBlocks(unsigned shard) : last_id_(std::uint64_t{shard} << 56), first_id_(last_id_) {}
 
-  /// Makes a taken node live.
+  /// Makes a taken node live. Its tag must be one that tags() can count.
   [[gnu::always_inline]] Address add(Nodes& nodes, NodeId id, std::size_t bytes,
                                      std::uint32_t tag) noexcept {
     Node& node = nodes[id];
     node.state = kLive;
-    node.bin = static_cast<std::uint16_t>((0 - bytes) % kMinAlignment);
+    node.bin = static_cast<std::uint16_t>(node.size - bytes);
     node.previous = tag;
-    retain_tag(tag);
+    tags_.add(tag, bytes);
     node.stamp = ++last_id_;
     table_.insert(nodes, id);
     bytes_ += bytes;
@@ -41,29 +43,57 @@ class LiveBlocks {
   [[gnu::always_inline]] NodeId remove(Nodes& nodes, NodeId& link) noexcept {
     const NodeId id = link;
     OffsetTable::erase(nodes, link);
-    release_tag(nodes[id].previous);
+    tags_.remove(nodes[id].previous, requested_bytes(nodes[id]));
     bytes_ -= requested_bytes(nodes[id]);
     ++frees_;
     return id;
   }
 
+  /// The node has its new size already.
+  void resize(Node& node, std::size_t from, std::size_t to) noexcept {
+    node.bin = static_cast<std::uint16_t>(node.size - to);
+    tags_.resize(node.previous, from, to);
+    bytes_ += to - from;
+    if (to > from) largest_ = std::max(largest_, to);
+  }
+
+  TagCounts& tags() noexcept { return tags_; }
+  void list_holders(std::vector<Holder>& holders) const { tags_.list(bytes_, count(), holders); }
+
   static std::size_t requested_bytes(const Node& node) noexcept { return node.size - node.bin; }
   void fit_table(Nodes& nodes) { table_.fit(nodes); }
 
+  /// The streams of a block that no plain free will do for.
+  struct Users {
+    Waits declared;
+    /// What was queued when it last shrank. Its padding may still be in that work's hands.
+    Waits on_padding;
+  };
+  using UserRecord = std::map<NodeId, Users>::node_type;
+
   /// The stream that the block was allocated on, and those that were declared.
   Waits users_of(const Nodes& nodes, NodeId id) const {
-    Waits users = nodes[id].state != kLive && has_users(id) ? users_.at(id) : Waits();
+    Waits users = nodes[id].state != kLive && has_users(id) ? users_.at(id).declared : Waits();
     if (const auto& own = nodes.lane_of(id).timeline) add_wait(users, *own, 0);
     return users;
   }
-  void add_user(Nodes& nodes, NodeId id, const PendingWork& use) {
-    if (has_users(id)) return add_wait(users_.at(id), *use.timeline, use.stamp);
-    users_.emplace(id, Waits{use});
+  Users& record_of(Nodes& nodes, NodeId id) {
+    Users& users = users_[id];
     if (nodes[id].state == kLive) nodes[id].state = kShared;
+    return users;
+  }
+  std::span<const PendingWork> work_on_padding(NodeId id) const noexcept {
+    const auto found = users_.find(id);
+    return found != users_.end() ? found->second.on_padding : std::span<const PendingWork>();
   }
   bool has_users(NodeId id) const noexcept { return users_.contains(id); }
-  /// The caller still holds their timelines, so none dies here.
-  void forget_users(NodeId id) noexcept { users_.erase(id); }
+  /// No timeline may die under the lock, so the caller must hold them all.
+  UserRecord forget_users(NodeId id) noexcept { return users_.extract(id); }
+  void adopt_users(NodeId id, UserRecord record) noexcept {
+    if (!record) return;
+    record.key() = id;
+    users_.insert(std::move(record));
+  }
 
   std::uint64_t last_id() const noexcept { return last_id_; }
   std::uint64_t allocations() const noexcept { return last_id_ - first_id_; }
@@ -82,7 +112,8 @@ class LiveBlocks {
   std::size_t bytes_ = 0;
   std::size_t largest_ = 0;
   std::uint64_t frees_ = 0;
-  std::map<NodeId, Waits> users_;
+  TagCounts tags_;
+  std::map<NodeId, Users> users_;
 };
 
 }  // namespace snugfit::detail

@@ -17,7 +17,7 @@ class Arena;
 enum NodeState : std::uint8_t {
   kWall,      ///< The empty node that starts a span.
   kLive,      ///< `previous` holds its tag, `stamp` its id and `bin` its padding.
-  kShared,    ///< Live, but no plain free will do: it has declared use, or has been asleep.
+  kShared,    ///< Live, but no plain free will do: it has declared use, is growable, or has slept.
   kStitched,  ///< Live, at an address in a view. It is in no chain, and may have declared use.
   kPiece,     ///< Bytes of a stitched block, at home.
   kKept,      ///< Freed during a capture, and kept until the graph is released.

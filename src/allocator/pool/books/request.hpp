@@ -6,11 +6,21 @@
 
 namespace snugfit::detail {
 
+/// A live block as a call found it, which must not have changed by the time that the call ends.
+struct SeenBlock {
+  Address address = 0;  ///< 0 for none.
+  std::uint64_t id = 0;
+  std::size_t bytes = 0;
+  std::size_t size = 0;
+};
+
 /// A request on the slow path, with its stream worked out.
 struct Request {
   bool is_for_graph() const noexcept { return user != nullptr && user->is_graph(); }
   bool is_announced() const noexcept { return user != nullptr && user->is_capturing(); }
   bool is_capturing() const noexcept { return is_for_graph() || is_announced(); }
+  /// What it adds to the live bytes.
+  std::size_t new_bytes() const noexcept { return minus(bytes, old.bytes); }
   /// The most that alignment can skip in front of it.
   std::size_t slack() const noexcept { return alignment - kMinAlignment; }
 
@@ -21,6 +31,9 @@ struct Request {
   Group group{};
   bool shareable = false;
   Address address = 0;  ///< Where it must go, if anywhere.
+  std::size_t max_bytes = 0;
+  /// The block that it grows in place, or with `max_bytes` moves. The sizes above are the new ones.
+  SeenBlock old{};
   /// Whose work the block is for.
   Timeline* user = nullptr;
   /// Whose unfinished frees it may take: the user, or null if it wants finished memory.
@@ -31,6 +44,7 @@ struct Request {
   /// Whether to defer the blocks that it would wait for. That costs their stream its warm path, so
   /// a request that may block tries one wait without.
   bool defers = false;
+  bool is_optional = false;
 };
 
 /// Which of other streams' free blocks a request considers.

@@ -15,7 +15,8 @@ constexpr std::size_t kFreeReads = 256;
 
 bool Books::has_several_takers() const noexcept {
   return std::ranges::any_of(plain_arenas(), [](const std::unique_ptr<Arena>& arena) {
-    return arena && arena->is_paged() && arena->has_several_takers();
+    return arena && arena->id().kind <= ArenaKind::kLarge && arena->is_paged() &&
+           arena->has_several_takers();
   });
 }
 

@@ -28,6 +28,23 @@ class alignas(128) SNUGFIT_LOCKABLE Shard : public Guarded<Books, SpinLock> {
   }
 };
 
+/// Lets a shard count blocks of a tag while this lives.
+class TagHold {
+ public:
+  TagHold(Shard& shard, std::uint32_t tag) : shard_(shard), tag_(tag) {
+    if (tag != 0) shard.with([&](Books& books) { books.tags().hold(tag); });
+  }
+  TagHold(const TagHold&) = delete;
+  TagHold& operator=(const TagHold&) = delete;
+  ~TagHold() {
+    if (tag_ > kLastPermanentTag) shard_.with([&](Books& books) { books.tags().release(tag_); });
+  }
+
+ private:
+  Shard& shard_;
+  const std::uint32_t tag_;
+};
+
 /// The counts of all shards at one moment.
 struct LiveTotals {
   std::uint64_t allocations = 0;
@@ -38,8 +55,8 @@ struct LiveTotals {
   std::size_t largest_block = 0;
 };
 
-/// A pool starts with one shard, which has all the groups. When threads on different streams keep
-/// colliding, a stream gets another.
+/// A pool starts with one shard, which has all the groups and growable blocks. When threads on
+/// different streams keep colliding, a stream gets another.
 class Shards {
  public:
   Shards(const Geometry& geometry, Poisoner poisoner);
@@ -55,8 +72,9 @@ class Shards {
   Shard& owner_of(Address address) const noexcept {
     if (count_.load(std::memory_order_acquire) == 1) [[likely]]
       return first_;
-    const std::size_t zone = (address - geometry_.reserved.begin) >> zone_bits_;
-    return at(zone < zones_.size() ? zones_[zone].load(std::memory_order_acquire) : 0);
+    const std::size_t offset = address - geometry_.reserved.begin;
+    if (offset >= geometry_.reserved.size()) return first_;
+    return at(zones_[offset >> zone_bits_].load(std::memory_order_acquire));
   }
   /// Calls that name no stream stay in the first shard, with the streams that share their entry.
   bool may_move(std::uint32_t slot) const noexcept {

@@ -145,16 +145,7 @@ class Arena::Surveyor {
     return steps_left_ > 0;
   }
 
-  bool is_usable(NodeId id) const {
-    if (!nodes_[id].is_free()) return false;
-    if (arena_.group_.is_graph) {
-      const Lane& lane = arena_.is_deferred(id) ? *arena_.deferral_of(id).home : nodes_.lane_of(id);
-      if (arena_.keeps_to_itself(lane) && lane.timeline.get() != request_.timeline) return false;
-    }
-    return arena_.all_work(id, [&](Timeline& other, Stamp stamp) {
-      return may_reuse(request_, reuse_, other, stamp);
-    });
-  }
+  bool is_usable(NodeId id) const { return arena_.is_usable(id, request_, reuse_); }
 
   bool has_memory(NodeId id) const { return !arena_.is_gap(id) && is_usable(id); }
 
@@ -194,6 +185,19 @@ class Arena::Surveyor {
   std::size_t steps_each_way_ = kMaxRequestBytes;
   std::size_t steps_left_ = kMaxRequestBytes;
 };
+
+bool Arena::is_kept_from(NodeId id, const Request& request) const noexcept {
+  if (!group_.is_graph) return false;
+  const Lane& lane = is_deferred(id) ? *deferral_of(id).home : nodes_.lane_of(id);
+  return keeps_to_itself(lane) && lane.timeline.get() != request.timeline;
+}
+
+bool Arena::is_usable(NodeId id, const Request& request, Reuse reuse) const {
+  return nodes_[id].is_free() && !is_kept_from(id, request) &&
+         all_work(id, [&](Timeline& other, Stamp stamp) {
+           return may_reuse(request, reuse, other, stamp);
+         });
+}
 
 void Arena::survey(const Request& request, Reuse reuse, Depth depth, Survey& survey) {
   survey.clear();

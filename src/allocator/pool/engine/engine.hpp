@@ -19,6 +19,8 @@ class Engine {
   Status start(bool preallocate);
   /// One try at a request that its own lane could not serve.
   Outcome place(Shard& shard, const Request& request);
+  /// The same for one that grows a block, in place or by moving its pages. `shard` has the block.
+  Outcome grow(Shard& shard, const Request& request);
   Outcome wake(Group group) {
     return keeping_nothing_on_failure([&] { return groups_.wake(group); });
   }
@@ -30,8 +32,11 @@ class Engine {
   Repayment& repayment() noexcept { return repayment_; }
 
  private:
+  class Attempt;
   class Placement;
+  class FixedPlacement;
 
+  Outcome place_at_an_address(Shard& shard, const Request& request, ArenaId arena);
   Status keep_house(Shard& shard);
   /// What was taken for a request that then failed is of more use to the device.
   template <typename Attempt>

@@ -50,16 +50,31 @@ Outcome Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::si
   if (arena.kind == ArenaKind::kShareable) return back_pedal(shard, arena, asker, needed, needed);
   const std::size_t last =
       shard.with([&](Books& books) { return books.arena(arena).last_span_bytes(); });
-  const std::size_t wanted = region_bytes(needed, last, address_quota_left(memory_.device()));
-  return back_pedal(shard, arena, asker, wanted, needed);
+  return back_pedal(shard, arena, asker, region_bytes({needed, last, supply_bytes(needed)}),
+                    needed);
+}
+
+/// The least of the limit, the device's free memory and the quota of addresses.
+std::size_t Growth::supply_bytes(std::size_t needed) {
+  const Result<std::size_t> free = memory_.device().free_bytes();
+  // With no bound in sight, the pool grows by a share of itself.
+  const bool is_unbounded = !free && memory_.reach_bytes() >= kMaxRequestBytes;
+  if (getenv("FIXED")) return memory_.reach_bytes() + needed;
+  return std::min(
+      {is_unbounded ? memory_.held_bytes() + needed : memory_.budget().available_bytes(),
+       free ? *free : kMaxRequestBytes,
+       address_quota_left(memory_.device()).value_or(kMaxRequestBytes)});
 }
 
 Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
                            std::size_t needed) {
   if (needed <= memory_.budget().available_bytes()) follow_device(memory_.budget());
-  const std::size_t room = round_down(memory_.budget().available_bytes(), kMinAlignment);
+  std::size_t room = memory_.budget().available_bytes();
+  if (is_past_largest_allocation(memory_.device(), room))
+    room = memory_.device().info().largest_allocation_bytes;
   if (needed > room) return Refused{};
-  for (std::size_t bytes = std::min(wanted, room);; bytes = smaller_region_bytes(needed, bytes)) {
+  for (std::size_t bytes = whole_blocks(std::min(wanted, room), needed);;
+       bytes = smaller_region_bytes(needed, bytes)) {
     Range region;
     Outcome grant = memory_.add_region(bytes, arena.group, region);
     if (is<Refused>(grant) && bytes > needed) continue;
@@ -87,9 +102,13 @@ Status Growth::preallocate() {
   std::size_t bytes =
       std::min({memory_.budget().available_bytes(), memory_.reach_bytes(), kMaxRequestBytes});
   if (!geometry.is_paged()) {
-    const Outcome grant =
-        back_pedal(shard, {}, nullptr, round_down(bytes, kMinAlignment), 2 * kMinAlignment);
-    return is<Error>(grant) ? std::get<Error>(grant) : Status();
+    for (;;) {
+      const std::size_t left = minus(bytes, memory_.held_bytes());
+      if (left < geometry.block_alignment) return {};
+      const Outcome grant = back_pedal(shard, {}, nullptr, left, geometry.block_alignment);
+      if (is<Error>(grant)) return std::get<Error>(grant);
+      if (!is<Served>(grant) || !is_past_largest_allocation(memory_.device(), left)) return {};
+    }
   }
   const Range span = shard.with([](Books& books) { return books.arena({}).spans().front(); });
   for (bytes = round_down(std::min(bytes, span.size()), geometry.page_bytes); bytes > 0;) {

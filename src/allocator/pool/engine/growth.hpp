@@ -22,6 +22,7 @@ class Growth {
   Status preallocate();
 
  private:
+  std::size_t supply_bytes(std::size_t needed);
   Outcome back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
                      std::size_t needed);
 

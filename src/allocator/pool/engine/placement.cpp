@@ -1,22 +1,19 @@
 #include <bit>
 
-#include "allocator/automatic_limit.hpp"
-#include "allocator/pool/engine/engine.hpp"
+#include "allocator/pool/engine/attempt.hpp"
 #include "allocator/pool/policy/sizes.hpp"
-#include "core/text.hpp"
-#include "device/known_streams.hpp"
 
 namespace snugfit::detail {
 
 /// Finds memory for one request that its own lane could not serve, without blocking.
-class Engine::Placement {
+class Engine::Placement : Attempt {
  public:
   Placement(Engine& engine, Shard& shard, const Request& request, ArenaId arena) noexcept
-      : engine_(engine), shard_(shard), request_(request), arena_(arena) {}
+      : Attempt(engine, shard, request, arena) {}
 
   Outcome run() {
     const std::size_t held = memory_.held_bytes();
-    Outcome outcome = room_.blame(request_.address != 0 ? at_its_address() : climb());
+    Outcome outcome = room_.blame(climb());
     if (!room_.driver_refused()) {
       if (memory_.held_bytes() > held) waits_since_refusal_.reset();
     } else if (is<Served>(outcome) && is_paged()) {
@@ -26,9 +23,6 @@ class Engine::Placement {
   }
 
  private:
-  /// A rung of the ladder gives nothing if the next one should be tried.
-  using Rung = std::optional<Outcome>;
-
   /// The ladder. Growth comes before any wait, which would serialise streams meant to overlap.
   Outcome climb() {
     // Hidden memory cannot be skipped as a gap can.
@@ -48,15 +42,8 @@ class Engine::Placement {
     return Refused{};
   }
 
-  /// A neighbour may have given memory back. Asking costs less than a stitch, a move or a host
-  /// wait.
-  bool finds_the_limit_higher() noexcept {
-    if (std::exchange(has_followed_the_device_, true) || !follow_device(memory_.budget()))
-      return false;
-    engine_.waits_at_the_limit_ = 0;
-    return true;
-  }
-  /// It costs more than a wait on the device, so before those it comes at doubling intervals.
+  /// Asking the driver costs more than a wait on the device, so before those it comes at doubling
+  /// intervals.
   bool is_due_to_look_for_room() {
     return memory_.budget().automatic() != nullptr && may_have_to_wait() &&
            std::has_single_bit(++engine_.waits_at_the_limit_);
@@ -228,16 +215,7 @@ class Engine::Placement {
     if (is<Error>(*outcome)) return outcome;
     if (is<Blocked>(*outcome) && request_.may_block)
       return go_deeper_if_paid_for() ? Rung() : outcome;
-    return look_everywhere() ? Rung() : outcome;
-  }
-
-  /// A request that is about to fail reads its whole arena, and then polls all the others. False
-  /// once there is nothing more to learn.
-  bool look_everywhere() {
-    if (std::exchange(depth_, Depth::kWhole) == Depth::kBounded) return true;
-    if (std::exchange(has_polled_everything_, true) || !reclaimer_.may_give_back()) return false;
-    reclaimer_.poll_everything();
-    return reclaimer_.collect_released(Depth::kWhole).ok();
+    return look_everywhere(new_memory_bytes()) ? Rung() : outcome;
   }
 
   Rung move_idle_memory() {
@@ -252,7 +230,7 @@ class Engine::Placement {
     }
     if (!outcome || !is<Refused>(*outcome)) return outcome;
     // The window may cover only the edge of an idle handle. New pages throughout waste none.
-    const std::size_t pages = round_up(request_.size, memory_.geometry().page_bytes);
+    const std::size_t pages = new_memory_bytes();
     return pages > room_.bytes() ? move_handles(pages - room_.bytes()) : outcome;
   }
 
@@ -289,28 +267,6 @@ class Engine::Placement {
     return waits.empty() ? Rung() : Blocked{.work = std::move(waits), .fits_in_place = true};
   }
 
-  Outcome at_its_address() {
-    const auto claimed =
-        shard_.change([&](Books& books) { return books.claim_address(arena_, request_); });
-    if (!claimed) {
-      return Error(ErrorCode::kFailedPrecondition,
-                   "the group has no free memory for the block at " +
-                       format_address(to_pointer(request_.address)));
-    }
-    ScopeExit give_up([&] { put_back(*claimed); });
-    Waits for_host;
-    for (const PendingWork& work : claimed->waits) {
-      if (work.timeline.get() == request_.timeline || work.timeline->poll_in_passing(work.stamp))
-        continue;
-      if (!work.timeline->can_be_waited_for(work.stamp)) return Refused{};
-      if (!may_reuse(request_, Reuse::kBehindDeviceWait, *work.timeline, work.stamp))
-        for_host.push_back(work);
-    }
-    if (!for_host.empty()) return Blocked{.work = std::move(for_host), .fits_in_place = true};
-    give_up.dismiss();
-    return finish(*claimed).value_or(Refused{});
-  }
-
   /// Surveys, decides and uses the window, if there is one, under one hold of the shard's lock.
   template <typename Use>
   void in_window(ArenaId id, Reuse reuse, std::size_t new_bytes, Use use) {
@@ -334,80 +290,21 @@ class Engine::Placement {
     return claimed;
   }
 
-  template <typename AnyClaim>
-  void put_back(const AnyClaim& claim) noexcept {
-    shard_.change([&](Books& books) { books.put_back(claim); });
-  }
-
-  bool may_release_spares() const noexcept {
-    return memory_.spare_bytes() > 0 && reclaimer_.may_give_back();
-  }
-
-  Outcome fill(const Claim& claim) {
-    if (claim.gaps.empty()) return Served{};
-    return memory_.fill(claim.gaps, arena_.group, may_release_spares());
-  }
-  static Outcome fill(const ViewClaim&) noexcept { return Served{}; }
-
-  /// Orders the request's stream after the claim's work, fills its gaps, and hands the block out.
-  template <typename AnyClaim>
-  Rung finish(const AnyClaim& claim) {
-    ScopeExit give_up([&] { put_back(claim); });
-    if (const Status queued = queue_waits(claim.waits); !queued) {
-      // A stream that has just been found capturing is left alone from now on.
-      return queued.error().code() == ErrorCode::kCapturing ? Rung() : queued.error();
-    }
-    const Outcome grant = fill(claim);
-    if (is<Error>(grant) || (is_drivers_refusal(grant) && !room_.note_refusal())) return grant;
-    if (!is<Served>(grant)) return {};
-    give_up.dismiss();
-    shard_.change([&](Books& books) { books.hand_out(claim, request_); });
-    return Served{claim.block.begin};
-  }
-
-  Status queue_waits(const Waits& waits) const {
-    Timeline* const waiter = request_.timeline;
-    bool waited = false;
-    for (const PendingWork& work : waits) {
-      if (work.timeline.get() == waiter || work.finished()) continue;
-      Device& device = waiter->device();
-      if (!std::exchange(waited, true)) {
-        device.known_streams().fence_before_wait(device, waiter->native());
-      }
-      SNUGFIT_TRY(work.timeline->order_before(work.stamp, device, waiter->native()));
-    }
-    // If the handle is recycled before the free, this event is all that stands for those waits.
-    if (waited && waiter->is_bare()) SNUGFIT_TRY(waiter->mark());
-    return {};
-  }
-
   std::size_t plain_bytes() const noexcept {
     return detail::plain_bytes(request_.size, request_.alignment,
                                memory_.device().info().plain_alignment);
   }
 
-  /// Nothing can help a request that does not fit beside the live bytes.
-  bool is_hopeless() const noexcept {
-    return engine_.shards_.totals().bytes + request_.bytes >
-           memory_.reach_bytes() + memory_.sleeping_bytes();
+  std::size_t new_memory_bytes() const noexcept {
+    return is_paged() ? round_up(request_.size, memory_.geometry().page_bytes) : plain_bytes();
   }
 
   bool is_paged() const noexcept { return memory_.geometry().is_paged() && !request_.shareable; }
 
-  Engine& engine_;
-  Memory& memory_ = engine_.memory();
-  Reclaimer& reclaimer_ = engine_.reclaimer();
   std::optional<std::uint64_t>& waits_since_refusal_ = engine_.waits_since_refusal_;
-  Shard& shard_;
-  const Request& request_;
-  const ArenaId arena_;
-  Room room_{memory_};
-  Depth depth_ = Depth::kBounded;
   bool is_work_unfinished_ = false;
-  bool has_followed_the_device_ = false;
   bool has_asked_properly_ = false;
   bool has_called_off_a_move_ = false;
-  bool has_polled_everything_ = false;
   bool stitch_has_failed_ = false;
 };
 
@@ -416,7 +313,10 @@ Outcome Engine::place(Shard& shard, const Request& request) {
     SNUGFIT_TRY(keep_house(shard));
     // Anew for each try: its group may have been released or put to sleep meanwhile.
     const auto arena = shard.with([&](const Books& books) { return books.arena_for(request); });
-    return arena ? Placement(*this, shard, request, *arena).run() : arena.error();
+    if (!arena) return arena.error();
+    return request.address != 0 || request.max_bytes != 0
+               ? place_at_an_address(shard, request, *arena)
+               : Placement(*this, shard, request, *arena).run();
   });
 }
 

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "allocator/pool/policy/sizes.hpp"
+
 namespace snugfit::detail {
 namespace {
 
@@ -14,6 +16,8 @@ constexpr std::size_t kNodesPerTurn = 32;
 
 // A bounded search gives up after this many views whose work is unfinished.
 constexpr std::size_t kBusyViewsToPassOver = 8;
+
+constexpr std::size_t kFewestNewVacancies = 16;
 
 /// False if some of it cannot be waited for.
 bool keep_unfinished(Waits& waits) {
@@ -132,8 +136,68 @@ Result<Waits> Reclaimer::give_back(std::size_t bytes, Depth depth) {
   const Shares shares = shares_to_move(donors_of(idle), bytes);
   SNUGFIT_TRY(evict_finished(idle, shares));
   SNUGFIT_TRY(memory_.release_spares());
-  if (depth == Depth::kWhole) SNUGFIT_TRY(drop_empty_views());
+  if (depth == Depth::kWhole) {
+    SNUGFIT_TRY(drop_empty_views());
+    SNUGFIT_TRY(drop_empty_spans());
+  }
   return work_on(idle, shares, true);
+}
+
+IdleBytes Reclaimer::count_idle(std::size_t enough) {
+  IdleBytes bytes{memory_.spare_bytes()};
+  if (!may_give_back()) return bytes;
+  for (const Idle& each : find_idle(enough, Depth::kWhole)) {
+    (each.waits.empty() ? bytes.finished : bytes.pending) += each.range.size();
+  }
+  return bytes;
+}
+
+Status Reclaimer::take_left_pages(std::size_t bytes) {
+  Shard& shard = shards_.first();
+  const std::size_t left = shard.with([](const Books& books) {
+    const Arena* const growable = books.plain_arena(ArenaKind::kGrowable);
+    return growable != nullptr ? growable->left_pages_bytes() : 0;
+  });
+  if (bytes <= memory_.spare_bytes() || left <= most_left_pages(memory_.held_bytes()) ||
+      !may_give_back()) {
+    return {};
+  }
+  poll_arena(shard, {.kind = ArenaKind::kGrowable}, nullptr, Depth::kBounded);
+  while (bytes > memory_.spare_bytes()) {
+    const std::size_t spares = memory_.spare_bytes();
+    std::vector<Idle> idle;
+    shard.change([&](Books& books) { books.find_left_pages(extent_at_, idle); });
+    bring_up_to_date(idle);
+    SNUGFIT_TRY(evict_finished(idle, shares_to_move(donors_of(idle), bytes - spares)));
+    if (memory_.spare_bytes() == spares) break;
+  }
+  return {};
+}
+
+Status Reclaimer::drop_empty_spans(std::optional<Group> only) {
+  std::vector<std::pair<ArenaId, Range>> spans;
+  const auto list = [&](const Arena& arena) {
+    for (const Range& span : arena.empty_spans()) spans.emplace_back(arena.id(), span);
+  };
+  shards_.first().with([&](const Books& books) { books.for_each_arena(list, only); });
+  for (const auto& each : spans) {
+    SNUGFIT_TRY(memory_.unreserve_apart(each.second));
+    shards_.first().with(
+        [&](Books& books) { books.arena(each.first).remove_empty_span(each.second); });
+  }
+  return {};
+}
+
+Status Reclaimer::drop_empty_spans_in_passing(ArenaId arena) {
+  const auto vacancies = [&] {
+    return shards_.first().with([&](Books& books) { return books.arena(arena).vacancies(); });
+  };
+  vacancies_after_last_look_ = std::min(vacancies_after_last_look_, vacancies());
+  if (vacancies() < 2 * vacancies_after_last_look_ + kFewestNewVacancies || !may_give_back())
+    return {};
+  SNUGFIT_TRY(drop_empty_spans(arena.group));
+  vacancies_after_last_look_ = vacancies();
+  return {};
 }
 
 Status Reclaimer::park_or_release(std::size_t kept_bytes) {
@@ -156,6 +220,7 @@ Status Reclaimer::park_or_release(std::size_t kept_bytes) {
     });
   }
   SNUGFIT_TRY(memory_.release_spares());
+  SNUGFIT_TRY(drop_empty_spans());
   return drop_empty_views();
 }
 
@@ -206,6 +271,7 @@ Result<std::size_t> Reclaimer::empty_group(Group group) {
   for (const Idle& each : idle) {
     if (each.waits.empty()) SNUGFIT_TRY(evict(each, each.range));
   }
+  SNUGFIT_TRY(drop_empty_spans(group));
   const auto spans =
       shards_.first().change([&](Books& books) { return books.remove_if_empty(group); });
   for (const Range& span : spans.value_or(std::vector<Range>())) addresses_.take_back(span);

@@ -8,6 +8,7 @@
 #include "allocator/pool/memory/memory.hpp"
 #include "allocator/pool/policy/donors.hpp"
 #include "allocator/stream_tracker.hpp"
+#include "device/pressure_listeners.hpp"
 
 namespace snugfit::detail {
 
@@ -47,6 +48,14 @@ class Reclaimer {
   /// Gives the device `bytes`, or all the finished memory there is. If that falls short, returns
   /// work after which there will be more.
   Result<Waits> give_back(std::size_t bytes, Depth depth);
+  /// What make_room() could find. It may stop counting at `enough`.
+  IdleBytes count_idle(std::size_t enough);
+  /// Makes spares of up to `bytes` of the pages that growable blocks have left, if those are many.
+  Status take_left_pages(std::size_t bytes);
+  /// Gives back the reservations of freed growable blocks that have no memory left.
+  Status drop_empty_spans(std::optional<Group> only = {});
+  /// The same if there have come to be many, so that it costs each new one a constant.
+  Status drop_empty_spans_in_passing(ArenaId arena);
   /// Parks the idle memory beyond `kept_bytes`, and gives back what was parked already.
   Status park_or_release(std::size_t kept_bytes);
 
@@ -85,6 +94,7 @@ class Reclaimer {
   const StreamTracker& streams_;
   const ExtentAt extent_at_;
   std::deque<Released> released_;
+  std::size_t vacancies_after_last_look_ = 0;
 };
 
 /// A request tries again after making room, which another thread or allocator may yet take.
@@ -105,9 +115,14 @@ class Room {
     return std::exchange(refused_at_, memory_.held_bytes()) == kNever;
   }
   /// Lets a failure say whether the driver had a part in it.
-  Outcome blame(Outcome outcome) const noexcept {
-    if (auto* refused = std::get_if<Refused>(&outcome)) refused->by_driver = driver_refused();
-    if (auto* blocked = std::get_if<Blocked>(&outcome)) blocked->by_driver = driver_refused();
+  Outcome blame(Outcome outcome, std::size_t bytes_at_hand = 0) const noexcept {
+    const auto fill_in = [&](auto* failure) {
+      if (failure == nullptr) return;
+      failure->by_driver = driver_refused();
+      failure->bytes_at_hand = bytes_at_hand;
+    };
+    fill_in(std::get_if<Refused>(&outcome));
+    fill_in(std::get_if<Blocked>(&outcome));
     return outcome;
   }
 

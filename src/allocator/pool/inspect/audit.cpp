@@ -1,6 +1,7 @@
 #include <string>
 
 #include "allocator/pool/inspect/inspect.hpp"
+#include "allocator/tenants.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -60,6 +61,7 @@ const char* audit_shard(const Books& books, const Shards& shards, const Memory& 
   std::size_t shared = 0;
   std::size_t piece_bytes = 0;
   std::size_t stitched_bytes = 0;
+  HolderTally holders;
   books.for_each_arena([&](const Arena& arena) {
     verdict.add(arena.audit(count));
     if (verdict.fault() != nullptr) return;
@@ -81,6 +83,7 @@ const char* audit_shard(const Books& books, const Shards& shards, const Memory& 
       verdict.expect(books.find_live(node.offset) == id, "a live block cannot be found");
       ++live_blocks;
       live_bytes += LiveBlocks::requested_bytes(node);
+      holders.add(Tag::from_id(node.previous), LiveBlocks::requested_bytes(node));
       shared += books.live().has_users(id) ? 1 : 0;
     });
   });
@@ -89,6 +92,9 @@ const char* audit_shard(const Books& books, const Shards& shards, const Memory& 
   verdict.expect(live_blocks == books.live().count(), "the count of live blocks is wrong");
   verdict.expect(live_bytes == books.live().bytes(), "the count of live bytes is wrong");
   verdict.expect(shared == books.live().shared_count(), "declared uses outlive their block");
+  std::vector<Holder> counted;
+  books.live().list_holders(counted);
+  verdict.expect(largest_first(counted) == holders.largest_first(), "the sums by tag are wrong");
   return verdict.fault();
 }
 
@@ -108,15 +114,19 @@ const char* Arena::audit(std::size_t& count) const {
   std::size_t free = 0;
   std::size_t with_records = 0;
   std::size_t backed = 0;
+  std::size_t live_bytes = 0;
   for (const auto& [begin, span] : spans_) {
     Address end = begin;
+    std::size_t live = 0;
     ++count;
     for (NodeId before = span.wall, id = nodes_[before].after; id != kNoNode;
          before = id, id = nodes_[id].after) {
       const Node& node = nodes_[id];
       verdict.expect(++count <= nodes_.capacity(), "a chain is a loop");
       verdict.expect(node.before == before && node.offset == end, "blocks do not lie end to end");
-      verdict.expect(node.size > 0 && node.size % kMinAlignment == 0,
+      const bool may_be_empty =
+          id_.kind == ArenaKind::kGrowable && before == span.wall && is_live(node);
+      verdict.expect((node.size > 0 || may_be_empty) && node.size % kMinAlignment == 0,
                      "a block has an impossible size");
       verdict.expect(nodes_.has_lane(id) && nodes_.lane_of(id).arena == this,
                      "a block is in another arena's lane");
@@ -124,12 +134,19 @@ const char* Arena::audit(std::size_t& count) const {
       end = node.end();
       free += node.is_free() ? 1 : 0;
       backed += memory_in(id);
+      live += is_live(node) ? 1 : 0;
+      live_bytes += is_live(node) ? node.size : 0;
       if (node.is_free() ? !is_deferred(id) : is_live(node) || is_piece(node)) continue;
       verdict.expect(deferrals_by_block_.contains(id), "a freed block would never return");
       ++with_records;
     }
     verdict.expect(end == begin + span.bytes, "the blocks do not fill their span");
+    if (id_.kind != ArenaKind::kGrowable) continue;
+    verdict.expect(live <= 1 && (live == 1 ? occupied_ : vacant_).contains({span.bytes, begin}),
+                   "a growable block's span is listed wrongly");
   }
+  verdict.expect(id_.kind != ArenaKind::kGrowable || live_bytes == growable_bytes_,
+                 "the growable blocks' bytes are miscounted");
   count += stitched_.size();
   verdict.expect(listed == free, "a free block is in no bin");
   verdict.expect(with_records == deferrals_.size(), "a deferred free has no block");

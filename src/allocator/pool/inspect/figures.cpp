@@ -7,9 +7,14 @@ BlockInfo describe(const Books& books, NodeId id) {
   const Node& node = books.nodes()[id];
   const Arena& arena = *books.nodes().lane_of(id).arena;
   if (is_live(node)) {
-    return {
-        to_pointer(node.offset),           node.size,  BlockState::kLive,          arena.id().group,
-        LiveBlocks::requested_bytes(node), node.stamp, Tag::from_id(node.previous)};
+    return {to_pointer(node.offset),
+            node.size,
+            BlockState::kLive,
+            arena.id().group,
+            LiveBlocks::requested_bytes(node),
+            node.stamp,
+            Tag::from_id(node.previous),
+            arena.max_bytes_of(node.offset)};
   }
   const bool finished = arena.is_finished(id) && arena.group().last_replay.finished();
   return {to_pointer(node.offset), arena.memory_in(id),
@@ -45,11 +50,17 @@ Stats read_stats(const Shards& shards, const MemoryUse& use, const Budget& budge
   stats.peak_held_bytes = std::max(stats.held_bytes, use.peak_held_bytes.load());
   shards.read_each([&](const Books& books) {
     books.for_each_arena([&stats](const Arena& arena) {
-      if (arena.group().is_asleep) return;
+      if (arena.group().is_asleep || arena.id().kind == ArenaKind::kGrowable) return;
       stats.largest_free_block = std::max(stats.largest_free_block, arena.largest_free_block());
     });
   });
   return stats;
+}
+
+std::vector<Holder> list_holders(const Shards& shards) {
+  std::vector<Holder> holders;
+  shards.read_each([&](const Books& books) { books.live().list_holders(holders); });
+  return largest_first(holders);
 }
 
 Snapshot take_snapshot(const Shards& shards, const Memory& memory, const Stats& stats) {
@@ -61,7 +72,8 @@ Snapshot take_snapshot(const Shards& shards, const Memory& memory, const Stats& 
   });
   std::sort(snapshot.blocks.begin(), snapshot.blocks.end(),
             [](const auto& left, const auto& right) {
-              return to_address(left.address) < to_address(right.address);
+              return std::pair(to_address(left.address), left.granted_bytes) <
+                     std::pair(to_address(right.address), right.granted_bytes);
             });
   for (const auto& [address, alias] : memory.aliases().by_address()) {
     snapshot.aliases.push_back(

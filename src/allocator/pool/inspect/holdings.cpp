@@ -37,6 +37,7 @@ class Pins {
   Pins(const Memory& memory, const Arena& arena) : memory_(memory), is_paged_(arena.is_paged()) {}
 
   void add_live(Range block) {
+    if (block.size() == 0) return;
     live_bytes_ += block.size();
     add_extents(under_live_, block);
     add_extents(under_any_, block);

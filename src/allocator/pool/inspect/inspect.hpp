@@ -15,6 +15,7 @@ void for_each_block(const Shards& shards,
 
 Stats read_stats(const Shards& shards, const MemoryUse& use, const Budget& budget,
                  const Escalation& escalation) noexcept;
+std::vector<Holder> list_holders(const Shards& shards);
 Snapshot take_snapshot(const Shards& shards, const Memory& memory, const Stats& stats);
 
 /// Counts the books again, and holds them against the memory.

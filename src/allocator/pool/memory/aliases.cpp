@@ -67,6 +67,18 @@ std::optional<Address> Aliases::address_of(Range handle) const noexcept {
   return address;
 }
 
+std::vector<Range> Aliases::homes_of(Range range) const {
+  std::vector<Range> homes;
+  if (range.size() == 0) return homes;
+  for (auto next = std::prev(by_address_.upper_bound(range.begin));
+       next != by_address_.end() && next->first < range.end; ++next) {
+    const Alias& alias = next->second;
+    homes.push_back({alias.home.begin + minus(range.begin, alias.at),
+                     alias.home.end - minus(alias.range().end, range.end)});
+  }
+  return homes;
+}
+
 const Alias* Aliases::first_in(Range slot) const noexcept {
   const auto first = by_address_.lower_bound(slot.begin);
   return first != by_address_.end() && first->first < slot.end ? &first->second : nullptr;

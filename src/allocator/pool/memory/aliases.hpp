@@ -28,6 +28,8 @@ class Aliases {
   void add_showing(std::span<const Range> runs, std::vector<Alias>& parts) const;
   /// An address at which the handle is mapped again.
   std::optional<Address> address_of(Range handle) const noexcept;
+  /// Where the bytes lie that a view shows at `range`.
+  std::vector<Range> homes_of(Range range) const;
   const Alias* first_in(Range slot) const noexcept;
   /// Where the slot's last alias ends.
   Address end_in(Range slot) const noexcept;

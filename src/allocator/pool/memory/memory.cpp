@@ -15,10 +15,6 @@ constexpr std::size_t kDefaultLargestHandle = 64 * kMiB;
 
 constinit std::atomic<std::size_t> reserved_under_quota{0};
 
-Range usable_part(Address address, std::size_t bytes) {
-  return {align_up(address, kMinAlignment), round_down(address + bytes, kMinAlignment)};
-}
-
 Outcome grant_from(const Status& status) {
   if (status) return Served{};
   if (status.error().code() == ErrorCode::kOutOfMemory) return Refused{.by_driver = true};
@@ -30,7 +26,13 @@ Outcome grant_from(const Status& status) {
 Memory::Memory(std::shared_ptr<Device> device, std::shared_ptr<Budget> budget)
     : device_(std::move(device)),
       budget_(std::move(budget)),
-      poisoner_(device_->info().backend == "host") {}
+      poisoner_(device_->info().backend == "host"),
+      geometry_{.block_alignment = alignment_on(*device_, 1)} {}
+
+Range Memory::usable_part(Address address, std::size_t bytes) const noexcept {
+  const std::size_t unit = geometry_.block_alignment;
+  return {align_up(address, unit), round_down(address + bytes, unit)};
+}
 
 Memory::~Memory() {
   // What the driver will not take back is charged to the budget no longer.
@@ -47,8 +49,12 @@ Memory::~Memory() {
   }
   (void)release_spares();
   if (!geometry_.is_paged()) return;
-  const Range reserved = geometry_.reserved;
-  (void)catching([&] { return device_->unreserve(to_pointer(reserved.begin), reserved.size()); });
+  for (const auto& [begin, reserved] : apart_) (void)unreserve(reserved);
+  (void)unreserve(geometry_.reserved);
+}
+
+Status Memory::unreserve(Range reserved) noexcept {
+  return catching([&] { return device_->unreserve(to_pointer(reserved.begin), reserved.size()); });
 }
 
 std::size_t Memory::reach_bytes() const noexcept {
@@ -70,6 +76,12 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
   }
   std::size_t largest = round_up(options.largest_handle_bytes, page);
   if (largest == 0 && !info.cheap_handles) largest = round_down(kDefaultLargestHandle, page);
+  if (is_past_largest_allocation(*device_, page)) {
+    return Error(ErrorCode::kInvalidArgument,
+                 "the smallest handle is larger than the device's largest allocation");
+  }
+  if (is_past_largest_allocation(*device_, largest))
+    largest = round_down(info.largest_allocation_bytes, page);
   const bool insists = options.mode == PoolMode::kPages;
   Reservation reservation = reservation_for(most, info.total_bytes, page, insists);
   const std::optional<std::size_t> quota = address_quota_left(*device_);
@@ -87,7 +99,10 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
     ++use_.driver_calls;
     const Result<void*> base = device_->reserve(bytes);
     if (base) {
-      geometry_ = {{to_address(*base), to_address(*base) + bytes}, page, std::max(largest, page)};
+      geometry_ = {{to_address(*base), to_address(*base) + bytes},
+                   page,
+                   std::max(largest, page),
+                   geometry_.block_alignment};
       reserved_under_quota += quota_bytes_ = quota ? bytes : 0;
       has_views_ = options.views && info.maps_handles_twice;
       return {};
@@ -97,6 +112,41 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
                                             " of addresses: " + base.error().message());
     }
   }
+}
+
+Outcome Memory::reserve_apart(std::size_t bytes, std::size_t alignment, Range& span) {
+  const std::size_t page = geometry_.page_bytes;
+  const std::size_t device_page = device_->info().page_bytes;
+  // The driver aligns only to its own page.
+  const bool is_in_step = page == device_page && page % alignment == 0;
+  const std::size_t whole =
+      round_up(bytes, page) + (is_in_step ? 0 : round_up(alignment, page) + 2 * page);
+  std::map<Address, Range> added{{0, {}}};
+  ++use_.driver_calls;
+  const Result<void*> base = device_->reserve(whole);
+  if (!base && base.error().code() != ErrorCode::kOutOfMemory) return base.error();
+  if (!base) return Refused{.for_addresses = true};
+  const Address start = align_up(geometry_.page_ceiling(to_address(*base)), alignment);
+  span = {geometry_.page_floor(start), geometry_.page_ceiling(start + bytes)};
+  auto record = added.extract(added.begin());
+  record.key() = span.begin;
+  record.mapped() = {to_address(*base), to_address(*base) + whole};
+  apart_.insert(std::move(record));
+  return Served{start};
+}
+
+Status Memory::unreserve_apart(Range span) noexcept {
+  const auto found = apart_.find(span.begin);
+  ++use_.driver_calls;
+  SNUGFIT_TRY(unreserve(found->second));
+  apart_.erase(found);
+  return {};
+}
+
+bool Memory::is_region(Address address) const noexcept {
+  if (geometry_.reserved.contains(address)) return false;
+  const auto after = apart_.upper_bound(address);
+  return after == apart_.begin() || !std::prev(after)->second.contains(address);
 }
 
 Memory::Record Memory::new_record() {
@@ -165,7 +215,8 @@ Outcome Memory::obtain_handle(std::size_t bytes, bool may_release, Record& recor
   }
 }
 
-Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release) {
+Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release,
+                     const std::function<Status()>& last_step) {
   Extents unmapped;
   Extents mapped;
   const ScopeExit roll_back([&] {
@@ -191,8 +242,34 @@ Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release)
     Outcome grant = map_run(unmapped, mapped);
     if (!is<Served>(grant)) return grant;
   }
+  if (Outcome grant = last_step ? grant_from(last_step()) : Served{}; !is<Served>(grant))
+    return grant;
   extents_.merge(mapped);
   return Served{};
+}
+
+Range Memory::whole_handles_in(Range range) const noexcept {
+  const Range first = extent_at(range.begin);
+  const Range last = extent_at(range.end - 1);
+  const Address begin = first.begin == range.begin ? first.begin : first.end;
+  return {begin, std::max(begin, last.end == range.end ? last.end : last.begin)};
+}
+
+Status Memory::remap(Range from, Address to) {
+  std::vector<PhysicalHandle> handles;
+  for (auto next = extents_.find(from.begin); next != extents_.end() && next->first < from.end;
+       ++next)
+    handles.push_back(next->second.handle);
+  ++use_.driver_calls;
+  poisoner_.allow(to, from.size());
+  SNUGFIT_TRY(device_->remap(to_pointer(from.begin), to_pointer(to), handles));
+  for (Address at = from.begin; at < from.end;) {
+    Record record = extents_.extract(at);
+    record.key() = to + (at - from.begin);
+    at += record.mapped().handle.bytes;
+    extents_.insert(std::move(record));
+  }
+  return {};
 }
 
 /// Maps the first handles that lie end to end, for which one call grants access.

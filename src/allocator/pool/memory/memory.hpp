@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -24,7 +25,7 @@ struct MemoryUse {
   std::atomic<std::uint64_t> driver_calls{0};
 };
 
-/// All that the pool has from the driver: its reservation, its handles, their aliases and its
+/// All that the pool has from the driver: its reservations, its handles, their aliases and its
 /// regions. It makes every memory call, counts it and charges the budget, and knows nothing of
 /// blocks. Destroying it gives everything back.
 ///
@@ -51,15 +52,26 @@ class Memory {
   /// The most that it could ever hold under the present limit.
   std::size_t reach_bytes() const noexcept;
 
+  /// Reserves addresses for one block of `bytes`, and gives where it starts. `span` is its pages.
+  Outcome reserve_apart(std::size_t bytes, std::size_t alignment, Range& span);
+  /// Nothing is mapped there.
+  Status unreserve_apart(Range span) noexcept;
+
   /// Maps handles under all the gaps or under none. No handle crosses from one gap to the next.
-  /// Unless `may_release`, it gives nothing to the driver on the way.
-  Outcome fill(std::span<const Range> gaps, Group group, bool may_release);
+  /// Unless `may_release`, it gives nothing to the driver on the way. If `last_step` fails, all
+  /// is undone.
+  Outcome fill(std::span<const Range> gaps, Group group, bool may_release,
+               const std::function<Status()>& last_step = {});
+  /// Moves whole handles that have no alias to a gap, with their contents: all of them, or none.
+  Status remap(Range from, Address to);
   /// Sets `usable` to the part of the new region that blocks can have.
   Outcome add_region(std::size_t bytes, Group group, Range& usable);
 
   /// The handle, mapped or asleep, or the usable part of the region, that holds `address`.
   Range extent_at(Address address) const noexcept;
-  bool is_region(Address address) const noexcept { return !geometry_.reserved.contains(address); }
+  /// The part of a mapped range that they fill.
+  Range whole_handles_in(Range range) const noexcept;
+  bool is_region(Address address) const noexcept;
   /// Frees that region, or forgets that sleeping handle, or makes a spare of that mapped one.
   Status remove(Address address) noexcept;
 
@@ -102,6 +114,8 @@ class Memory {
   static Extents::const_iterator holder(const Extents& extents, Address address) noexcept;
   static std::vector<Range> ranges_in(const Extents& extents, std::span<const Range> ranges);
 
+  Range usable_part(Address address, std::size_t bytes) const noexcept;
+  Status unreserve(Range reserved) noexcept;
   template <typename Acquire>
   Outcome charge(std::size_t bytes, Acquire acquire);
   void discharge(std::size_t bytes) noexcept;
@@ -119,6 +133,7 @@ class Memory {
   const std::shared_ptr<Budget> budget_;
   const Poisoner poisoner_;
   Geometry geometry_;
+  std::map<Address, Range> apart_;  // The growable blocks' reservations, by their spans' starts.
   Extents extents_;
   Aliases aliases_;
   Extents sleeping_;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "core/address.hpp"
+#include "snugfit/bytes.hpp"
 
 namespace snugfit::detail {
 
@@ -24,12 +25,16 @@ inline bool overlaps_any(Range range, std::span<const Range> others) noexcept {
   return next != others.end() && next->begin < range.end;
 }
 
-/// Where a pool's pages lie. It is fixed when the pool is made, and empty for a pool of regions.
+/// Where a pool's pages lie. It is fixed when the pool is made, and a pool of regions has none.
 struct Geometry {
   bool is_paged() const noexcept { return page_bytes != 0; }
   /// Small blocks are kept apart, or each could pin a large handle.
   std::size_t largest_small_block() const noexcept { return page_bytes / 2; }
+  std::size_t size_of(std::size_t bytes) const noexcept { return align_up(bytes, block_alignment); }
   Address page_floor(Address address) const noexcept {
+    // Growable blocks lie in other reservations, with their pages in step with these.
+    if (address < reserved.begin)
+      return reserved.begin - round_up(reserved.begin - address, page_bytes);
     return reserved.begin + round_down(address - reserved.begin, page_bytes);
   }
   Address page_ceiling(Address address) const noexcept {
@@ -45,6 +50,8 @@ struct Geometry {
   Range reserved;
   std::size_t page_bytes = 0;
   std::size_t largest_handle_bytes = 0;
+  /// Every size is a multiple of it, and so every address is.
+  std::size_t block_alignment = kMinAlignment;
 };
 
 }  // namespace snugfit::detail

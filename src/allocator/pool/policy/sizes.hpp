@@ -24,19 +24,34 @@ inline std::size_t plain_bytes(std::size_t size, std::size_t alignment,
   return size + round_up(minus(alignment, given), kMinAlignment);
 }
 
-/// The region to ask for first, after one of `last_bytes`, or after none if that is 0. Under a
-/// quota of addresses, it has little to spare beside what that leaves.
-inline std::size_t region_bytes(std::size_t needed, std::size_t last_bytes,
-                                std::optional<std::size_t> quota_bytes = {}) noexcept {
-  std::size_t bytes = std::max(2 * last_bytes, 2 * kMiB);
+/// An arena of regions that needs another.
+struct RegionWish {
+  std::size_t needed_bytes = 0;
+  std::size_t last_bytes = 0;  ///< Of its newest region, or 0.
+  /// What it draws on, of which it takes only a share beyond its need.
+  std::size_t supply_bytes = 0;
+};
+
+/// So that equal blocks leave no part of a region over.
+inline std::size_t whole_blocks(std::size_t bytes, std::size_t needed) noexcept {
+  return std::max(needed, round_down(bytes, needed));
+}
+
+/// The region to ask for first. Regions double, but what one has to spare is lost to every
+/// neighbour for as long as a block lies in it.
+inline std::size_t region_bytes(const RegionWish& wish) noexcept {
+  constexpr std::size_t kFirstRegion = 2 * kMiB;
+  static const std::size_t kSharesOfSupply = getenv("SHARES") ? atoi(getenv("SHARES")) : 16;
+  const std::size_t needed = wish.needed_bytes;
+  std::size_t bytes = std::max(2 * wish.last_bytes, kFirstRegion);
   while (bytes < needed) bytes *= 2;
-  if (quota_bytes) bytes = std::min(bytes, needed + round_down(*quota_bytes / 16, kMinAlignment));
-  return std::min(bytes, std::max(needed, kMaxRequestBytes));
+  const std::size_t spare = minus(wish.supply_bytes, needed) / kSharesOfSupply;
+  return whole_blocks(std::min(bytes, std::max(needed + spare, kFirstRegion)), needed);
 }
 
 /// The region to ask for after the driver has refused one.
 inline std::size_t smaller_region_bytes(std::size_t needed, std::size_t refused) noexcept {
-  return std::max(needed, round_down(refused - refused / 10, kMinAlignment));
+  return whole_blocks(refused - refused / 10, needed);
 }
 
 struct Reservation {
@@ -93,6 +108,15 @@ inline std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
   const std::size_t shares = wish.asker == kSmallBlocks ? 2048 : wish.asker == kGroup ? 128 : 32;
   const std::size_t share = unlent_bytes > reserved_bytes / 4 ? reserved_bytes / shares : 0;
   return std::max({share, 2 * wish.needed_bytes, std::min(wish.owned_bytes, reserved_bytes / 16)});
+}
+
+/// Up to this much, pages that growable blocks have left stay where they are: a block that comes
+/// back for them then costs no driver call. Beyond it they move before the pool grows.
+inline std::size_t most_left_pages(std::size_t held_bytes) noexcept { return held_bytes / 16; }
+
+/// A block that reallocate() moves has whole pages to itself afterwards, so a short one is copied.
+inline std::size_t fewest_bytes_to_remap(const Geometry& geometry) noexcept {
+  return 16 * geometry.page_bytes;
 }
 
 /// Views that map more than this are dropped, the least recently used first.

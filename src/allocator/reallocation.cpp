@@ -1,0 +1,48 @@
+#include "allocator/reallocation.hpp"
+
+#include <cstring>
+
+#include "allocator/request.hpp"
+#include "core/status.hpp"
+
+namespace snugfit::detail {
+
+Status check_reallocation(const Device& device, std::size_t bytes, std::size_t alignment) {
+  SNUGFIT_TRY(check_request(bytes, alignment));
+  if (device.info().host_accessible) return {};
+  return Error(ErrorCode::kUnsupported,
+               "reallocate needs memory that the host can address, unlike " + device.info().name +
+                   "'s; use max_bytes and resize");
+}
+
+Status wait_for_users(const StreamTracker& streams, const Waits& users) {
+  const Result<Waits> waits = streams.work_at_free(users, {});
+  if (!waits) return waits.error();
+  for (const PendingWork& work : *waits) {
+    if (!work.poll()) SNUGFIT_TRY(work.wait());
+  }
+  return {};
+}
+
+Result<void*> move_by_copying(Allocator& allocator, const BlockToMove& old, std::size_t bytes,
+                              std::size_t alignment) {
+  SNUGFIT_TRY(check_resize({}, bytes));
+  const TagScope its_own(old.info.tag);
+  Result<void*> block = allocator.allocate(bytes, {.alignment = alignment,
+                                                   .group = old.info.group,
+                                                   .shareable = old.shareable,
+                                                   .synchronous = true});
+  if (!block) return block;
+  ScopeExit undo([&] { (void)allocator.deallocate(*block); });
+  for (const PendingWork& user : old.users) {
+    SNUGFIT_TRY(allocator.record_use(*block, user.timeline->ref()));
+  }
+  std::memcpy(*block, old.info.address, std::min(bytes, old.info.requested_bytes));
+  const Status freed = allocator.deallocate(old.info.address);
+  // A guard has reported the damage, and freed the block all the same.
+  if (!freed && freed.error().code() != ErrorCode::kCorruption) return freed.error();
+  undo.dismiss();
+  return block;
+}
+
+}  // namespace snugfit::detail
