@@ -26,6 +26,9 @@ struct SimulatedDeviceOptions {
   bool has_default_stream = false;
   /// Off, a handle has one address at most.
   bool maps_handles_twice = true;
+  /// As in DeviceInfo.
+  std::size_t block_alignment = kMinAlignment;
+  std::size_t largest_allocation_bytes = 0;
 };
 
 /// A set of kinds of driver call. Join sets with `|`.

@@ -154,7 +154,6 @@ Result<PendingWork> StreamTracker::declared_use(const StreamRef& stream) const {
 
 Result<PendingWork> StreamTracker::use_by_resize(const Waits& users,
                                                  const StreamRef& stream) const {
-  if (stream.is_none()) return PendingWork{};
   Result<PendingWork> use = declared_use(stream);
   const auto is_unmarked = [&](const PendingWork& user) {
     return user.timeline == use->timeline && user.stamp == 0;

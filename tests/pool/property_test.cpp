@@ -222,7 +222,7 @@ class FlawedPool final : public BfcAllocator {
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {
     const Snapshot snapshot = must(inner_->snapshot());
     for (const BlockInfo& block : snapshot.blocks) {
-      if (flaw_ == Flaw::kScribbles && block.state == BlockState::kLive && block.group == Group{}) {
+      if (flaw_ == Flaw::kScribbles && block.requested_bytes > 0 && block.group == Group{}) {
         must(device()->fill(block.address, 0, 1, std::nullopt));
       }
     }

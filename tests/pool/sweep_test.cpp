@@ -399,6 +399,7 @@ TEST_P(Sweep, ResizingOrdinaryBlocks) {
     resize_flakily(block, 3 * kMiB + 1, streams[0]);
     resize_flakily(block, 4 * kMiB, streams[0]);
     resize_flakily(block, 8 * kMiB, streams[1]);
+    use_once(4 * kMiB, streams[1]);
     give_flakily(block);
   });
 }
@@ -413,6 +414,7 @@ TEST_P(Sweep, ShrinkingABlockInAView) {
     resize_flakily(block, kPage / 2, stream);
     use_once(2 * kPage, stream);
     free_many(*pool, {block, blocks[1], blocks[3], blocks[5]});
+    give(take_flakily(kKiB, {.shareable = true}));
   });
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 using detail::format_address;
 
-constexpr std::size_t kStepsShown = 30;
+constexpr std::size_t kStepsShown = 3000;
 constexpr std::size_t kMaxGroups = 3;
 constexpr std::size_t kMaxGraphs = 3;
 
@@ -329,7 +329,9 @@ class Program {
            "a refused growth changed the block");
     const Snapshot snapshot = must(allocator_.snapshot());
     if (error.code() == ErrorCode::kNoRoomInPlace) {
-      const bool has_an_excuse = model_.has_graphs() || (has_guard_ && !may_wait);
+      const bool has_an_excuse =
+          model_.has_graphs() ||
+          (!may_wait && (has_guard_ || old.granted_bytes > old.requested_bytes));
       const bool lacks_room =
           old.max_bytes == 0 && (pool_ == nullptr || lies_in_a_view(old.address) ||
                                  !ShadowModel::is_free_up_to(old, bytes, snapshot));
@@ -622,7 +624,7 @@ class Program {
     const std::size_t bytes = 1 + choices_.below(block.contents.bytes - 1);
     // An unannounced graph becomes one of the block's users.
     model_.keep_for_graph(graph.number, address,
-                          graph.group == Group{} ? 0 : detail::align_up(bytes, kMinAlignment));
+                          graph.group == Group{} ? 0 : detail::align_up(bytes, model_.block_alignment()));
     shrink(block, bytes, stream);
   }
 

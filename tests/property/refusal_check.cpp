@@ -64,7 +64,7 @@ void check_cause(const Refusal& refusal, const ShadowModel& model, const Snapsho
   const ShadowModel::Awake awake = model.awake();
   const std::size_t limit = refusal.limit_bytes;
   const std::size_t most_padding =
-      std::max(refusal.options.alignment, kMinAlignment) * 2 + report.red_zone_bytes;
+      std::max(refusal.options.alignment, model.block_alignment()) * 2 + report.red_zone_bytes;
   expect(report.padded_bytes - refusal.bytes <= most_padding, "the request has too much padding");
   const std::size_t demand = awake.bytes + report.padding_bytes + report.padded_bytes;
   expect((demand > limit) == (report.cause == Cause::kTooMuchLiveData),

@@ -56,7 +56,7 @@ void ShadowModel::allocated(const BlockInfo& block, std::size_t bytes,
                             const AllocationOptions& options) {
   const Address address = to_address(block.address);
   expect(address != 0, "a block is at address 0");
-  expect(address % std::max(options.alignment, kMinAlignment) == 0, "a block is misaligned");
+  expect(address % std::max(options.alignment, block_alignment()) == 0, "a block is misaligned");
   expect_equal(block.requested_bytes, bytes, "a block's requested size");
   expect(block.granted_bytes >= bytes, "a block is smaller than its request");
   expect(block.state == BlockState::kLive, "a new block is not live");

@@ -61,6 +61,7 @@ class ShadowModel {
   /// The total size of the regions that live blocks and living graphs touch.
   std::size_t pinned_bytes(const Snapshot& snapshot) const;
   Awake awake() const;
+  std::size_t block_alignment() const { return device_.info().block_alignment; }
   bool is_capturing() const { return capturing_ != 0; }
   bool has_graphs() const { return is_capturing() || !kept_.empty() || !pinned_groups_.empty(); }
 

@@ -4,6 +4,27 @@
 #include "core/caller.hpp"
 
 namespace snugfit::detail {
+namespace {
+
+/// A block's padding is ready only for the stream that got it, and after a shrink any of its
+/// streams may still be writing there. Nothing records up to when.
+Waits work_of_others(const Waits& users, const Request& request) {
+  Waits waits;
+  for (const PendingWork& user : users) {
+    if (user.timeline.get() == request.timeline) continue;
+    if (!StreamTracker::add_work_so_far(waits, user))
+      add_wait(waits, *user.timeline, user.timeline->last_mark());
+  }
+  // A graph touches only the bytes that it was given, and runs after the work that readied them.
+  const Timeline* const capturing = request.is_for_graph() ? request.user->origin().get() : nullptr;
+  std::erase_if(waits, [&](const PendingWork& work) {
+    return work.timeline->is_graph() || work.timeline.get() == capturing ||
+           work.timeline.get() == request.timeline || work.timeline->poll_in_passing(work.stamp);
+  });
+  return waits;
+}
+
+}  // namespace
 
 Result<Pool::Resizable> Pool::find_resizable(void* pointer) const {
   Resizable block;
@@ -51,10 +72,23 @@ Status Pool::grow(const Resizable& block, std::size_t bytes, const ResizeOptions
                                  *stream);
   request.tag = block.info.tag.id();
   request.old = block.seen;
+  const Waits on_padding =
+      block.seen.bytes < block.seen.size ? work_of_others(block.users, request) : Waits();
+  request.on_padding = on_padding;
+  const auto needs_the_host = [&](const PendingWork& work) {
+    return !may_reuse(request, Reuse::kBehindDeviceWait, *work.timeline, work.stamp) &&
+           !work.poll();
+  };
+  if (!request.may_block && std::ranges::any_of(on_padding, needs_the_host)) {
+    return no_room_in_place_error(
+        block.info.address, bytes,
+        "another stream may still use its padding, and the call may not wait");
+  }
 
   Shard& shard = shards_.owner_of(request.old.address);
   const Result<bool> has_grown =
-      shard.with([&](Books& books) { return books.grow_in_lane(request); });
+      !on_padding.empty() ? false
+                          : shard.with([&](Books& books) { return books.grow_in_lane(request); });
   if (!has_grown) return has_grown.error();
   if (!*has_grown) {
     const auto attempt = [&](Engine& engine) {

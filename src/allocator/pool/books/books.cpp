@@ -149,8 +149,7 @@ void Books::leave_span(Arena& home, Range block) noexcept {
 
 void Books::declare_use(NodeId id, const PendingWork& use) {
   const bool is_own = nodes_.lane_of(id).timeline == use.timeline;
-  if (is_own && use.timeline->covers_unnamed_work()) return;
-  add_wait(live_.record_of(nodes_, id).declared, *use.timeline, use.stamp);
+  if (!is_own || !use.timeline->covers_unnamed_work()) live_.add_user(nodes_, id, use);
 }
 
 /// A graph may have captured work on any block that is older than its capture, declared or not.
@@ -213,8 +212,6 @@ Freed Books::free(NodeId id, const Waits& waits) {
   const bool is_stitched = node.state == kStitched;
   const std::span<const NodeId> pieces =
       is_stitched ? home.stitched_at(node.offset).pieces : std::span(&id, node.size > 0 ? 1 : 0);
-  if (const auto work = live_.work_on_padding(id); !work.empty())
-    litter().deferrals.push_back({.waits = {work.begin(), work.end()}});
   PreparedFree prepared = prepare_free(id, pieces, waits);
 
   live_.forget_users(id);

@@ -50,12 +50,6 @@ struct ViewClaim {
   Waits waits{};  ///< The unfinished work on them all, one entry a timeline.
 };
 
-/// What a block needs in order to grow in place.
-struct Extension {
-  std::optional<Claim> claim;  ///< None if its padding will do.
-  Waits waits;                 ///< The claim's, and the work on that padding.
-};
-
 /// The frees that the engine wants to hear of.
 struct Alarm {
   std::size_t floor_bytes = 0;       ///< Those that leave fewer live bytes.
@@ -178,10 +172,10 @@ class Books {
   Result<NodeId> find_again(const SeenBlock& block) const;
   /// Grows the request's block if its own lane allows.
   Result<bool> grow_in_lane(const Request& request);
-  /// Sets aside what the request's block would grow into.
-  Result<Extension> claim_extension(const Request& request);
+  /// Sets aside what the request's block would grow into. None if its padding will do.
+  Result<std::optional<Claim>> claim_extension(const Request& request);
   /// After a failure the claim has been put back.
-  Status extend(const Extension& extension, const Request& request) noexcept;
+  Status extend(const std::optional<Claim>& claim, const Request& request) noexcept;
   /// Frees all but the block's first `bytes`. For one in a view, `homes` is where the rest lies.
   Freed shrink(NodeId id, std::size_t bytes, const Waits& waits, std::span<const Range> homes);
   std::size_t size_after_resize(NodeId id, std::size_t bytes) const noexcept;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <span>
 
 #include "allocator/pool/books/nodes.hpp"
 #include "allocator/tag_counts.hpp"
@@ -63,28 +62,22 @@ class LiveBlocks {
   static std::size_t requested_bytes(const Node& node) noexcept { return node.size - node.bin; }
   void fit_table(Nodes& nodes) { table_.fit(nodes); }
 
-  /// The streams of a block that no plain free will do for.
-  struct Users {
-    Waits declared;
-    /// What was queued when it last shrank. Its padding may still be in that work's hands.
-    Waits on_padding;
-  };
-  using UserRecord = std::map<NodeId, Users>::node_type;
+  using UserRecord = std::map<NodeId, Waits>::node_type;
 
   /// The stream that the block was allocated on, and those that were declared.
   Waits users_of(const Nodes& nodes, NodeId id) const {
-    Waits users = nodes[id].state != kLive && has_users(id) ? users_.at(id).declared : Waits();
+    Waits users = nodes[id].state != kLive && has_users(id) ? users_.at(id) : Waits();
     if (const auto& own = nodes.lane_of(id).timeline) add_wait(users, *own, 0);
     return users;
   }
-  Users& record_of(Nodes& nodes, NodeId id) {
-    Users& users = users_[id];
+  /// A stamp of 0 takes back a bare handle's earlier mark.
+  void add_user(Nodes& nodes, NodeId id, const PendingWork& use) {
+    if (!has_users(id)) users_.emplace(id, Waits{use});
+    add_wait(users_.at(id), *use.timeline, use.stamp);
+    for (PendingWork& user : users_.at(id)) {
+      if (user.timeline == use.timeline && use.stamp == 0) user.stamp = 0;
+    }
     if (nodes[id].state == kLive) nodes[id].state = kShared;
-    return users;
-  }
-  std::span<const PendingWork> work_on_padding(NodeId id) const noexcept {
-    const auto found = users_.find(id);
-    return found != users_.end() ? found->second.on_padding : std::span<const PendingWork>();
   }
   bool has_users(NodeId id) const noexcept { return users_.contains(id); }
   /// No timeline may die under the lock, so the caller must hold them all.
@@ -113,7 +106,7 @@ class LiveBlocks {
   std::size_t largest_ = 0;
   std::uint64_t frees_ = 0;
   TagCounts tags_;
-  std::map<NodeId, Users> users_;
+  std::map<NodeId, Waits> users_;
 };
 
 }  // namespace snugfit::detail

@@ -34,6 +34,8 @@ struct Request {
   std::size_t max_bytes = 0;
   /// The block that it grows in place, or with `max_bytes` moves. The sizes above are the new ones.
   SeenBlock old{};
+  /// Other streams' work that may touch that block's padding.
+  std::span<const PendingWork> on_padding{};
   /// Whose work the block is for.
   Timeline* user = nullptr;
   /// Whose unfinished frees it may take: the user, or null if it wants finished memory.

@@ -35,20 +35,12 @@ void Books::note_resize(NodeId id, const SeenBlock& old, std::size_t bytes) noex
 /// The new bytes may hold that stream's earlier work, so a free must wait for it as it does for the
 /// stream that allocated the block. An older mark of a bare handle would not cover that.
 void Books::declare_resizer(NodeId id, const Request& request) {
-  if (request.user == nullptr) return;
-  declare_use(id, {request.user->shared_from_this()});
-  if (!request.user->is_bare() || !live_.has_users(id)) return;
-  for (PendingWork& use : live_.record_of(nodes_, id).declared) {
-    if (use.timeline.get() == request.user) use.stamp = 0;
-  }
+  if (request.user != nullptr) declare_use(id, {request.user->shared_from_this()});
 }
 
 Result<bool> Books::grow_in_lane(const Request& request) {
   const Result<NodeId> id = find_again(request.old);
   if (!id) return id.error();
-  for (const PendingWork& work : live_.work_on_padding(*id)) {
-    if (work.timeline.get() != request.timeline && !work.finished()) return false;
-  }
   const std::size_t more = request.size - request.old.size;
   if (more > 0 && !arena_of(*id).can_grow_in_lane(*id, more, request)) return false;
   nodes_.reserve(2);
@@ -58,14 +50,12 @@ Result<bool> Books::grow_in_lane(const Request& request) {
   return true;
 }
 
-Result<Extension> Books::claim_extension(const Request& request) {
+Result<std::optional<Claim>> Books::claim_extension(const Request& request) {
   const Result<NodeId> id = find_again(request.old);
   if (!id) return id.error();
   Arena& home = arena_of(*id);
-  const auto on_padding = live_.work_on_padding(*id);
-  Extension extension{.waits = {on_padding.begin(), on_padding.end()}};
   const Range range{nodes_[*id].end(), request.old.address + request.size};
-  if (range.size() == 0) return extension;
+  if (range.size() == 0) return std::optional<Claim>();
   if (!home.can_claim(nodes_[*id].after, range, request)) {
     return no_room_in_place_error(to_pointer(request.old.address), request.bytes,
                                   home.id().kind == ArenaKind::kGrowable
@@ -73,20 +63,16 @@ Result<Extension> Books::claim_extension(const Request& request) {
                                       : "what follows it is not free; allocate it with max_bytes");
   }
   home.lane_for(request.timeline);
-  const Claim& claim = extension.claim.emplace(home.claim(nodes_[*id].after, range));
-  ScopeExit undo([&] { home.put_back(claim); });
-  extension.waits.insert(extension.waits.end(), claim.waits.begin(), claim.waits.end());
-  undo.dismiss();
-  return extension;
+  return std::optional(home.claim(nodes_[*id].after, range));
 }
 
-Status Books::extend(const Extension& extension, const Request& request) noexcept {
+Status Books::extend(const std::optional<Claim>& claim, const Request& request) noexcept {
   const Result<NodeId> id = catching([&] {
     Result<NodeId> found = find_again(request.old);
     if (found) declare_resizer(*found, request);
     return found;
   });
-  if (const std::optional<Claim>& claim = extension.claim) {
+  if (claim) {
     Arena& home = arena(claim->arena);
     id ? home.end_as_growth(*claim, *id, home.lane_for(request.timeline))
        : home.put_back_filled(*claim);
@@ -126,10 +112,6 @@ Freed Books::shrink(NodeId id, std::size_t bytes, const Waits& waits,
   const std::size_t size = size_after_resize(id, bytes);
   Stitched* const stitched =
       nodes_[id].state == kStitched ? &arena_of(id).stitched_at(old.address) : nullptr;
-  if (bytes < size && !waits.empty()) {
-    Waits& on_padding = live_.record_of(nodes_, id).on_padding;
-    for (const PendingWork& work : waits) add_wait(on_padding, *work.timeline, work.stamp);
-  }
   std::vector<NodeId> pieces;
   if (stitched != nullptr) {
     pieces = cut_pieces(*stitched, homes);

@@ -116,22 +116,24 @@ class Engine::FixedPlacement : Attempt {
   }
 
   Rung extend() {
-    const Result<Extension> extension =
+    const Result<std::optional<Claim>> extension =
         shard_.change([&](Books& books) { return books.claim_extension(request_); });
     if (!extension) return extension.error();
-    const std::optional<Claim>& claimed = extension->claim;
+    const std::optional<Claim>& claimed = *extension;
     ScopeExit give_up([&] {
       if (claimed) put_back(*claimed);
     });
-    if (Rung outcome = wait_for(extension->waits, std::nullopt)) return outcome;
+    Waits waits = claimed ? claimed->waits : Waits();
+    waits.insert(waits.end(), request_.on_padding.begin(), request_.on_padding.end());
+    if (Rung outcome = wait_for(waits, std::nullopt)) return outcome;
     if (Rung outcome = make_room_for(claimed ? claimed->missing_bytes() : 0)) {
       give_up.dismiss();
       return give_up_or_start_afresh(*claimed, *outcome);
     }
-    Rung outcome = prepare(extension->waits, claimed ? claimed->gaps : std::span<const Range>());
+    Rung outcome = prepare(waits, claimed ? claimed->gaps : std::span<const Range>());
     if (!outcome || !is<Served>(*outcome)) return outcome;
     give_up.dismiss();
-    SNUGFIT_TRY(shard_.change([&](Books& books) { return books.extend(*extension, request_); }));
+    SNUGFIT_TRY(shard_.change([&](Books& books) { return books.extend(claimed, request_); }));
     return Served{request_.old.address};
   }
 
