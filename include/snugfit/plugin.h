@@ -16,15 +16,20 @@ extern "C" {
 
 /* A new minor version only appends optional fields and flags, which older loaders ignore. */
 #define SNUGFIT_PLUGIN_MAJOR 1
-#define SNUGFIT_PLUGIN_MINOR 1
+#define SNUGFIT_PLUGIN_MINOR 2
 
 enum {
   SNUGFIT_PLUGIN_HOST_ACCESSIBLE = 1, /* The host may dereference its addresses. */
   SNUGFIT_PLUGIN_PREFERS_DIRECT = 2,  /* It pools memory itself, so put no pool on top. */
-  SNUGFIT_PLUGIN_SURVIVES_FORK = 4,   /* A forked child may keep calling it. */
+  /* A forked child may keep calling it, on the streams and memory that it inherited too, and
+   * nothing that the child does reaches the parent's memory. */
+  SNUGFIT_PLUGIN_SURVIVES_FORK = 4,
   /* Since minor version 1. map() takes a handle that is mapped already. Finished writes show at all
    * of its addresses, and unmap() of one disturbs neither the contents nor work on the others. */
-  SNUGFIT_PLUGIN_MAPS_TWICE = 8
+  SNUGFIT_PLUGIN_MAPS_TWICE = 8,
+  /* Since minor version 2. wait_event() takes an event of any of the plug-in's devices. The other
+   * event functions are still called only on the device that recorded it. */
+  SNUGFIT_PLUGIN_SHARES_EVENTS = 16
 };
 
 typedef struct snugfit_plugin {
@@ -35,7 +40,7 @@ typedef struct snugfit_plugin {
   const char* name; /* 1 to 32 letters, digits, '_' or '-'. */
   snugfit_memory_type memory_type;
   uint32_t flags;
-  /* `bytes` is never 0, and `alignment` is a power of two. */
+  /* `bytes` is never 0, and `alignment` is a power of two, at least block_alignment(). */
   snugfit_status (*allocate)(void* device, size_t bytes, size_t alignment, void** address);
   /* `bytes` is what allocate() was asked for. No queued work still uses the memory. */
   snugfit_status (*deallocate)(void* device, void* address, size_t bytes);
@@ -59,7 +64,8 @@ typedef struct snugfit_plugin {
 
   /* Page mapping. Addresses and sizes are multiples of page_bytes(), which is a power of two from
    * 4 KiB to 1 GiB, or 0 if this device cannot map. A handle is mapped whole, and without
-   * SNUGFIT_PLUGIN_MAPS_TWICE at one address at a time. */
+   * SNUGFIT_PLUGIN_MAPS_TWICE at one address at a time. After unmap() the address no longer
+   * reaches the handle's memory. */
   size_t (*page_bytes)(void* device);
   snugfit_status (*reserve)(void* device, size_t bytes, void** address);
   snugfit_status (*unreserve)(void* device, void* address, size_t bytes);
@@ -78,6 +84,16 @@ typedef struct snugfit_plugin {
   snugfit_status (*wait_event)(void* device, void* stream, void* event);
   snugfit_status (*synchronize_event)(void* device, void* event);
   void (*release_event)(void* device, void* event);
+
+  /* Since minor version 2. Each is optional, is asked when the device is opened, and may return 0
+   * to state nothing. Neither applies to pinned host memory. */
+
+  /* Every block starts on a multiple of this: a power of two from 256 bytes to 64 KiB, and at most
+   * page_bytes() if the device maps pages. */
+  size_t (*block_alignment)(void* device);
+  /* allocate() and create_handle() are never asked for more. It is at least a page and at least
+   * the block alignment. */
+  size_t (*largest_allocation_bytes)(void* device);
 } snugfit_plugin;
 
 #define SNUGFIT_PLUGIN_HEADER                                                   \

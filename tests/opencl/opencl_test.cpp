@@ -167,6 +167,20 @@ TEST(OpenClOpening, NamesWhatIsMissing) {
   EXPECT_EQ(must(open_device("opencl"))->info().name, "opencl:0");
 }
 
+TEST(OpenClOpening, TakesTheAlignmentAndTheLargestAllocationFromTheDriver) {
+  const auto device = must(OpenClDevice::open({.library = STRICT_SIZES}));
+  EXPECT_EQ(device->info().block_alignment, 4 * kKiB);
+  const std::size_t largest = device->info().largest_allocation_bytes;
+  EXPECT_EQ(largest, 8 * kMiB - 4 * kKiB);
+  for (const std::size_t bytes : {std::size_t{1}, std::size_t{5000}, largest}) {
+    void* const address = must(device->allocate(bytes));
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(address) % (4 * kKiB), 0U);
+    must(device->fill(address, 1, bytes, {}));
+    must(device->deallocate(address, bytes));
+  }
+  EXPECT_TRUE(fails_with(device->allocate(largest + 1), kOutOfMemory, "may be at most"));
+}
+
 TEST(OpenClOpening, SaysSoWhenNoDriverIsInstalled) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, whose loader has not started.
   const auto without_drivers = [] {
@@ -203,7 +217,7 @@ TEST(OpenClOpening, TheCApiWorksInTheCallersContextAndQueue) {
 
 TEST(OpenClMisuse, GivesErrors) {
   EXPECT_TRUE(fails_with(opencl()->record_event(nullptr), kInvalidArgument, "COMMAND_QUEUE"));
-  EXPECT_TRUE(fails_with(opencl()->allocate(kMaxRequestBytes), kOutOfMemory, "must be below"));
+  EXPECT_TRUE(fails_with(opencl()->allocate(kMaxRequestBytes), kOutOfMemory, "may be at most"));
   int local = 0;
   EXPECT_TRUE(fails_with(opencl()->deallocate(&local, 4), kInvalidArgument, "no allocation"));
 }

@@ -101,10 +101,4 @@ std::string OpenClDriver::device_text(cl_device_id device, cl_device_info questi
   return printable(text, 200);
 }
 
-cl_ulong OpenClDriver::device_number(cl_device_id device, cl_device_info question) const {
-  cl_ulong number = 0;
-  const cl_int code = clGetDeviceInfo(device, question, sizeof number, &number, nullptr);
-  return code == CL_SUCCESS ? number : 0;
-}
-
 }  // namespace snugfit::detail

@@ -29,8 +29,13 @@ struct OpenClDriver {
   Result<std::vector<cl_device_id>> devices(cl_context context) const;
   /// Empty if the device does not answer.
   std::string device_text(cl_device_id device, cl_device_info question) const;
-  /// For a 64-bit answer; 0 if the device does not know the question.
-  cl_ulong device_number(cl_device_id device, cl_device_info question) const;
+  /// `Number` is the type that OpenCL gives the answer. 0 if the device does not know the question.
+  template <typename Number = cl_ulong>
+  Number device_number(cl_device_id device, cl_device_info question) const {
+    Number number = 0;
+    const cl_int code = clGetDeviceInfo(device, question, sizeof number, &number, nullptr);
+    return code == CL_SUCCESS ? number : 0;
+  }
 
 #define SNUGFIT_DECLARE(name) decltype(::name)* name = nullptr;
   SNUGFIT_OPENCL_FUNCTIONS(SNUGFIT_DECLARE)

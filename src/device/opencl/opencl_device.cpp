@@ -1,6 +1,9 @@
 #include "snugfit/opencl_device.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <chrono>
+#include <climits>
 #include <thread>
 #include <unordered_map>
 
@@ -36,7 +39,6 @@ class SvmDevice final : public OpenClDevice {
         cl_(driver),
         context_(context),
         device_(device),
-        max_allocation_(driver.device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE)),
         on_cpu_((driver.device_number(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_CPU) != 0) {
     cl_.clRetainContext(context_);
   }
@@ -196,17 +198,18 @@ class SvmDevice final : public OpenClDevice {
   /// Drivers need not align beyond 128 bytes, and PoCL refuses to, so each allocation is padded.
   Result<void*> do_allocate(std::size_t bytes) override {
     SNUGFIT_TRY(check_callable());
-    const std::size_t padded = bytes + kMinAlignment;
-    if (padded > max_allocation_) {
+    const std::size_t largest = info().largest_allocation_bytes;
+    if (bytes > largest) {
       return Error(ErrorCode::kOutOfMemory, "one allocation on device " + info().name +
-                                                " must be below " + format_bytes(max_allocation_));
+                                                " may be at most " + format_bytes(largest));
     }
-    void* base = cl_.clSVMAlloc(context_, CL_MEM_READ_WRITE, padded, 0);
+    const std::size_t alignment = info().plain_alignment;
+    void* base = cl_.clSVMAlloc(context_, CL_MEM_READ_WRITE, bytes + alignment, 0);
     if (base == nullptr) {
       return Error(ErrorCode::kOutOfMemory, "clSVMAlloc refused " + format_bytes(bytes));
     }
     ScopeExit undo([&] { cl_.clSVMFree(context_, base); });
-    void* address = detail::to_pointer(detail::align_up(detail::to_address(base), kMinAlignment));
+    void* address = detail::to_pointer(detail::align_up(detail::to_address(base), alignment));
     const std::lock_guard lock(mutex_);
     bases_.emplace(address, base);
     undo.dismiss();
@@ -228,7 +231,6 @@ class SvmDevice final : public OpenClDevice {
   const OpenClDriver cl_;
   const cl_context context_;
   const cl_device_id device_;
-  const std::size_t max_allocation_;
   const bool on_cpu_;
   cl_command_queue own_queue_ = nullptr;    // For copies and fills that name no stream.
   std::unordered_map<void*, void*> bases_;  // What the driver gave, by aligned address.
@@ -264,6 +266,26 @@ Result<cl_context> retained_context(const OpenClDriver& cl, cl_context given, cl
   return context;
 }
 
+/// Shared virtual memory belongs to the context, so it is held to every device in that.
+Status describe_sizes(const OpenClDriver& cl, cl_context context, DeviceInfo& info) {
+  const auto devices = cl.devices(context);
+  if (!devices) return devices.error();
+  std::size_t alignment = kMinAlignment;
+  std::size_t most = kMaxRequestBytes;
+  for (cl_device_id device : *devices) {
+    const std::size_t bits = cl.device_number<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN);
+    alignment = std::clamp(std::bit_ceil(bits / CHAR_BIT), alignment, kMaxBlockAlignment);
+    most = std::min<cl_ulong>(most, cl.device_number(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE));
+  }
+  if (most < 2 * alignment) {
+    return Error(ErrorCode::kDeviceError, "device " + info.name + " gives " + std::to_string(most) +
+                                              " as its CL_DEVICE_MAX_MEM_ALLOC_SIZE");
+  }
+  info.block_alignment = info.plain_alignment = alignment;
+  info.largest_allocation_bytes = detail::round_down(most - alignment, alignment);  // Less padding.
+  return {};
+}
+
 }  // namespace
 
 Result<std::shared_ptr<OpenClDevice>> OpenClDevice::open(const OpenClOptions& options) noexcept {
@@ -288,6 +310,7 @@ Result<std::shared_ptr<OpenClDevice>> OpenClDevice::open(const OpenClOptions& op
     info.backend = "opencl@" + detail::format_address(*context);  // Events stay in their context.
     info.ordinal = options.ordinal;
     info.total_bytes = cl->device_number(*id, CL_DEVICE_GLOBAL_MEM_SIZE);
+    SNUGFIT_TRY(describe_sizes(*cl, *context, info));
     info.has_copies = true;
     info.has_streams = true;
     auto device = std::make_shared<SvmDevice>(std::move(info), *cl, *context, *id);

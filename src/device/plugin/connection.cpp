@@ -70,8 +70,18 @@ PluginConnection::~PluginConnection() {
   registry.devices.remove_if([](const Shared& shared) { return shared.users == 0; });
 }
 
-std::size_t PluginConnection::page_bytes() const noexcept {
-  return table_.page_bytes != nullptr ? table_.page_bytes(device_) : 0;
+const void* PluginConnection::event_scope() const noexcept {
+  if ((table_.flags & SNUGFIT_PLUGIN_SHARES_EVENTS) != 0) return shared_->plugin;
+  return shared_;
+}
+
+Result<std::size_t> PluginConnection::ask(const char* what, std::size_t (*function)(void*)) const {
+  std::size_t answer = 0;
+  SNUGFIT_TRY(guarded(what, [&] {
+    if (function != nullptr) answer = function(device_);
+    return SNUGFIT_OK;
+  }));
+  return answer;
 }
 
 void PluginConnection::release_event(void* event) const noexcept {

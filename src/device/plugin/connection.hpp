@@ -23,8 +23,8 @@ class PluginConnection {
   const snugfit_plugin& table() const noexcept { return table_; }
   /// "name:ordinal".
   const std::string& name() const noexcept { return name_; }
-  /// Equal for connections to the same device.
-  const void* identity() const noexcept { return shared_; }
+  /// Equal for connections whose streams can wait for each other's events.
+  const void* event_scope() const noexcept;
   Status check_callable() const { return life_.check(name_); }
 
   /// Calls `function` on this device. `what` is its name.
@@ -42,7 +42,8 @@ class PluginConnection {
   }
 
   // The functions that return no status.
-  std::size_t page_bytes() const noexcept;
+  /// One of the device's sizes, such as its page_bytes; 0 if the plug-in lacks `function`.
+  Result<std::size_t> ask(const char* what, std::size_t (*function)(void*)) const;
   void release_event(void* event) const noexcept;
 
   /// An error that blames the plug-in: "device acme:0: allocate() <fault>".

@@ -1,20 +1,17 @@
 #include "snugfit/plugin_device.hpp"
 
-#include <bit>
 #include <cstring>
 
 #include "core/address.hpp"
 #include "core/text.hpp"
 #include "device/plugin/connection.hpp"
+#include "device/plugin/sizes.hpp"
 #include "device/shared_library.hpp"
 
 namespace snugfit {
 namespace {
 
 using detail::PluginConnection;
-
-constexpr std::size_t kMinPageBytes = 4096;
-constexpr std::size_t kMaxPageBytes = kGiB;
 
 // A plug-in function's name, for errors, and then the function.
 #define FUNCTION(name) #name, plugin_->table().name
@@ -52,6 +49,7 @@ class PluginDevice final : public Device {
 
   Result<PhysicalHandle> create_handle(std::size_t bytes) override {
     if (!maps_pages()) return Device::create_handle(bytes);
+    SNUGFIT_TRY(check_not_too_large(bytes));
     PhysicalHandle handle{0, bytes};
     SNUGFIT_TRY(plugin_->call(FUNCTION(create_handle), bytes, &handle.value));
     return handle;
@@ -137,6 +135,13 @@ class PluginDevice final : public Device {
     return {};
   }
 
+  Status check_not_too_large(std::size_t bytes) const {
+    const std::size_t largest = info().largest_allocation_bytes;
+    if (largest == 0 || bytes <= largest) return {};
+    return Error(ErrorCode::kOutOfMemory, "one allocation on device " + info().name +
+                                              " may be at most " + format_bytes(largest));
+  }
+
   /// An address from the plug-in, which is given back if it is misaligned.
   template <typename GiveBack>
   Result<void*> accept(const char* what, void* address, std::size_t alignment,
@@ -150,10 +155,12 @@ class PluginDevice final : public Device {
   }
 
   Result<void*> do_allocate(std::size_t bytes) override {
+    SNUGFIT_TRY(check_not_too_large(bytes));
+    const std::size_t alignment = info().plain_alignment;
     void* address = nullptr;
-    SNUGFIT_TRY(pinned_ ? plugin_->call(FUNCTION(allocate_pinned), bytes, kMinAlignment, &address)
-                        : plugin_->call(FUNCTION(allocate), bytes, kMinAlignment, &address));
-    return accept(pinned_ ? "allocate_pinned" : "allocate", address, kMinAlignment,
+    SNUGFIT_TRY(pinned_ ? plugin_->call(FUNCTION(allocate_pinned), bytes, alignment, &address)
+                        : plugin_->call(FUNCTION(allocate), bytes, alignment, &address));
+    return accept(pinned_ ? "allocate_pinned" : "allocate", address, alignment,
                   [&] { return do_deallocate(address, bytes); });
   }
 
@@ -196,15 +203,8 @@ Status describe_own_memory(const PluginConnection& plugin, DeviceInfo& info) {
   info.host_accessible = (table.flags & SNUGFIT_PLUGIN_HOST_ACCESSIBLE) != 0;
   info.prefers_direct = (table.flags & SNUGFIT_PLUGIN_PREFERS_DIRECT) != 0;
   info.has_copies = table.copy != nullptr || copies_on_host(table);
-  info.page_bytes = plugin.page_bytes();
+  SNUGFIT_TRY(detail::read_plugin_sizes(plugin, info));
   info.maps_handles_twice = info.page_bytes != 0 && (table.flags & SNUGFIT_PLUGIN_MAPS_TWICE) != 0;
-  if (info.page_bytes != 0 &&
-      (!std::has_single_bit(info.page_bytes) || info.page_bytes < kMinPageBytes ||
-       info.page_bytes > kMaxPageBytes)) {
-    return plugin.blame(ErrorCode::kMalformedInput, "page_bytes",
-                        "returned " + std::to_string(info.page_bytes) +
-                            ", which is no power of two from 4 KiB to 1 GiB");
-  }
   if (table.memory_usage == nullptr) return {};
   std::size_t free = 0;
   return plugin.call("memory_usage", table.memory_usage, &free, &info.total_bytes);
@@ -219,7 +219,7 @@ Result<std::shared_ptr<Device>> open_table(const snugfit_plugin& table,
   DeviceInfo info;
   info.name = plugin.name();
   info.description = source;
-  info.backend = "plugin@" + detail::format_address(plugin.identity());
+  info.backend = "plugin@" + detail::format_address(plugin.event_scope());
   info.ordinal = options.ordinal;
   info.has_streams = plugin.table().create_stream != nullptr;
   info.survives_fork = (plugin.table().flags & SNUGFIT_PLUGIN_SURVIVES_FORK) != 0;
