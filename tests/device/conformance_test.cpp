@@ -130,6 +130,22 @@ TEST(Conformance, MappingTwiceNeedsPages) {
             "it maps handles twice, but no pages");
 }
 
+TEST(Conformance, StatedSizesMustAgree) {
+  const std::pair<const char*, void (*)(DeviceInfo&)> faults[] = {
+      {"no power of two", [](DeviceInfo& info) { info.block_alignment = 768; }},
+      {"less aligned", [](DeviceInfo& info) { info.block_alignment = 2 * info.plain_alignment; }},
+      {"below a page", [](DeviceInfo& info) { info.largest_allocation_bytes = 4096; }}};
+  const auto inner = must(SimulatedDevice::create());
+  for (const auto& [symptom, plant] : faults) {
+    DeviceInfo info = inner->info();
+    plant(info);
+    ForwardingDevice device(inner, info);
+    const std::string found =
+        conformance::run_check(conformance::device_checks()[0], device).reason;
+    EXPECT_NE(found.find(symptom), found.npos) << found;
+  }
+}
+
 TEST(Conformance, EachFlawFailsTheCheckMeantForIt) {
   const std::pair<Flaw, std::string_view> cases[] = {
       {Flaw::kNoName, "describes itself"},

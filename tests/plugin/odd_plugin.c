@@ -16,6 +16,7 @@ enum Kind {
   crashing,
   hanging,
   older,
+  minor_1,
   newer_minor
 };
 static const enum Kind kind = KIND;
@@ -25,7 +26,10 @@ static snugfit_status allocate(void* device, size_t bytes, size_t alignment, voi
   (void)device;
   if (bytes > sizeof only_block) return SNUGFIT_OUT_OF_MEMORY;
   if (kind == crashing) raise(SIGKILL);
-  if (kind == hanging && unlink(getenv("HANG_ONCE")) == 0) pause();
+  if (kind == hanging && unlink(getenv("HANG_ONCE")) == 0) {
+    signal(SIGALRM, SIG_IGN); /* The checker must not count on an alarm. */
+    pause();
+  }
   if (kind == overlapping) {
     *address = only_block;
     return SNUGFIT_OK;
@@ -57,6 +61,10 @@ const snugfit_plugin* snugfit_get_plugin(void) {
   if (kind == null_table) return NULL;
   if (kind == no_deallocate) table.known.deallocate = NULL;
   if (kind == older) table.known.struct_size = offsetof(snugfit_plugin, open);
+  if (kind == minor_1) {
+    table.known.minor_version = 1;
+    table.known.struct_size = offsetof(snugfit_plugin, block_alignment);
+  }
   if (kind == newer_major) {
     table.known.major_version += 1;
     table.known.struct_size = offsetof(snugfit_plugin, name);

@@ -1,10 +1,8 @@
 #include "snugfit/plugin.h"
 
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <map>
@@ -45,7 +43,12 @@ std::string odd(const char* kind) { return PLUGINS + std::string(kind) + ".so"; 
 std::string scratch_path() { return testing::TempDir() + "plugin" + std::to_string(getpid()); }
 
 /// A copy of the remote plug-in's table, to be altered.
-snugfit_plugin remote_table() { return *snugfit_get_plugin(); }
+snugfit_plugin remote_table() { return remote::table(); }
+
+template <std::size_t bytes>
+std::size_t answer(void*) {
+  return bytes;
+}
 
 TEST(PluginLoading, NamesWhatIsWrongWithTheFile) {
   EXPECT_TRUE(fails_with(open_plugin_device(odd("absent")), kNotFound, "absent.so"));
@@ -88,8 +91,27 @@ TEST(PluginLoading, NamesWhatIsWrongWithTheTable) {
       {"copies but lacks fill()", [](Table& table) { table.fill = nullptr; }},
       {"lacks allocate_pinned()", [](Table& table) { table.allocate_pinned = nullptr; }},
       {"page mapping but lacks unmap()", [](Table& table) { table.unmap = nullptr; }},
-      {"streams but lacks release_event()", [](Table& table) { table.struct_size -= 4; }},
-      {"returned 5000", [](Table& table) { table.page_bytes = [](void*) { return 5000UL; }; }},
+      {"streams but lacks release_event()",
+       [](Table& table) { table.struct_size = offsetof(Table, release_event) + 4; }},
+      {"page_bytes() returned 5000", [](Table& table) { table.page_bytes = answer<5000>; }},
+      {"block_alignment() returned 768, which is no power of two",
+       [](Table& table) { table.block_alignment = answer<768>; }},
+      {"returned 128, which is no", [](Table& table) { table.block_alignment = answer<128>; }},
+      {"returned 131072, which is no",
+       [](Table& table) { table.block_alignment = answer<128 * kKiB>; }},
+      {"more than a page of 4.00 KiB",
+       [](Table& table) {
+         table.page_bytes = answer<4096>;
+         table.block_alignment = answer<8192>;
+       }},
+      {"largest_allocation_bytes() returned 65535, which is less than a page",
+       [](Table& table) { table.largest_allocation_bytes = answer<65535>; }},
+      {"less than the block alignment of 4.00 KiB",
+       [](Table& table) {
+         table.page_bytes = answer<0>;
+         table.block_alignment = answer<4096>;
+         table.largest_allocation_bytes = answer<4095>;
+       }},
   };
   for (const auto& [message, plant] : faults) {
     Table table = remote_table();
@@ -100,9 +122,11 @@ TEST(PluginLoading, NamesWhatIsWrongWithTheTable) {
 }
 
 TEST(PluginLoading, OlderAndNewerStructsKeepWorking) {
-  for (const char* kind : {"older", "newer_minor"}) {
+  for (const char* kind : {"older", "minor_1", "newer_minor"}) {
     const auto allocator = must(open_allocator("device=" + odd(kind))).top;
     EXPECT_FALSE(allocator->device()->info().has_streams);
+    EXPECT_EQ(allocator->device()->info().block_alignment, kMinAlignment);
+    EXPECT_EQ(allocator->device()->info().largest_allocation_bytes, 0U);
     auto* block = static_cast<char*>(must(allocator->allocate(1000)));
     must(allocator->device()->fill(block, 7, 1000, {}));
     EXPECT_EQ(block[999], 7);
@@ -130,6 +154,114 @@ TEST(PluginDevice, TurnsEveryKindOfFailureIntoAnError) {
                          "allocate() failed with status -5: the fan fell off\\x0"));
   EXPECT_TRUE(fails_with(allocate_with([](auto...) { return 0; }), kOutOfMemory, "returned null"));
   EXPECT_TRUE(fails_with(allocate_with([](auto...) -> int { throw 1; }), kDeviceError, "threw"));
+  snugfit_plugin table = remote_table();
+  table.block_alignment = [](void*) -> size_t { throw 1; };
+  EXPECT_TRUE(fails_with(open_plugin_device(table), kDeviceError, "block_alignment() threw"));
+}
+
+TEST(PluginDevice, IsAskedForItsAlignmentAndNeverForMoreThanItsLargestAllocation) {
+  static std::size_t alignment_asked;
+  snugfit_plugin table = remote_table();
+  table.block_alignment = answer<4096>;
+  table.largest_allocation_bytes = answer<kMiB>;
+  table.allocate = [](void* device, size_t bytes, size_t alignment, void** address) {
+    alignment_asked = alignment;
+    return remote::table().allocate(device, bytes, alignment, address);
+  };
+  const auto device = must(open_plugin_device(table));
+  EXPECT_EQ(device->info().block_alignment, 4096U);
+  EXPECT_EQ(device->info().largest_allocation_bytes, kMiB);
+  must(device->deallocate(must(device->allocate(kMiB)), kMiB));
+  EXPECT_EQ(alignment_asked, 4096U);
+  EXPECT_TRUE(fails_with(device->allocate(kMiB + 1), kOutOfMemory, "at most 1.00 MiB"));
+  EXPECT_TRUE(fails_with(device->create_handle(2 * kMiB), kOutOfMemory, "at most 1.00 MiB"));
+
+  const auto pinned = must(open_plugin_device(table, {.pinned_host = true}));
+  EXPECT_EQ(pinned->info().block_alignment, kMinAlignment);
+  EXPECT_EQ(pinned->info().largest_allocation_bytes, 0U);
+}
+
+TEST(PluginDevice, HasItsAlignmentAndLargestAllocationHonouredByEveryAllocator) {
+  for (const bool maps_pages : {true, false}) {
+    snugfit_plugin table = remote_table();
+    if (!maps_pages) table.page_bytes = answer<0>;
+    table.block_alignment = answer<4096>;
+    table.largest_allocation_bytes = answer<kMiB>;
+    for (const std::string options : {"allocator=pool", "allocator=direct", "guard=on"}) {
+      SCOPED_TRACE(options + (maps_pages ? " with pages" : " without pages"));
+      const auto allocator = must(open_allocator(options, must(open_plugin_device(table)))).top;
+      std::vector<void*> blocks;
+      for (std::size_t bytes = 1; bytes < 900 * kKiB; bytes += bytes / 4 + 1) {
+        blocks.push_back(must(allocator->allocate(bytes)));
+        ASSERT_EQ(reinterpret_cast<std::uintptr_t>(blocks.back()) % 4096, 0U) << bytes;
+      }
+      // Only pages can be joined into a larger block.
+      const Result<void*> large = allocator->allocate(5 * kMiB);
+      EXPECT_EQ(large.ok(), maps_pages && options != "allocator=direct");
+      if (large) blocks.push_back(*large);
+      for (void* block : blocks) must(allocator->deallocate(block));
+    }
+  }
+}
+
+/// The remote plug-in's two devices, each with a stream.
+struct TwoChips {
+  explicit TwoChips(bool shares_events) {
+    if (shares_events) table.flags |= SNUGFIT_PLUGIN_SHARES_EVENTS;
+  }
+
+  Stream stream_of(int ordinal) const {
+    return must(Stream::create(must(open_plugin_device(table, {.ordinal = ordinal}))));
+  }
+
+  snugfit_plugin table = remote_table();
+};
+
+TEST(PluginDevice, OrdersStreamsAcrossItsOwnDevicesOnlyIfItOffersThat) {
+  const TwoChips apart(false);
+  EXPECT_TRUE(
+      fails_with(apart.stream_of(1).wait_for(apart.stream_of(0)), kUnsupported, "cannot wait"));
+  const TwoChips chips(true);
+  const TwoChips other_vendor(true);
+  const Stream first = chips.stream_of(0);
+  const Stream second = chips.stream_of(1);
+  EXPECT_TRUE(fails_with(other_vendor.stream_of(1).wait_for(first), kUnsupported, "cannot wait"));
+
+  const auto resume = remote::stall(first.native());
+  must(second.wait_for(first));
+  EXPECT_FALSE(must(second.device()->stream_idle(second.native())));
+  resume();
+  must(second.synchronize());
+}
+
+TEST(PluginDevice, ReusesABlockOnlyBehindTheWorkOfItsOtherDevice) {
+  for (const bool shares_events : {false, true}) {
+    SCOPED_TRACE(shares_events);
+    const TwoChips chips(shares_events);
+    const Stream own = chips.stream_of(0);
+    const Stream other = chips.stream_of(1);
+    const auto pool = must(open_allocator("limit=4MiB", own.device())).top;
+    void* const block = must(pool->allocate(4 * kMiB, {.stream = own}));
+    const auto resume = remote::stall(other.native());
+    must(other.device()->fill(block, 1, 4 * kMiB, other.native()));
+    must(pool->record_use(block, other));
+    must(pool->deallocate(block, own));
+
+    Result<void*> next = pool->allocate(4 * kMiB, {.stream = own, .allow_host_wait = false});
+    EXPECT_EQ(next.ok(), shares_events);
+    if (next) must(own.device()->fill(*next, 2, 4 * kMiB, own.native()));
+    EXPECT_EQ(must(own.device()->stream_idle(own.native())), !shares_events);
+    resume();
+    if (!next) {
+      next = pool->allocate(4 * kMiB, {.stream = own});
+      must(own.device()->fill(must(next), 2, 4 * kMiB, own.native()));
+    }
+    must(own.synchronize());
+    must(other.synchronize());
+    char last = 0;
+    must(own.device()->copy(&last, *next, 1, CopyKind::kDeviceToHost, {}));
+    EXPECT_EQ(last, 2);
+  }
 }
 
 TEST(PluginDevice, GetsTheDirectAllocatorWithTrueSizesAndStatisticsIfItAsks) {
@@ -256,40 +388,6 @@ TEST(PluginDevice, IsNotCalledAfterTheStaticsThatItMadeLateHaveGone) {
     std::exit(0);
   };
   EXPECT_EXIT(exit_with_a_static_pool(), testing::ExitedWithCode(0), "");
-}
-
-/// The checker's exit status, a colon, and its output.
-std::string check(const std::string& arguments, const std::string& environment = "") {
-  FILE* pipe = popen((environment + " '" CHECKER "' 2>&1 " + arguments).c_str(), "r");
-  std::string output;
-  for (int next = 0; (next = std::fgetc(pipe)) != EOF;) output += static_cast<char>(next);
-  const int status = pclose(pipe);
-  return std::to_string(WEXITSTATUS(status)) + ":" + output;
-}
-
-testing::AssertionResult says(const std::string& result, char status, const char* text) {
-  return testing::AssertionResult(result[0] == status && result.find(text) != result.npos)
-         << result;
-}
-
-std::string quoted(const std::string& path) { return "'" + path + "'"; }
-
-TEST(Checker, PassesSoundPlugins) {
-  EXPECT_TRUE(says(check(quoted(ACME)), '0', " 0 failed"));
-  EXPECT_TRUE(says(check("--device 1 " + quoted(kRemote)), '0', "remote:1:pinned"));
-  EXPECT_TRUE(says(check(quoted(kRemote)), '0', "passed          a handle's addresses show"));
-}
-
-TEST(Checker, SaysWhatFailed) {
-  EXPECT_TRUE(says(check(quoted(odd("misaligned"))), '1', "misaligned address"));
-  EXPECT_TRUE(says(check(quoted(odd("overlapping"))), '1', "overlap"));
-  EXPECT_TRUE(says(check(quoted(odd("crashing"))), '1', "it crashed"));
-  std::ofstream(scratch_path()).close();
-  EXPECT_TRUE(says(check("--timeout 1 " + quoted(odd("hanging")), "HANG_ONCE=" + scratch_path()),
-                   '1', "it hung"));
-  EXPECT_TRUE(says(check(quoted(odd("newer_major"))), '2', "upgrade snugfit"));
-  EXPECT_TRUE(says(check("--device x a.so"), '2', "whole number"));
-  EXPECT_TRUE(says(check(""), '2', "usage"));
 }
 
 }  // namespace

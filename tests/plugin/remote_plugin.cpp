@@ -5,7 +5,6 @@
 
 #include "shared_pages.hpp"
 #include "snugfit/host_device.hpp"
-#include "snugfit/plugin.h"
 
 namespace {
 
@@ -141,6 +140,7 @@ constexpr snugfit_plugin kTable = {
 }  // namespace
 
 const snugfit_plugin* snugfit_get_plugin() { return &kTable; }
+const snugfit_plugin& remote::table() { return kTable; }
 
 std::function<void()> remote::stall(void* stream) {
   const auto gate = std::make_shared<std::promise<void>>();

@@ -1,4 +1,7 @@
-add_library(snugfit_conformance STATIC device_conformance.cpp memory_checks.cpp stream_checks.cpp)
+# These checks also run on real GPUs. One that touches unmapped memory, fills the device or forks
+# belongs in tools/check_plugin.
+add_library(snugfit_conformance STATIC checking.cpp device_conformance.cpp memory_checks.cpp
+            stream_checks.cpp)
 target_include_directories(snugfit_conformance PUBLIC ..)
 find_package(Threads REQUIRED)
 target_link_libraries(snugfit_conformance PUBLIC snugfit::snugfit PRIVATE Threads::Threads)

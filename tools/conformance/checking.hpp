@@ -19,12 +19,21 @@ struct NotApplicable : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-inline void require(bool ability, const char* lack) {
+Outcome outcome_of(const char* name, const std::function<void()>& body);
+
+inline void require(bool ability, const std::string& lack) {
   if (!ability) throw NotApplicable(lack);
 }
 inline void require_copies(const Device& device) {
   require(device.info().has_copies, "the device does not copy");
 }
+void require_streams(const Device& device);
+/// Gives the page size.
+std::size_t require_pages(const Device& device);
+std::size_t require_free_bytes(Device& device);
+/// A driver may try to give what is asked of pinned or unified memory, and hang the GPU or starve
+/// the machine.
+void require_safe_to_overask(const Device& device);
 
 inline void expect(bool holds, const std::string& otherwise) {
   if (!holds) throw std::runtime_error(otherwise);
@@ -66,10 +75,20 @@ class Held {
   std::function<Status(T)> give_back_;
 };
 
-inline Held<void*> allocate(Device& device, std::size_t bytes) {
-  return {must(device.allocate(bytes), "allocating " + format_bytes(bytes)), "deallocate",
-          [&device, bytes](void* address) { return device.deallocate(address, bytes); }};
-}
+/// `bytes`, or the device's largest allocation if that is less.
+std::size_t at_most_largest(const Device& device, std::size_t bytes);
+
+// These two bow out if the device states that it cannot give so much at once.
+Held<void*> allocate(Device& device, std::size_t bytes);
+Held<PhysicalHandle> create_handle(Device& device, std::size_t bytes);
+
+Held<void*> reserve(Device& device, std::size_t bytes);
+/// The result's mappings are in the order of `handles`.
+std::vector<Held<void*>> map(Device& device, void* address,
+                             const std::vector<PhysicalHandle>& handles);
+/// Waits for its work when it goes, so declare it after the memory that the work uses.
+Held<NativeStream> create_stream(Device& device);
+Held<NativeEvent> record_event(Device& device, NativeStream stream);
 
 inline std::uintptr_t number(const void* address) {
   return reinterpret_cast<std::uintptr_t>(address);

@@ -23,7 +23,7 @@ struct Outcome {
 
 struct Check {
   const char* name;
-  void (*body)(Device& device);  ///< For run_check alone.
+  void (*body)(Device& device);  ///< Throws; see run_check.
 };
 
 /// Every check, simplest first. None needs more than 16 MiB or eight pages, whichever is more, or

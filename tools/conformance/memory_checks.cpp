@@ -8,42 +8,15 @@
 namespace snugfit::conformance {
 namespace {
 
-constexpr std::size_t kSizes[] = {1, 255, 256, 257, 4099, 64 * kKiB, kMiB + 1, 3 * kMiB};
-
-std::size_t require_pages(const Device& device) {
-  require(device.info().page_bytes != 0, "the device does not map pages");
-  return device.info().page_bytes;
+std::vector<std::size_t> sizes_for(const Device& device) {
+  std::vector<std::size_t> sizes{1, 255, 256, 257, 4099, 64 * kKiB, kMiB + 1, 3 * kMiB};
+  for (std::size_t& size : sizes) size = at_most_largest(device, size);
+  return sizes;
 }
 
 std::size_t require_second_addresses(const Device& device) {
   require(device.info().maps_handles_twice, "the device does not map a handle twice");
   return require_pages(device);
-}
-
-Held<void*> reserve(Device& device, std::size_t bytes) {
-  return {must(device.reserve(bytes), "reserve"), "unreserve",
-          [&device, bytes](void* address) { return device.unreserve(address, bytes); }};
-}
-
-Held<PhysicalHandle> create_handle(Device& device, std::size_t bytes) {
-  Held<PhysicalHandle> handle(
-      must(device.create_handle(bytes), "create_handle"), "release_handle",
-      [&device](PhysicalHandle held) { return device.release_handle(held); });
-  expect((*handle).bytes == bytes, "a handle does not have the size that was asked for");
-  return handle;
-}
-
-/// The result's mappings are in the order of `handles`.
-std::vector<Held<void*>> map(Device& device, void* address,
-                             const std::vector<PhysicalHandle>& handles) {
-  must(device.map(address, handles), "map");
-  std::vector<Held<void*>> mappings;
-  for (const PhysicalHandle handle : handles) {
-    mappings.emplace_back(address, "unmap",
-                          [&device, handle](void* at) { return device.unmap(at, handle); });
-    address = offset(address, handle.bytes);
-  }
-  return mappings;
 }
 
 void expect_disjoint(const std::multimap<std::uintptr_t, std::size_t>& ranges, std::size_t unit,
@@ -66,6 +39,15 @@ void describes_itself(Device& device) {
   expect(std::has_single_bit(info.plain_alignment), "the alignment is no power of two");
   expect(info.page_bytes % kMinAlignment == 0, "the page size is no multiple of 256");
   expect(!info.maps_handles_twice || info.page_bytes != 0, "it maps handles twice, but no pages");
+  const std::size_t alignment = info.block_alignment;
+  expect(std::has_single_bit(alignment) && alignment >= kMinAlignment &&
+             alignment <= kMaxBlockAlignment,
+         "the block alignment is no power of two from 256 B to 64 KiB");
+  expect(alignment <= info.plain_alignment && info.page_bytes % alignment == 0,
+         "its allocations or pages are less aligned than its blocks must be");
+  expect(info.largest_allocation_bytes == 0 ||
+             info.largest_allocation_bytes >= std::max(alignment, info.page_bytes),
+         "the largest allocation is below a page or the block alignment");
 }
 
 void missing_abilities_are_unsupported(Device& device) {
@@ -84,7 +66,7 @@ void allocations_are_aligned_and_disjoint(Device& device) {
   std::vector<Held<void*>> blocks;
   std::multimap<std::uintptr_t, std::size_t> ranges;
   for (int round = 0; round < 2; ++round) {
-    for (const std::size_t size : kSizes) {
+    for (const std::size_t size : sizes_for(device)) {
       ranges.emplace(number(*blocks.emplace_back(allocate(device, size))), size);
     }
   }
@@ -92,32 +74,23 @@ void allocations_are_aligned_and_disjoint(Device& device) {
   for (Held<void*>& block : blocks) block.release();
 }
 
-/// A driver may try to give what is asked of these kinds, and hang the GPU or starve the machine.
-void require_safe_to_overask(const Device& device) {
-  const MemoryType type = device.info().memory_type;
-  require(type != MemoryType::kPinnedHost && type != MemoryType::kUnified,
-          "asking for too much pinned or unified memory is not safe");
-}
-
 void too_large_an_allocation_is_out_of_memory(Device& device) {
   require_safe_to_overask(device);
   const Result<void*> address = device.allocate(kMaxRequestBytes);
   if (address) (void)device.deallocate(*address, kMaxRequestBytes);
   expect_error(address, ErrorCode::kOutOfMemory, "allocating 128 TiB");
-  allocate(device, kMiB).release();
+  allocate(device, at_most_largest(device, kMiB)).release();
 }
 
 void freed_memory_returns_to_the_device(Device& device) {
-  const Result<std::size_t> reported = device.free_bytes();
-  require(reported || reported.error().code() != ErrorCode::kUnsupported,
-          "the device does not report its free memory");
   const std::size_t total = device.info().total_bytes;
-  expect(must(reported, "free_bytes") <= total || total == 0, "more is free than the device has");
+  expect(require_free_bytes(device) <= total || total == 0, "more is free than the device has");
+  const std::size_t size = at_most_largest(device, 4 * kMiB);
   // Another process may take memory meanwhile, but hardly on every attempt.
   for (int attempt = 0; attempt < 3; ++attempt) {
     const std::size_t before = must(device.free_bytes(), "free_bytes");
-    for (int round = 0; round < 8; ++round) allocate(device, 4 * kMiB).release();
-    if (must(device.free_bytes(), "free_bytes") + 16 * kMiB > before) return;
+    for (int round = 0; round < 8; ++round) allocate(device, size).release();
+    if (must(device.free_bytes(), "free_bytes") + 4 * size > before) return;
   }
   expect(false, "free memory keeps falling although every allocation is freed");
 }
@@ -125,12 +98,13 @@ void freed_memory_returns_to_the_device(Device& device) {
 void allocations_keep_their_contents(Device& device) {
   require_copies(device);
   std::vector<Held<void*>> blocks;
+  const std::vector<std::size_t> sizes = sizes_for(device);
   unsigned seed = 0;
-  for (const std::size_t size : kSizes) {
+  for (const std::size_t size : sizes) {
     write(device, *blocks.emplace_back(allocate(device, size)), pattern(size, seed++));
   }
   for (seed = 0; seed < blocks.size(); ++seed) {
-    expect_contents(device, *blocks[seed], pattern(kSizes[seed], seed), "after writing them all");
+    expect_contents(device, *blocks[seed], pattern(sizes[seed], seed), "after writing them all");
   }
 }
 
@@ -161,7 +135,7 @@ void copies_and_fills_touch_only_their_bytes(Device& device) {
 
 void the_host_can_use_the_addresses(Device& device) {
   require(device.info().host_accessible, "the device's addresses are not the host's");
-  const Bytes wanted = pattern(64 * kKiB + 1, 3);
+  const Bytes wanted = pattern(at_most_largest(device, 64 * kKiB + 1), 3);
   const Held<void*> block = allocate(device, wanted.size());
   std::memcpy(*block, wanted.data(), wanted.size());
   if (!device.info().has_copies) return;

@@ -7,30 +7,7 @@
 namespace snugfit::conformance {
 namespace {
 
-constexpr std::size_t kBufferBytes = 4 * kMiB;
 constexpr std::uint8_t kLastValue = 24;
-
-void require_streams(const Device& device) {
-  require(device.info().has_streams, "the device has no streams");
-}
-
-/// Waits for its work when it goes, so declare it after the memory that the work uses.
-Held<NativeStream> create_stream(Device& device) {
-  return {must(device.create_stream(), "create_stream"), "destroy_stream",
-          [&device](NativeStream stream) {
-            const Status synchronized = device.synchronize_stream(stream);
-            const Status destroyed = device.destroy_stream(stream);
-            return synchronized ? destroyed : synchronized;
-          }};
-}
-
-Held<NativeEvent> record_event(Device& device, NativeStream stream) {
-  return {must(device.record_event(stream), "record_event"), "release_event",
-          [&device](NativeEvent event) {
-            device.release_event(event);
-            return Status();
-          }};
-}
 
 /// Two buffers, and enough work on the first that a missing wait shows as wrong bytes.
 class SlowWork {
@@ -43,11 +20,11 @@ class SlowWork {
 
   void queue(NativeStream stream) const {
     for (std::uint8_t value = 1; value <= kLastValue; ++value) {
-      must(device_.fill(*source_, value, kBufferBytes, stream), "fill on a stream");
+      must(device_.fill(*source_, value, bytes_, stream), "fill on a stream");
     }
   }
   void queue_copy_of_result(NativeStream stream) const {
-    must(device_.copy(*target_, *source_, kBufferBytes, CopyKind::kDeviceToDevice, stream),
+    must(device_.copy(*target_, *source_, bytes_, CopyKind::kDeviceToDevice, stream),
          "copy on a stream");
   }
   void expect_finished(const char* when) const { expect_result(*source_, when); }
@@ -56,19 +33,21 @@ class SlowWork {
  private:
   explicit SlowWork(Device& device)
       : device_(device),
-        source_(allocate(device, kBufferBytes)),
-        target_(allocate(device, kBufferBytes)) {
-    must(device.fill(*source_, 0, kBufferBytes, std::nullopt), "fill");
-    must(device.fill(*target_, 0, kBufferBytes, std::nullopt), "fill");
+        bytes_(at_most_largest(device, 4 * kMiB)),
+        source_(allocate(device, bytes_)),
+        target_(allocate(device, bytes_)) {
+    must(device.fill(*source_, 0, bytes_, std::nullopt), "fill");
+    must(device.fill(*target_, 0, bytes_, std::nullopt), "fill");
   }
 
   void expect_result(void* buffer, const char* when) const {
     // The last byte first: reading everything would give late work time to catch up.
-    expect_contents(device_, offset(buffer, kBufferBytes - 1), {kLastValue}, when);
-    expect_contents(device_, buffer, Bytes(kBufferBytes, kLastValue), when);
+    expect_contents(device_, offset(buffer, bytes_ - 1), {kLastValue}, when);
+    expect_contents(device_, buffer, Bytes(bytes_, kLastValue), when);
   }
 
   Device& device_;
+  std::size_t bytes_;
   Held<void*> source_;
   Held<void*> target_;
 };
@@ -104,7 +83,7 @@ void a_stream_runs_its_work_in_order(Device& device) {
 void streams_copy_to_and_from_the_host(Device& device) {
   require_streams(device);
   require_copies(device);
-  const Bytes sent = pattern(kMiB + 3, 5);
+  const Bytes sent = pattern(at_most_largest(device, kMiB + 3), 5);
   Bytes received(sent.size());
   const Held<void*> block = allocate(device, sent.size());
   Held<NativeStream> stream = create_stream(device);
@@ -170,7 +149,7 @@ void work_and_events_outlive_their_stream(Device& device) {
 
 void use_from_one_thread(Device& device, unsigned seed) {
   for (unsigned round = 0; round < 25; ++round) {
-    const Bytes wanted = pattern(1000 + 997 * round, seed + round);
+    const Bytes wanted = pattern(at_most_largest(device, 1000 + 997 * round), seed + round);
     Held<void*> block = allocate(device, wanted.size());
     if (device.info().has_copies) write(device, *block, wanted);
     if (device.info().has_streams) {
