@@ -72,7 +72,10 @@ Outcome isolated(const char* name, seconds patience, const std::function<void()>
     wait_for(child, patience);  // Not for ever: it may be stuck inside the kernel's driver.
     return failure("it hung for " + std::to_string(patience.count()) + " s");
   }
-  if (note->finished) return {name, note->verdict, note->reason};
+  // A sanitizer reports through the exit status, even if the check itself passed.
+  if (note->finished && (*status == 0 || note->verdict == Verdict::kFailed)) {
+    return {name, note->verdict, note->reason};
+  }
   if (note->may_die) return {name, Verdict::kPassed, ""};
   if (WIFSIGNALED(*status)) {
     return failure(std::string("it crashed: ") + strsignal(WTERMSIG(*status)));
