@@ -186,7 +186,10 @@ class Device {
  protected:
   explicit Device(DeviceInfo info);
 
-  /// Never asked for zero bytes.
+  /// Holds a size to DeviceInfo::largest_allocation_bytes.
+  Status check_not_too_large(std::size_t bytes) const;
+
+  /// Never asked for zero bytes, or for too many.
   virtual Result<void*> do_allocate(std::size_t bytes) = 0;
   virtual Status do_deallocate(void* address, std::size_t bytes) = 0;
   virtual Status do_map(void* address, PhysicalHandle handle);

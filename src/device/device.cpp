@@ -68,12 +68,22 @@ Device::Device(DeviceInfo info)
 
 Device::~Device() = default;
 
+Status Device::check_not_too_large(std::size_t bytes) const {
+  const std::size_t largest = info_.largest_allocation_bytes;
+  if (largest == 0 || bytes <= largest) return {};
+  return Error(ErrorCode::kOutOfMemory, "one allocation on device " + info_.name +
+                                            " may be at most " + format_bytes(largest));
+}
+
 Result<void*> Device::allocate(std::size_t bytes) noexcept {
   if (bytes == 0) return nullptr;
   if (bytes > kMaxRequestBytes) {
     return Error(ErrorCode::kSizeOverflow, "the size is larger than any address space");
   }
-  Result<void*> address = catching([&] { return do_allocate(bytes); });
+  Result<void*> address = catching([&]() -> Result<void*> {
+    SNUGFIT_TRY(check_not_too_large(bytes));
+    return do_allocate(bytes);
+  });
   if (address) callbacks_->tell(&RegionObserver::acquired, *address, bytes);
   return address;
 }

@@ -201,7 +201,7 @@ TEST_F(Pages, AFreedShareableBlockSmallerThanAPageMakesWayForThatPage) {
 }
 
 TEST_F(Regions, GrowByDoubling) {
-  open(8 * kGiB, PoolMode::kRegions);
+  open(64 * kGiB, PoolMode::kRegions);
   std::vector<std::size_t> sizes;
   const Subscription watch =
       device->observe({.acquired = [&](void*, std::size_t bytes) { sizes.push_back(bytes); }});

@@ -13,8 +13,10 @@ TEST_P(RandomPrograms, HoldOnTheSimulatedDevice) {
   for (std::uint64_t seed = 0; seed < seed_count(16); ++seed) {
     const std::size_t limits[] = {16 * kMiB, 256 * kMiB, 1001 * kMiB + 1, 16 * kGiB};
     const std::size_t limit = limits[seed % 4];
-    use_device(
-        {.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage, .has_default_stream = seed % 11 < 5});
+    use_device({.page_bytes = seed % 6 == 5 ? 768 * kKiB : kPage,
+                .has_default_stream = seed % 11 < 5,
+                .block_alignment =
+                    seed % 13 % 4 == 2 ? kMaxBlockAlignment >> seed % 3 * 2 : kMinAlignment});
     open({.limit = {limit},
           .mode = GetParam(),
           .preallocate = seed % 5 == 4,

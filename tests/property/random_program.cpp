@@ -623,8 +623,9 @@ class Program {
     }
     const std::size_t bytes = 1 + choices_.below(block.contents.bytes - 1);
     // An unannounced graph becomes one of the block's users.
-    model_.keep_for_graph(graph.number, address,
-                          graph.group == Group{} ? 0 : detail::align_up(bytes, model_.block_alignment()));
+    model_.keep_for_graph(
+        graph.number, address,
+        graph.group == Group{} ? 0 : detail::align_up(bytes, model_.block_alignment()));
     shrink(block, bytes, stream);
   }
 

@@ -22,7 +22,9 @@ TEST_P(Stress, RandomProgramsHold) {
   std::uint64_t blocks_in_views = 0;
   for (std::uint64_t seed = 0; seed < seed_count(8); ++seed) {
     std::shared_ptr<Device> device = must(
-        SimulatedDevice::create({.page_bytes = 64 * kKiB, .has_default_stream = seed % 4 == 1}));
+        SimulatedDevice::create({.page_bytes = 64 * kKiB,
+                                 .has_default_stream = seed % 4 == 1,
+                                 .block_alignment = seed % 5 == 2 ? 4 * kKiB : kMinAlignment}));
     if (seed % 4 == 3) device = must(HostDevice::create({.page_bytes = 64 * kKiB}));
     const AllocatorStack stack = must(make_allocator(config, device));
     const ProgramOutcome outcome = run_random_program(

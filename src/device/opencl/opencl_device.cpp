@@ -198,11 +198,6 @@ class SvmDevice final : public OpenClDevice {
   /// Drivers need not align beyond 128 bytes, and PoCL refuses to, so each allocation is padded.
   Result<void*> do_allocate(std::size_t bytes) override {
     SNUGFIT_TRY(check_callable());
-    const std::size_t largest = info().largest_allocation_bytes;
-    if (bytes > largest) {
-      return Error(ErrorCode::kOutOfMemory, "one allocation on device " + info().name +
-                                                " may be at most " + format_bytes(largest));
-    }
     const std::size_t alignment = info().plain_alignment;
     void* base = cl_.clSVMAlloc(context_, CL_MEM_READ_WRITE, bytes + alignment, 0);
     if (base == nullptr) {

@@ -135,13 +135,6 @@ class PluginDevice final : public Device {
     return {};
   }
 
-  Status check_not_too_large(std::size_t bytes) const {
-    const std::size_t largest = info().largest_allocation_bytes;
-    if (largest == 0 || bytes <= largest) return {};
-    return Error(ErrorCode::kOutOfMemory, "one allocation on device " + info().name +
-                                              " may be at most " + format_bytes(largest));
-  }
-
   /// An address from the plug-in, which is given back if it is misaligned.
   template <typename GiveBack>
   Result<void*> accept(const char* what, void* address, std::size_t alignment,
@@ -155,7 +148,6 @@ class PluginDevice final : public Device {
   }
 
   Result<void*> do_allocate(std::size_t bytes) override {
-    SNUGFIT_TRY(check_not_too_large(bytes));
     const std::size_t alignment = info().plain_alignment;
     void* address = nullptr;
     SNUGFIT_TRY(pinned_ ? plugin_->call(FUNCTION(allocate_pinned), bytes, alignment, &address)

@@ -1,6 +1,7 @@
 #include "snugfit/simulated_device.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "device/simulated/address_space.hpp"
 #include "device/simulated/simulated_streams.hpp"
@@ -29,7 +30,7 @@ class Simulated final : public SimulatedStreams {
   Simulated(const DeviceInfo& info, const SimulatedDeviceOptions& options)
       : SimulatedStreams(info),
         address_space_bytes_(std::min(options.address_space_bytes, kMaxRequestBytes)),
-        plain_addresses_(window(info, 0), kMaxRequestBytes, kMinAlignment),
+        plain_addresses_(window(info, 0), kMaxRequestBytes, info.plain_alignment),
         page_addresses_(window(info, 1), kMaxRequestBytes, options.page_bytes) {}
 
   std::uint64_t calls(Calls kinds) const noexcept override {
@@ -96,7 +97,8 @@ class Simulated final : public SimulatedStreams {
   }
 
   Result<PhysicalHandle> create_handle(std::size_t bytes) override {
-    return call(Calls::kCreateHandle, [&] {
+    return call(Calls::kCreateHandle, [&]() -> Result<PhysicalHandle> {
+      SNUGFIT_TRY(check_not_too_large(bytes));
       Result<PhysicalHandle> handle = ledger_.create_handle(bytes);
       note_peak();
       return handle;
@@ -166,6 +168,17 @@ Status check_options(const SimulatedDeviceOptions& options) {
   if (page == 0 || page % kMinAlignment != 0 || page > kMaxRequestBytes) {
     return refuse("page size must be a multiple of 256 from 256 bytes to 128 TiB", page);
   }
+  const std::size_t alignment = options.block_alignment;
+  if (!std::has_single_bit(alignment) || alignment < kMinAlignment ||
+      alignment > kMaxBlockAlignment || page % alignment != 0) {
+    return refuse(
+        "block alignment must be a power of two from 256 bytes to 64 KiB that divides a page",
+        alignment);
+  }
+  const std::size_t largest = options.largest_allocation_bytes;
+  if (largest != 0 && largest < (options.map_pages ? page : alignment)) {
+    return refuse("largest allocation must hold a page, or without pages a block", largest);
+  }
   if (options.ordinal < 0 || options.ordinal >= kOrdinals) {
     return refuse("ordinal must be from 0 to 1023", options.ordinal);
   }
@@ -189,10 +202,13 @@ Result<std::shared_ptr<SimulatedDevice>> SimulatedDevice::create(
                           .memory_type = options.memory_type,
                           .total_bytes = options.capacity_bytes,
                           .page_bytes = options.map_pages ? options.page_bytes : 0,
+                          .plain_alignment = options.block_alignment,
                           .has_streams = true,
                           .survives_fork = true,
                           .has_default_stream = options.has_default_stream,
-                          .maps_handles_twice = options.map_pages && options.maps_handles_twice};
+                          .maps_handles_twice = options.map_pages && options.maps_handles_twice,
+                          .block_alignment = options.block_alignment,
+                          .largest_allocation_bytes = options.largest_allocation_bytes};
     return std::make_shared<detail::Simulated>(info, options);
   });
 }
