@@ -27,6 +27,10 @@ Workload Workload::from_trace(const std::string& path, std::size_t most_events) 
   const Trace trace = check(read_trace(path));
   if (trace.peak_live_bytes() == 0) throw std::runtime_error(path + " allocates nothing");
   if (trace.devices().size() > 1) throw std::runtime_error(path + " has several devices");
+  if (!trace.resizes().empty()) {
+    throw std::runtime_error(
+        path + " resizes blocks, which the contenders cannot; run it with snugfit_replay");
+  }
 
   Workload workload;
   workload.peak_live_bytes_ = trace.peak_live_bytes();

@@ -27,11 +27,12 @@ struct ReplayPiece {
 struct ReplaySample {
   std::size_t pass = 0;
   std::size_t event = 0;    ///< An index into Trace::events.
-  void* address = nullptr;  ///< Of the event's block.
+  void* address = nullptr;  ///< Of the event's block, which a resize may have moved.
   std::size_t bytes = 0;    ///< Of the event's block, scaled.
   std::size_t live_bytes = 0;
   std::size_t held_bytes = 0;
-  /// In the block's order, if the event has just put it in a view. Valid only during the call.
+  /// In the block's order, if the event has just put it in a view or resized it there. Valid only
+  /// during the call.
   std::span<const ReplayPiece> pieces{};
 };
 
@@ -49,7 +50,7 @@ struct ReplayOptions {
   std::size_t passes = 1;
   /// Multiplies every size, rounding up, to fit a trace to a smaller or larger device.
   double scale = 1;
-  /// Make the requests that failed in the original run too. One that succeeds is freed at once.
+  /// Make the requests that failed in the original run too. One that succeeds is undone at once.
   bool include_failed = false;
   /// End each pass after this many of the trace's events.
   std::size_t max_events = std::numeric_limits<std::size_t>::max();
@@ -68,18 +69,21 @@ struct ReplayResult {
   std::optional<Error> error{};
   std::size_t failed_event = 0;
 
-  std::uint64_t events = 0;  ///< Carried out, over all passes.
-  std::size_t peak_live_bytes = 0;
+  std::uint64_t events = 0;         ///< Carried out, over all passes.
+  std::size_t peak_live_bytes = 0;  ///< A block that is being moved counts once.
   std::size_t peak_held_bytes = 0;
   std::uint64_t driver_calls = 0;
   std::vector<std::uint64_t> driver_calls_by_pass{};
   std::uint64_t host_waits = 0;
   double seconds = 0;  ///< Spent on the events, checks and callbacks included.
+  /// What a program would have copied, for the resizes that the allocator could not do in place.
+  std::uint64_t copied_bytes = 0;
 };
 
 /// Runs a trace of one device on `allocator`, whose peaks it resets first, and frees all that it
 /// allocated. Running out of memory and being cancelled are results; any other failure is an
-/// error, kCorruption if verification found it.
+/// error, kCorruption if verification found it. A block that cannot be resized in place is
+/// allocated anew, and then the old one is freed.
 Result<ReplayResult> replay(const Trace& trace, Allocator& allocator,
                             const ReplayOptions& options = {}) noexcept;
 

@@ -35,6 +35,9 @@ enum class TraceOp : std::uint8_t {
   kAvailable = 6,  ///< Bytes more that its allocator could have taken from the device.
   kCapacity = 7,   ///< The size of its device, or its limit if that was lower.
   kNote = 8,       ///< The tag is "key=value".
+  // More events.
+  kResize = 9,         ///< A live block gets a new size, and keeps its contents.
+  kFailedResize = 10,  ///< One that the original allocator refused. The block stays as it was.
 };
 
 /// The name in a file's `op` column.
@@ -50,6 +53,8 @@ struct TraceRow {
   std::size_t alignment = 0;  ///< A power of two, or 0 for the default.
   std::string_view tag{};
   std::uint32_t device = 0;  ///< Below kMaxTraceDevices.
+  /// As in AllocationOptions. A resize may give the block a new one, and 0 keeps what it has.
+  std::size_t max_bytes = 0;
 };
 
 /// What an alloc or a failed request asked for.
@@ -60,6 +65,12 @@ struct TraceBlock {
   std::uint8_t device = 0;
 
   std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2; }
+};
+
+/// What a resize asked for.
+struct TraceSize {
+  std::size_t bytes = 0;
+  std::size_t max_bytes = 0;  ///< The block's from then on, or 0.
 };
 
 struct TraceEvent {
@@ -76,7 +87,7 @@ struct TraceReading {
 };
 
 /// A program's requests in order, at 8 bytes an event and 16 a block. It is always consistent:
-/// every free and use names a live block. Const calls are thread-safe.
+/// every free, use and resize names a live block. Const calls are thread-safe.
 class Trace {
  public:
   Trace() noexcept;
@@ -92,6 +103,10 @@ class Trace {
 
   std::span<const TraceEvent> events() const noexcept;
   std::span<const TraceBlock> blocks() const noexcept;
+  /// One for each kResize and kFailedResize event, in their order.
+  std::span<const TraceSize> resizes() const noexcept;
+  /// What the block was allocated with, or 0.
+  std::size_t max_bytes(std::uint32_t block) const noexcept;
   std::span<const TraceReading> readings() const noexcept;
   const std::map<std::string, std::string>& notes() const noexcept;
   /// What a reader could read past but the user should know, such as a cut-off file.

@@ -11,8 +11,8 @@
 
 namespace snugfit {
 
-/// The version that is written, and the newest that is read.
-inline constexpr int kTraceFormatVersion = 1;
+/// The newest version that is read or written.
+inline constexpr int kTraceFormatVersion = 2;
 inline constexpr std::size_t kMaxTraceRowBytes = 65536;
 /// The header must be among this many rows that are not blank.
 inline constexpr std::size_t kMaxTraceTitleRows = 100;
@@ -44,7 +44,7 @@ Result<Trace> parse_trace(std::string_view bytes) noexcept;
 Result<Trace> read_trace(const std::string& path) noexcept;
 
 /// Hands the file's text to `write` in pieces, and stops at its first failure. Blocks and streams
-/// are numbered from 0.
+/// are numbered from 0. A trace without resizes is written as version 1, which every reader opens.
 Status format_trace(const Trace& trace,
                     const std::function<Status(std::string_view)>& write) noexcept;
 /// A file that is already at `path` is replaced only once the new one is whole.

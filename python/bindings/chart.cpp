@@ -4,6 +4,8 @@
 #include <cmath>
 #include <new>
 #include <numeric>
+#include <unordered_map>
+#include <utility>
 
 namespace snugfit::python {
 
@@ -17,7 +19,7 @@ Chart::Chart(const Trace& trace, std::size_t columns)
 void Chart::add(const ReplaySample& sample) noexcept {
   const TraceEvent& event = trace_.events()[sample.event];
   try {
-    if (event.op == TraceOp::kAlloc) place(event.block, sample);
+    if (event.op == TraceOp::kAlloc || event.op == TraceOp::kResize) place(event, sample);
   } catch (const std::bad_alloc&) {
     missed_a_piece_ = true;
   }
@@ -34,12 +36,15 @@ void Chart::add(const ReplaySample& sample) noexcept {
   column.held = std::max(column.held, sample.held_bytes);
 }
 
-void Chart::place(std::uint32_t block, const ReplaySample& sample) {
-  if (sample.pieces.empty()) addresses_[block] = reinterpret_cast<std::uintptr_t>(sample.address);
-  for (const ReplayPiece& piece : sample.pieces) {
-    addresses_.push_back(reinterpret_cast<std::uintptr_t>(piece.home));
-    pieces_.push_back({block, piece.bytes});
-  }
+void Chart::place(const TraceEvent& event, const ReplaySample& sample) {
+  const auto add_piece = [&](const void* address, std::size_t bytes) {
+    addresses_.push_back(reinterpret_cast<std::uintptr_t>(address));
+    pieces_.push_back({sample.event, bytes});
+  };
+  for (const ReplayPiece& piece : sample.pieces) add_piece(piece.home, piece.bytes);
+  if (!sample.pieces.empty() || sample.bytes == 0) return;
+  if (event.op == TraceOp::kResize) return add_piece(sample.address, sample.bytes);
+  addresses_[event.block] = reinterpret_cast<std::uintptr_t>(sample.address);
 }
 
 std::size_t Chart::bytes_of(std::size_t part) const noexcept {
@@ -95,25 +100,35 @@ Chart::AddressMap Chart::address_map(std::size_t rows, const std::vector<std::st
   const auto events = trace_.events();
   const auto blocks = trace_.blocks();
   std::vector<std::uint8_t> now(rows);
-  const auto paint = [&](std::size_t part, const TraceEvent& event) {
-    const std::ptrdiff_t first = first_row_from(offsets[part]);
-    const std::ptrdiff_t last = first_row_from(offsets[part] + bytes_of(part));
-    if (first == last) return;
+  using Parts = std::pair<std::size_t, std::size_t>;  // From the first to past the last.
+  const auto paint = [&](Parts parts, std::ptrdiff_t colour) {
+    for (std::size_t part = parts.first; part < parts.second; ++part) {
+      if (addresses_[part] == 0) continue;
+      std::fill(now.begin() + first_row_from(offsets[part]),
+                now.begin() + first_row_from(offsets[part] + bytes_of(part)), colour);
+    }
+  };
+  std::unordered_map<std::uint32_t, Parts> in_pieces;  // By live block.
+  std::size_t next_piece = 0;
+  const auto apply = [&](std::size_t index) {
+    const TraceEvent& event = events[index];
+    Parts parts{event.block, event.block + 1};
+    if (event.op == TraceOp::kFree || event.op == TraceOp::kResize) {
+      const auto entry = in_pieces.extract(event.block);
+      paint(entry ? entry.mapped() : parts, 0);
+    }
+    if (event.op != TraceOp::kAlloc && event.op != TraceOp::kResize) return;
+    const std::size_t first_piece = next_piece;
+    while (next_piece < pieces_.size() && pieces_[next_piece].event == index) ++next_piece;
+    if (next_piece != first_piece || event.op == TraceOp::kResize) {
+      parts = in_pieces[event.block] = {blocks.size() + first_piece, blocks.size() + next_piece};
+    }
     const auto rank = std::find(tags.begin(), tags.end(), trace_.tag_name(blocks[event.block].tag));
-    std::fill(now.begin() + first, now.begin() + last,
-              event.op == TraceOp::kAlloc ? 1 + (rank - tags.begin()) : 0);
+    paint(parts, 1 + (rank - tags.begin()));
   };
   std::size_t next = 0;
   for (std::size_t column = 0; column < columns_.size(); ++column) {
-    for (; next <= columns_[column].event; ++next) {
-      const TraceEvent& event = events[next];
-      if (event.op == TraceOp::kUse) continue;
-      if (addresses_[event.block] != 0) paint(event.block, event);
-      for (auto piece = std::ranges::lower_bound(pieces_, event.block, {}, &Piece::block);
-           piece != pieces_.end() && piece->block == event.block; ++piece) {
-        paint(blocks.size() + (piece - pieces_.begin()), event);
-      }
-    }
+    while (next <= columns_[column].event) apply(next++);
     for (std::size_t row = 0; row < rows; ++row) {
       map.cells[row * columns_.size() + column] = now[row];
     }

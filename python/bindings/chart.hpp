@@ -42,11 +42,11 @@ class Chart {
 
  private:
   struct Piece {
-    std::uint32_t block = 0;
+    std::size_t event = 0;
     std::size_t bytes = 0;
   };
 
-  void place(std::uint32_t block, const ReplaySample& sample);
+  void place(const TraceEvent& event, const ReplaySample& sample);
   std::size_t bytes_of(std::size_t part) const noexcept;
   /// Rewrites addresses as offsets that skip what no block ever covered, and returns their end.
   std::size_t close_gaps(std::vector<std::uintptr_t>& addresses) const;
@@ -54,10 +54,10 @@ class Chart {
   const Trace& trace_;
   std::size_t events_per_column_;
   std::vector<Column> columns_;
-  /// By part: each block, 0 if it never lay at home, and then each piece of a block in a view.
+  /// By part: each block as it was allocated, 0 if that was not at home, and then each piece of a
+  /// block that is in a view or has been resized.
   std::vector<std::uintptr_t> addresses_;
-  std::vector<Piece>
-      pieces_;  ///< By block, as a trace numbers blocks in the order of their events.
+  std::vector<Piece> pieces_;  ///< By event.
   bool missed_a_piece_ = false;
 };
 

@@ -41,6 +41,7 @@ nb::dict to_dict(const ReplayResult& result) {
   dict["peak_live_bytes"] = result.peak_live_bytes;
   dict["peak_held_bytes"] = result.peak_held_bytes;
   dict["driver_calls"] = result.driver_calls;
+  dict["copied_bytes"] = result.copied_bytes;
   dict["error"] = result.error ? to_exception(*result.error) : nb::none();
   return dict;
 }

@@ -8,17 +8,24 @@
 
 #include "bindings.hpp"
 #include "snugfit/trace_file.hpp"
+#include "trace/block_sizes.hpp"
 #include "trace/file/cells.hpp"
 #include "trace/record/recording_path.hpp"
 
 namespace snugfit::python {
 namespace {
 
+using detail::BlockSizes;
+
+bool is_failure(TraceOp op) { return op == TraceOp::kFailed || op == TraceOp::kFailedResize; }
+
 struct Level {
-  void apply(TraceOp op, std::size_t bytes) {
-    if (op == TraceOp::kAlloc) peak = std::max(peak, live += bytes);
-    if (op == TraceOp::kFree) live -= bytes;
-    if (op == TraceOp::kFailed) ++failures;
+  void apply(TraceOp op, const BlockSizes::Change& change) {
+    if (is_failure(op)) {
+      ++failures;
+    } else {
+      peak = std::max(peak, live = live - change.before + change.after.bytes);
+    }
   }
 
   std::size_t live = 0;
@@ -29,8 +36,9 @@ struct Level {
 nb::dict summarise_devices(const Trace& trace) {
   std::array<Level, kMaxTraceDevices> levels;
   const auto blocks = trace.blocks();
+  BlockSizes sizes(trace);
   for (const TraceEvent& event : trace.events()) {
-    levels[blocks[event.block].device].apply(event.op, blocks[event.block].bytes);
+    levels[blocks[event.block].device].apply(event.op, sizes.advance(event));
   }
   nb::dict summary;
   for (const std::uint32_t device : trace.devices()) {
@@ -45,9 +53,13 @@ std::optional<nb::dict> last_failure(const Trace& trace) {
   Level level;
   Level at_failure;
   std::size_t failed_event = 0;
+  BlockSizes sizes(trace);
+  BlockSizes::Change refused;
   for (std::size_t index = 0; index < events.size(); ++index) {
-    level.apply(events[index].op, blocks[events[index].block].bytes);
-    if (events[index].op != TraceOp::kFailed) continue;
+    const BlockSizes::Change change = sizes.advance(events[index]);
+    level.apply(events[index].op, change);
+    if (!is_failure(events[index].op)) continue;
+    refused = change;
     at_failure = level;
     failed_event = index;
   }
@@ -57,7 +69,9 @@ std::optional<nb::dict> last_failure(const Trace& trace) {
   nb::dict failure;
   failure["event"] = failed_event;
   failure["count"] = level.failures;
-  failure["requested_bytes"] = request.bytes;
+  failure["requested_bytes"] = refused.after.bytes - std::min(refused.before, refused.after.bytes);
+  const bool is_resize = events[failed_event].op == TraceOp::kFailedResize;
+  failure["resized_from_bytes"] = is_resize ? std::optional(refused.before) : std::nullopt;
   failure["tag"] = to_str(trace.tag_name(request.tag));
   failure["live_bytes"] = at_failure.live;
 
@@ -82,23 +96,31 @@ std::optional<nb::dict> last_failure(const Trace& trace) {
 }
 
 // The events up to a failed request, which becomes an ordinary one. Earlier failures are left out.
+// With `only_live` so are the blocks that are gone by then, and the rest start at their last size.
 Result<Trace> through_request(const Trace& trace, std::size_t request, bool only_live) {
   const auto events = trace.events().first(std::min(request + 1, trace.events().size()));
   const auto blocks = trace.blocks();
   std::vector<bool> left_out(blocks.size());
-  for (const TraceEvent& event : events) {
-    if (only_live && event.op == TraceOp::kFree) left_out[event.block] = true;
+  BlockSizes last_sizes(trace);
+  for (const TraceEvent& event : only_live ? events : events.first(0)) {
+    last_sizes.advance(event);
+    if (event.op == TraceOp::kFree) left_out[event.block] = true;
   }
   Trace prefix;
+  BlockSizes sizes(trace);
   for (const TraceEvent& event : events) {
-    const bool failed = event.op == TraceOp::kFailed;
-    if (left_out[event.block] || (failed && &event != &events.back())) continue;
-    const TraceBlock& block = blocks[event.block];
-    TraceRow row{.op = failed ? TraceOp::kAlloc : event.op,
+    TraceSize size = sizes.advance(event).after;
+    if (left_out[event.block] || (is_failure(event.op) && &event != &events.back())) continue;
+    if (only_live && event.op == TraceOp::kResize) continue;
+    if (only_live && event.op != TraceOp::kFailedResize) size = last_sizes[event.block];
+    TraceRow row{.op = event.op,
                  .id = event.block,
-                 .bytes = block.bytes,
-                 .stream = event.stream};
-    if (row.op == TraceOp::kAlloc) row.alignment = block.alignment();
+                 .bytes = size.bytes,
+                 .stream = event.stream,
+                 .alignment = blocks[event.block].alignment(),
+                 .max_bytes = size.max_bytes};
+    if (event.op == TraceOp::kFailed) row.op = TraceOp::kAlloc;
+    if (event.op == TraceOp::kFailedResize) row.op = TraceOp::kResize;
     if (Status added = prefix.append(row); !added) return added.error();
   }
   return prefix;

@@ -33,6 +33,7 @@ class Failure(TypedDict):
     event: int
     count: int
     requested_bytes: int
+    resized_from_bytes: int | None
     tag: str
     live_bytes: int
     held_bytes: int | None
@@ -47,6 +48,7 @@ class ReplayResult(TypedDict):
     peak_live_bytes: int
     peak_held_bytes: int
     driver_calls: int
+    copied_bytes: int
     error: OutOfMemoryError | None
 
 @type_check_only

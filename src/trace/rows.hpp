@@ -4,6 +4,7 @@
 
 #include "core/status.hpp"
 #include "snugfit/trace.hpp"
+#include "trace/block_sizes.hpp"
 
 namespace snugfit::detail {
 
@@ -17,6 +18,7 @@ Status for_each_row(const Trace& trace, Visit visit) {
   const auto events = trace.events();
   const auto blocks = trace.blocks();
   auto readings = trace.readings();
+  BlockSizes sizes(trace);
   for (std::size_t index = 0;; ++index) {
     for (; !readings.empty() && readings[0].events_before == index;
          readings = readings.subspan(1)) {
@@ -27,8 +29,13 @@ Status for_each_row(const Trace& trace, Visit visit) {
     if (index == events.size()) return {};
     const TraceEvent& event = events[index];
     const TraceBlock& block = blocks[event.block];
-    TraceRow row{event.op, event.block, block.bytes, event.stream};
+    const BlockSizes::Change change = sizes.advance(event);
+    TraceRow row{event.op, event.block, change.before, event.stream};
     row.device = block.device;
+    if (event.op != TraceOp::kFree && event.op != TraceOp::kUse) {
+      row.bytes = change.after.bytes;
+      row.max_bytes = change.after.max_bytes;
+    }
     if (event.op == TraceOp::kAlloc || event.op == TraceOp::kFailed) {
       row.alignment = block.alignment_log2 == 0 ? 0 : block.alignment();
       row.tag = trace.tag_name(block.tag);

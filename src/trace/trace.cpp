@@ -9,6 +9,7 @@
 #include "allocator/request.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
+#include "trace/block_sizes.hpp"
 #include "trace/rows.hpp"
 
 namespace snugfit {
@@ -23,6 +24,29 @@ Error malformed(const std::string& message) { return Error(ErrorCode::kMalformed
 
 Error past_limit(std::size_t limit, const char* what) {
   return malformed("a trace holds at most " + std::to_string(limit) + " " + what);
+}
+
+Error mistake(const TraceRow& row, const std::string& what) {
+  return malformed(to_string(row.op) + (" of id " + std::to_string(row.id)) + what);
+}
+
+Error not_live(const TraceRow& row) {
+  return mistake(row, ", which was never allocated or is already freed");
+}
+
+Status check_size(const TraceRow& row, TraceSize size, std::size_t alignment) {
+  if (const Status valid = detail::check_request(size.bytes, alignment); !valid) {
+    return malformed(valid.error().message());
+  }
+  if (size.max_bytes > kMaxRequestBytes) {
+    return malformed("max_bytes " + std::to_string(size.max_bytes) +
+                     " is larger than any address space");
+  }
+  if (size.max_bytes != 0 && size.bytes > size.max_bytes) {
+    return mistake(row, " asks for " + std::to_string(size.bytes) +
+                            " bytes, past its max_bytes of " + std::to_string(size.max_bytes));
+  }
+  return {};
 }
 
 /// Lets the next push_back not throw.
@@ -43,6 +67,11 @@ struct Trace::Data {
     }
   };
 
+  struct Growable {
+    std::uint32_t block = 0;
+    std::size_t max_bytes = 0;
+  };
+
   struct PerDevice {
     std::unordered_map<std::uint64_t, std::uint32_t, IdHash> live;  // From id to block.
     std::unordered_map<std::uint64_t, std::uint16_t, IdHash> streams;
@@ -60,6 +89,9 @@ struct Trace::Data {
       case TraceOp::kFree:
       case TraceOp::kUse:
         return add_free_or_use(row);
+      case TraceOp::kResize:
+      case TraceOp::kFailedResize:
+        return add_resize(row);
       case TraceOp::kHeld:
       case TraceOp::kAvailable:
       case TraceOp::kCapacity:
@@ -75,9 +107,7 @@ struct Trace::Data {
 
   Status add_request(const TraceRow& row) {
     const std::size_t alignment = std::max<std::size_t>(row.alignment, 1);
-    if (const Status valid = detail::check_request(row.bytes, alignment); !valid) {
-      return malformed(valid.error().message());
-    }
+    SNUGFIT_TRY(check_size(row, {row.bytes, row.max_bytes}, alignment));
     if (live_bytes + row.bytes > kMaxLiveBytes) return past_limit(kMaxLiveBytes, "live bytes");
     const Result<std::uint32_t> tag = tag_number(row.tag);
     if (!tag) return tag.error();
@@ -86,6 +116,7 @@ struct Trace::Data {
     make_room(events);
     make_room(blocks);
     make_room(devices);
+    if (row.max_bytes != 0) make_room(growables);
 
     const auto block = static_cast<std::uint32_t>(blocks.size());
     if (row.op == TraceOp::kAlloc) {
@@ -96,36 +127,78 @@ struct Trace::Data {
     }
     blocks.push_back({row.bytes, *tag, static_cast<std::uint8_t>(std::countr_zero(alignment)),
                       static_cast<std::uint8_t>(row.device)});
+    if (row.max_bytes != 0) growables.push_back({block, row.max_bytes});
     events.push_back({block, *stream, row.op});
-    if (live_bytes > peak_live_bytes) {
-      peak_live_bytes = live_bytes;
-      events_to_peak = events.size();
-    }
+    note_peak();
     const auto place = std::lower_bound(devices.begin(), devices.end(), row.device);
     if (place == devices.end() || *place != row.device) devices.insert(place, row.device);
     return {};
   }
 
   Status add_free_or_use(const TraceRow& row) {
-    const auto mistake = [&](const std::string& what) {
-      return malformed(to_string(row.op) + (" of id " + std::to_string(row.id)) + what);
-    };
     auto& live = per_device[row.device].live;
     const auto found = live.find(row.id);
-    if (found == live.end()) return mistake(", which was never allocated or is already freed");
-    const std::size_t bytes = blocks[found->second].bytes;
+    if (found == live.end()) return not_live(row);
+    const std::size_t bytes = size_of(found->second).bytes;
     if (row.bytes != 0 && row.bytes != bytes) {
-      return mistake(" says " + std::to_string(row.bytes) + " bytes, but it was allocated with " +
-                     std::to_string(bytes));
+      const char* const was = resized.contains(found->second) ? "resized to " : "allocated with ";
+      return mistake(row, " says " + std::to_string(row.bytes) + " bytes, but it was " + was +
+                              std::to_string(bytes));
     }
     const Result<std::uint16_t> stream = stream_number(row);
     if (!stream) return stream.error();
     events.push_back({found->second, *stream, row.op});
     if (row.op == TraceOp::kFree) {
+      resized.erase(found->second);
       live.erase(found);
       live_bytes -= bytes;
     }
     return {};
+  }
+
+  Status add_resize(const TraceRow& row) {
+    const auto& live = per_device[row.device].live;
+    const auto found = live.find(row.id);
+    if (found == live.end()) return not_live(row);
+    const std::uint32_t block = found->second;
+    const TraceSize old = size_of(block);
+    const TraceSize asked{row.bytes, row.max_bytes != 0 ? row.max_bytes : old.max_bytes};
+    SNUGFIT_TRY(check_size(row, asked, 1));
+    const std::size_t live_after = live_bytes - old.bytes + asked.bytes;
+    if (live_after > kMaxLiveBytes) return past_limit(kMaxLiveBytes, "live bytes");
+    const Result<std::uint16_t> stream = stream_number(row);
+    if (!stream) return stream.error();
+    make_room(events);
+    make_room(resizes);
+
+    if (row.op == TraceOp::kResize) {
+      resized[block] = asked;
+      live_bytes = live_after;
+    }
+    resizes.push_back(asked);
+    events.push_back({block, *stream, row.op});
+    note_peak();
+    return {};
+  }
+
+  void note_peak() noexcept {
+    if (live_bytes <= peak_live_bytes) return;
+    peak_live_bytes = live_bytes;
+    events_to_peak = events.size();
+  }
+
+  /// Of a live block, after the rows so far.
+  TraceSize size_of(std::uint32_t block) const noexcept {
+    const auto found = resized.find(block);
+    return found != resized.end() ? found->second
+                                  : TraceSize{blocks[block].bytes, max_bytes(block)};
+  }
+
+  std::size_t max_bytes(std::uint32_t block) const noexcept {
+    const auto found = std::lower_bound(
+        growables.begin(), growables.end(), block,
+        [](const Growable& each, std::uint32_t wanted) { return each.block < wanted; });
+    return found != growables.end() && found->block == block ? found->max_bytes : 0;
   }
 
   Status add_note(std::string_view text) {
@@ -169,6 +242,10 @@ struct Trace::Data {
 
   std::vector<TraceEvent> events;
   std::vector<TraceBlock> blocks;
+  // Apart from the events and blocks, so that a trace that resizes nothing pays nothing.
+  std::vector<TraceSize> resizes;
+  std::vector<Growable> growables;                       // By block.
+  std::unordered_map<std::uint32_t, TraceSize> resized;  // The live blocks that have been.
   std::vector<TraceReading> readings;
   std::map<std::string, std::string> notes;
   std::vector<std::string> warnings;
@@ -205,6 +282,10 @@ const char* to_string(TraceOp op) noexcept {
       return "capacity";
     case TraceOp::kNote:
       return "note";
+    case TraceOp::kResize:
+      return "resize";
+    case TraceOp::kFailedResize:
+      return "failed_resize";
   }
   return "unknown";
 }
@@ -240,6 +321,8 @@ bool Trace::is_live(std::uint64_t id, std::uint32_t device) const noexcept {
 
 std::span<const TraceEvent> Trace::events() const noexcept { return data().events; }
 std::span<const TraceBlock> Trace::blocks() const noexcept { return data().blocks; }
+std::span<const TraceSize> Trace::resizes() const noexcept { return data().resizes; }
+std::size_t Trace::max_bytes(std::uint32_t block) const noexcept { return data().max_bytes(block); }
 std::span<const TraceReading> Trace::readings() const noexcept { return data().readings; }
 const std::map<std::string, std::string>& Trace::notes() const noexcept { return data().notes; }
 std::span<const std::string> Trace::warnings() const noexcept { return data().warnings; }
@@ -257,12 +340,15 @@ std::string_view Trace::tag_name(std::uint32_t tag) const noexcept {
 Result<std::vector<Holder>> Trace::holders_after(std::size_t event_count) const noexcept {
   return catching([&]() -> Result<std::vector<Holder>> {
     std::vector<bool> live(blocks().size());
+    detail::BlockSizes sizes(*this);
     for (const TraceEvent& event : events().first(std::min(event_count, events().size()))) {
-      if (event.op != TraceOp::kUse) live[event.block] = event.op == TraceOp::kAlloc;
+      sizes.advance(event);
+      if (event.op == TraceOp::kAlloc) live[event.block] = true;
+      if (event.op == TraceOp::kFree) live[event.block] = false;
     }
     detail::HolderTally tally;
-    for (std::size_t block = 0; block < live.size(); ++block) {
-      if (live[block]) tally.add(Tag(tag_name(blocks()[block].tag)), blocks()[block].bytes);
+    for (std::uint32_t block = 0; block < live.size(); ++block) {
+      if (live[block]) tally.add(Tag(tag_name(blocks()[block].tag)), sizes[block].bytes);
     }
     return tally.largest_first();
   });

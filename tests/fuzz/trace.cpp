@@ -41,6 +41,7 @@ void fuzz(std::span<const std::uint8_t> input) {
   const Trace again = must(parse_trace(written));
   expect(again.warnings().empty(), "a written trace is read with a warning");
   expect(text_of(again) == written, "writing and reading changes the trace");
+  expect_equal(again.peak_live_bytes(), whole->peak_live_bytes(), "the peak, once read again");
 
   std::size_t bytes_at_peak = 0;
   for (const Holder& holder : must(whole->holders_after(whole->events_to_peak()))) {
@@ -48,10 +49,14 @@ void fuzz(std::span<const std::uint8_t> input) {
   }
   expect_equal(bytes_at_peak, whole->peak_live_bytes(), "what is held at the peak");
   std::size_t events = 0;
+  std::size_t resizes = 0;
   for (const std::uint32_t device : whole->devices()) {
-    events += must(whole->select_device(device)).events().size();
+    const Trace selected = must(whole->select_device(device));
+    events += selected.events().size();
+    resizes += selected.resizes().size();
   }
   expect_equal(events, whole->events().size(), "the sum of the devices' events");
+  expect_equal(resizes, whole->resizes().size(), "the sum of the devices' resizes");
 }
 
 }  // namespace snugfit::test

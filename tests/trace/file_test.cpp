@@ -110,9 +110,9 @@ TEST(TraceFile, VersionOneMeansWhatItAlwaysMeant) {
 
 TEST(TraceFile, RefusesANewerVersionWhateverItsColumns) {
   for (const char* text :
-       {"op,id,bytes,stream\nversion,2,0,0\nalloc,0,1,0\n", "op,id,pages\nversion,2\ngrow,0,1\n"}) {
+       {"op,id,bytes,stream\nversion,3,0,0\nalloc,0,1,0\n", "op,id,pages\nversion,3\ngrow,0,1\n"}) {
     EXPECT_TRUE(fails_with(parse_trace(text), ErrorCode::kUnsupported,
-                           "line 2: the trace has format version 2"));
+                           "line 2: the trace has format version 3"));
   }
 }
 

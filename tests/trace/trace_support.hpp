@@ -7,6 +7,7 @@
 #include <fstream>
 #include <iterator>
 #include <string>
+#include <vector>
 
 #include "snugfit/trace_file.hpp"
 #include "support/results.hpp"
@@ -26,12 +27,21 @@ inline std::string text_of(const Trace& trace) {
   return text;
 }
 
-/// The events alone, as "alloc 0 100 @0; free 0 100 @1; ".
+/// The events alone, as "alloc 0 100 @0; free 0 100 @1; ". A max_bytes follows a slash.
 inline std::string events_of(const Trace& trace) {
   std::string text;
+  std::vector<std::size_t> sizes(trace.blocks().size());
+  auto resize = trace.resizes().begin();
   for (const TraceEvent& event : trace.events()) {
+    TraceSize size{sizes[event.block]};
+    if (event.op == TraceOp::kAlloc || event.op == TraceOp::kFailed) {
+      size = {trace.blocks()[event.block].bytes, trace.max_bytes(event.block)};
+    }
+    if (event.op == TraceOp::kResize || event.op == TraceOp::kFailedResize) size = *resize++;
+    if (event.op != TraceOp::kFailedResize) sizes[event.block] = size.bytes;
     text += to_string(event.op) + (" " + std::to_string(event.block)) + " " +
-            std::to_string(trace.blocks()[event.block].bytes) + " @" +
+            std::to_string(size.bytes) +
+            (size.max_bytes != 0 ? "/" + std::to_string(size.max_bytes) : "") + " @" +
             std::to_string(event.stream) + "; ";
   }
   return text;

@@ -13,7 +13,14 @@ from snugfit.cli import options
 from snugfit.cli.output import Output, holders_json, progress_bar
 from snugfit.verdict import Verdict, judge
 
-_FAILURE_KEYS = ("requested_bytes", "live_bytes", "held_bytes", "available_bytes", "tag")
+_FAILURE_KEYS = (
+    "requested_bytes",
+    "live_bytes",
+    "held_bytes",
+    "available_bytes",
+    "tag",
+    "resized_from_bytes",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,6 +75,7 @@ def _print_verdict(output: Output, verdict: Verdict) -> None:
     output.say(f" {verdict.reason}", lead=f"Verdict: {verdict.headline}.")
     rows = [
         ("Request", failure["requested_bytes"], failure["tag"]),
+        ("To grow a block of", failure["resized_from_bytes"], ""),
         ("Live", failure["live_bytes"], ""),
         ("Held by the allocator", failure["held_bytes"], ""),
         ("Still free to take", failure["available_bytes"], ""),

@@ -1,4 +1,4 @@
-"""Run a trace's allocations and frees through snugfit.
+"""Run a trace's allocations, resizes and frees through snugfit.
 
 Requests that failed in the original run are left out; 'snugfit explain' judges those.
 The exit status is 0 if the replay completes, 1 if it runs out of memory, and 2 for bad input.
@@ -61,14 +61,14 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         events = count(result["events"], "event")
         output.say(f"after {events} {setting}.", lead="Out of memory ", style="bold red")
-    output.table(
-        [
-            ("Peak live", format_bytes(result["peak_live_bytes"])),
-            ("Peak held", format_bytes(result["peak_held_bytes"])),
-            ("Driver calls", f"{result['driver_calls']:,}"),
-        ],
-        right=(1,),
-    )
+    figures = [
+        ("Peak live", format_bytes(result["peak_live_bytes"])),
+        ("Peak held", format_bytes(result["peak_held_bytes"])),
+        ("Driver calls", f"{result['driver_calls']:,}"),
+    ]
+    if result["copied_bytes"]:
+        figures.append(("Copied to resize", format_bytes(result["copied_bytes"])))
+    output.table(figures, right=(1,))
     if error is not None:
         output.say()
         for line in str(error).split("\n"):

@@ -3,12 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "snugfit/trace_file.hpp"
-
 namespace snugfit::detail {
 namespace {
 
-constexpr std::string_view kWrittenHeader = "op,id,bytes,stream,alignment,tag,device\n";
 constexpr std::string_view kDigits = "0123456789";
 // A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 constexpr std::string_view kNeedsApostrophe = "=+-@'";
@@ -118,7 +115,8 @@ void append_number(std::string& text, std::uint64_t value) {
   text.append(digits, std::to_chars(digits, digits + sizeof digits, value).ptr);
 }
 
-void append_row_as(std::string& text, std::string_view op, const TraceRow& row) {
+void append_row_as(std::string& text, std::string_view op, const TraceRow& row,
+                   const Layout& layout) {
   text += op;
   for (const std::uint64_t value : {row.id, std::uint64_t{row.bytes}, row.stream}) {
     append_number(text += ',', value);
@@ -127,7 +125,23 @@ void append_row_as(std::string& text, std::string_view op, const TraceRow& row) 
   if (row.alignment != 0) append_number(text, row.alignment);
   append_tag(text += ',', row.tag);
   append_number(text += ',', row.device);
+  if (layout.has_max_bytes) {
+    text += ',';
+    if (row.max_bytes != 0) append_number(text, row.max_bytes);
+  }
   text += '\n';
+}
+
+std::string header_of(const Layout& layout) {
+  return std::string("op,id,bytes,stream,alignment,tag,device") +
+         (layout.has_max_bytes ? ",max_bytes\n" : "\n");
+}
+
+std::string without_joints(std::string_view name) {
+  std::string letters(name);
+  std::erase_if(letters,
+                [](char letter) { return letter == ' ' || letter == '_' || letter == '-'; });
+  return letters;
 }
 
 }  // namespace
@@ -137,6 +151,12 @@ bool is_word(std::string_view cell, std::string_view lower_case) noexcept {
                     [](char given, char wanted) {
                       return (given >= 'A' && given <= 'Z' ? given + ('a' - 'A') : given) == wanted;
                     });
+}
+
+bool is_column_name(std::string_view cell, std::string_view name) {
+  // Names of one word stay exact, since "_id" is a column that databases add.
+  if (name.find('_') == name.npos) return is_word(cell, name);
+  return is_word(without_joints(cell), without_joints(name));
 }
 
 Result<std::uint64_t> parse_number(std::string_view cell, char decimal_mark) {
@@ -169,20 +189,33 @@ std::string_view parse_tag(std::string_view cell, std::string& storage) {
   return storage;
 }
 
-void append_opening(std::string& text) {
-  text += kWrittenHeader;
-  append_row_as(text, kVersionOp, {.id = kTraceFormatVersion});
+Layout layout_for(const Trace& trace) noexcept {
+  if (!trace.resizes().empty()) return {};
+  for (std::uint32_t block = 0; block < trace.blocks().size(); ++block) {
+    if (trace.max_bytes(block) != 0) return {.version = 1};
+  }
+  return {.version = 1, .has_max_bytes = false};
 }
 
-void append_row(std::string& text, const TraceRow& row) {
-  append_row_as(text, to_string(row.op), row);
+void append_opening(std::string& text, const Layout& layout) {
+  text += header_of(layout);
+  append_row_as(text, kVersionOp, {.id = layout.version}, layout);
 }
 
-void append_closing(std::string& text) { append_row_as(text, kEndOp, {}); }
+void append_row(std::string& text, const TraceRow& row, const Layout& layout) {
+  append_row_as(text, to_string(row.op), row, layout);
+}
+
+void append_closing(std::string& text, const Layout& layout) {
+  append_row_as(text, kEndOp, {}, layout);
+}
 
 bool starts_as_written_trace(std::string_view start) {
-  const std::string opening = std::string(kWrittenHeader).append(kVersionOp).append(",");
-  return opening.starts_with(start.substr(0, opening.size()));
+  const auto starts_as = [&](const Layout& layout) {
+    const std::string opening = header_of(layout).append(kVersionOp).append(",");
+    return opening.starts_with(start.substr(0, opening.size()));
+  };
+  return starts_as({.has_max_bytes = true}) || starts_as({.has_max_bytes = false});
 }
 
 }  // namespace snugfit::detail

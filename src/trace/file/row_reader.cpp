@@ -13,11 +13,12 @@
 namespace snugfit::detail {
 namespace {
 
-constexpr const char* kColumnNames[] = {"op",        "id",  "bytes", "stream",
-                                        "alignment", "tag", "device"};
-constexpr TraceOp kOps[] = {TraceOp::kAlloc,    TraceOp::kFree, TraceOp::kUse,
-                            TraceOp::kFailed,   TraceOp::kHeld, TraceOp::kAvailable,
-                            TraceOp::kCapacity, TraceOp::kNote};
+constexpr const char* kColumnNames[] = {"op",        "id",  "bytes",  "stream",
+                                        "alignment", "tag", "device", "max_bytes"};
+constexpr TraceOp kOps[] = {TraceOp::kAlloc,       TraceOp::kFree, TraceOp::kUse,
+                            TraceOp::kFailed,      TraceOp::kHeld, TraceOp::kAvailable,
+                            TraceOp::kCapacity,    TraceOp::kNote, TraceOp::kResize,
+                            TraceOp::kFailedResize};
 
 std::optional<TraceOp> find_op(std::string_view cell) {
   for (const TraceOp op : kOps) {
@@ -73,9 +74,9 @@ Status RowReader::look_for_header(std::string_view line) {
       return read_header();
     }
     // Taking an event for a title would lose it without a word.
-    if (row.size() >= 3 && !row[1].empty() && (has_cell(row, "alloc") || has_cell(row, "free"))) {
-      return no_header(row_line_);
-    }
+    const bool is_event =
+        has_cell(row, "alloc") || has_cell(row, "free") || has_cell(row, "resize");
+    if (row.size() >= 3 && !row[1].empty() && is_event) return no_header(row_line_);
   }
   if (title_rows_++ == 0) first_title_line_ = row_line_;
   return title_rows_ < kMaxTraceTitleRows ? Status() : no_header(first_title_line_);
@@ -87,7 +88,7 @@ Status RowReader::read_header() {
   columns_.fill(kAbsent);
   for (std::size_t index = 0; index < row_.size(); ++index) {
     for (std::size_t column = 0; column < kColumnCount; ++column) {
-      if (!is_word(row_[index], kColumnNames[column])) continue;
+      if (!is_column_name(row_[index], kColumnNames[column])) continue;
       if (columns_[column] != kAbsent) {
         return error(std::string("the header has two '") + kColumnNames[column] + "' columns");
       }
@@ -156,17 +157,20 @@ Status RowReader::read_row() {
   }
   if (!op) {
     return error("unknown op '" + printable(cell(kOp)) +
-                 "'; expected alloc, free, use, failed, held, available, capacity or note");
+                 "'; expected alloc, resize, free, use, failed, failed_resize, held, available, "
+                 "capacity or note");
   }
 
-  const bool names_block = op == TraceOp::kFree || op == TraceOp::kUse;
-  const bool has_id = names_block || op == TraceOp::kAlloc;
+  const bool repeats_size = op == TraceOp::kFree || op == TraceOp::kUse;
+  const bool has_id = repeats_size || op == TraceOp::kAlloc || op == TraceOp::kResize ||
+                      op == TraceOp::kFailedResize;
   TraceRow row{.op = *op, .tag = parse_tag(cell(kTag), tag_storage_)};
   SNUGFIT_TRY(read_number(kId, has_id, row.id));
-  SNUGFIT_TRY(read_number(kBytes, !names_block && op != TraceOp::kNote, row.bytes));
+  SNUGFIT_TRY(read_number(kBytes, !repeats_size && op != TraceOp::kNote, row.bytes));
   SNUGFIT_TRY(read_number(kStream, has_id || op == TraceOp::kFailed, row.stream));
   SNUGFIT_TRY(read_number(kAlignment, false, row.alignment));
   SNUGFIT_TRY(read_number(kDevice, false, row.device));
+  SNUGFIT_TRY(read_number(kMaxBytes, false, row.max_bytes));
   Status added = trace_.append(row);
   if (added || added.error().code() != ErrorCode::kMalformedInput) return added;
   return error(added.error().message());

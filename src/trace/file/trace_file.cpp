@@ -78,15 +78,16 @@ Status format_trace(const Trace& trace,
     if (!write)
       return Error(ErrorCode::kInvalidArgument, "format_trace needs a function, not null");
     std::string text;
-    detail::append_opening(text);
+    const detail::Layout layout = detail::layout_for(trace);
+    detail::append_opening(text, layout);
     SNUGFIT_TRY(detail::for_each_row(trace, [&](const TraceRow& row) -> Status {
-      detail::append_row(text, row);
+      detail::append_row(text, row, layout);
       if (text.size() < kPieceBytes) return {};
       SNUGFIT_TRY(write(text));
       text.clear();
       return {};
     }));
-    detail::append_closing(text);
+    detail::append_closing(text, layout);
     return write(text);
   });
 }

@@ -43,6 +43,11 @@ std::string_view shortened(std::string_view name) {
   return name.substr(0, length);
 }
 
+/// reallocate takes a block past its max_bytes, which no row may do.
+std::size_t covering(std::size_t max_bytes, std::size_t bytes) {
+  return max_bytes == 0 ? 0 : std::max(max_bytes, bytes);
+}
+
 }  // namespace
 
 Recording::Recording(std::string pattern, const DeviceInfo& device)
@@ -82,6 +87,7 @@ Status Recording::open() {
   // A forked child starts with its parent's blocks.
   std::map<std::uint64_t, const Block*> inherited;
   for (const auto& entry : live_) inherited.emplace(entry.second.id, &entry.second);
+  for (const auto& entry : moved_) inherited.emplace(entry.first, &entry.second);
   for (const auto& entry : inherited) add_request_row(TraceOp::kAlloc, *entry.second);
   state_ = State::kRecording;
   return {};
@@ -104,7 +110,8 @@ void Recording::record(Body body) noexcept {
 void Recording::allocated(const void* pointer, const Block& block,
                           const StreamRef& stream) noexcept {
   record([&] {
-    add_block(pointer, {block.bytes, block.alignment, block.tag, stream_number(stream)});
+    add_block(pointer,
+              {block.bytes, block.alignment, block.tag, block.max_bytes, stream_number(stream)});
   });
 }
 
@@ -115,8 +122,7 @@ std::optional<Recording::Block> Recording::freeing(const void* pointer,
     const auto entry = live_.extract(pointer);
     if (!entry) return;
     block = entry.mapped();
-    add_row({TraceOp::kFree, block->id, block->bytes,
-             stream.is_none() ? block->stream : stream_number(stream)});
+    add_row({TraceOp::kFree, block->id, block->bytes, stream_number(stream, *block)});
   });
   return block;
 }
@@ -138,20 +144,62 @@ void Recording::used(const void* pointer, const StreamRef& stream) noexcept {
 void Recording::failed(const Block& block, const StreamRef& stream,
                        const OutOfMemoryReport* why) noexcept {
   record([&] {
-    if (why != nullptr) {
-      const std::size_t limit = why->limit_bytes;
-      const std::size_t total = why->device_total_bytes;
-      const std::size_t room = limit - std::min(limit, why->held_bytes + why->shared_bytes);
-      held_bytes_ = why->held_bytes;
-      add_row({.op = TraceOp::kCapacity, .bytes = total == 0 ? limit : std::min(limit, total)});
-      add_row({.op = TraceOp::kHeld, .bytes = held_bytes_});
-      add_row({.op = TraceOp::kAvailable,
-               .bytes = std::min(room, why->device_free_bytes.value_or(room))});
+    add_failure_readings(why);
+    add_request_row(TraceOp::kFailed, {block.bytes, block.alignment, block.tag, block.max_bytes,
+                                       stream_number(stream), next_id_++});
+  });
+}
+
+Recording::Resize Recording::resizing(const void* pointer, std::size_t bytes,
+                                      const StreamRef& stream) noexcept {
+  Resize resize{pointer, bytes, stream};
+  record([&] {
+    const auto found = live_.find(pointer);
+    if (found == live_.end()) return;
+    Block& block = found->second;
+    resize.before = block;
+    ++block.resizes_under_way;
+    // Only a block with a max_bytes can be emptied, so any other would have to be grown back.
+    resize.is_written = bytes < block.bytes && (bytes != 0 || block.max_bytes != 0);
+    if (resize.is_written) add_resize_row(TraceOp::kResize, block, block.bytes = bytes, stream);
+  });
+  return resize;
+}
+
+void Recording::resized(const Resize& resize, const void* pointer, std::size_t max_bytes) noexcept {
+  if (!resize.before) return;
+  record([&] {
+    std::optional<Block> block = end_resize(resize);
+    if (!block) return;
+    const std::size_t old_max_bytes = block->max_bytes;
+    block->bytes = resize.bytes;
+    block->max_bytes = covering(max_bytes != 0 ? max_bytes : old_max_bytes, resize.bytes);
+    place(pointer, *block);
+    if (!resize.is_written || block->max_bytes != old_max_bytes) {
+      add_resize_row(TraceOp::kResize, *block, resize.bytes, resize.stream);
     }
-    add_request_row(TraceOp::kFailed,
-                    {block.bytes, block.alignment, block.tag, stream_number(stream), next_id_++});
-    // The program may be about to die of this, and it is the row that matters most.
-    write_by_ = {};
+  });
+}
+
+void Recording::not_resized(const Resize& resize) noexcept {
+  if (!resize.before) return;
+  record([&] {
+    std::optional<Block> block = end_resize(resize);
+    if (!block) return;
+    if (resize.is_written) {
+      add_resize_row(TraceOp::kResize, *block, block->bytes = resize.before->bytes, resize.stream);
+    }
+    place(resize.pointer, *block);
+  });
+}
+
+void Recording::failed_resize(const Resize& resize, const OutOfMemoryReport* why) noexcept {
+  record([&] {
+    // A pressure callback may have given up the very block that was to grow.
+    const auto found = live_.find(resize.pointer);
+    if (found == live_.end() || found->second.id != resize.before->id) return;
+    add_failure_readings(why);
+    add_resize_row(TraceOp::kFailedResize, found->second, resize.bytes, resize.stream);
   });
 }
 
@@ -163,18 +211,66 @@ void Recording::held(std::size_t bytes) noexcept {
 
 void Recording::add_block(const void* pointer, Block block) {
   block.id = next_id_++;
-  const auto [entry, is_new] = live_.try_emplace(pointer, block);
-  if (!is_new) {
-    // The address's last block was freed directly on the inner allocator.
-    const Block gone = std::exchange(entry->second, block);
-    add_row({TraceOp::kFree, gone.id, gone.bytes, gone.stream});
-  }
+  block.resizes_under_way = 0;
+  place(pointer, block);
   add_request_row(TraceOp::kAlloc, block);
 }
 
+void Recording::place(const void* pointer, const Block& block) {
+  const auto [entry, is_new] = live_.try_emplace(pointer, block);
+  if (is_new) return;
+  const Block gone = std::exchange(entry->second, block);
+  if (gone.resizes_under_way != 0) {
+    moved_.emplace(gone.id, gone);
+  } else {
+    // It was freed directly on the inner allocator.
+    add_row({TraceOp::kFree, gone.id, gone.bytes, gone.stream});
+  }
+}
+
+std::optional<Recording::Block> Recording::end_resize(const Resize& resize) {
+  std::optional<Block> block;
+  const auto found = live_.find(resize.pointer);
+  if (found != live_.end() && found->second.id == resize.before->id) {
+    block = live_.extract(found).mapped();
+  } else if (const auto entry = moved_.extract(resize.before->id)) {
+    block = entry.mapped();
+  }
+  if (block) --block->resizes_under_way;
+  return block;
+}
+
+void Recording::add_resize_row(TraceOp op, const Block& block, std::size_t bytes,
+                               const StreamRef& stream) {
+  add_row({.op = op,
+           .id = block.id,
+           .bytes = bytes,
+           .stream = stream_number(stream, block),
+           .max_bytes = covering(block.max_bytes, bytes)});
+}
+
+void Recording::add_failure_readings(const OutOfMemoryReport* why) {
+  // The program may be about to die of the failure, and that is the row that matters most.
+  write_by_ = {};
+  if (why == nullptr) return;
+  const std::size_t limit = why->limit_bytes;
+  const std::size_t total = why->device_total_bytes;
+  const std::size_t room = limit - std::min(limit, why->held_bytes + why->shared_bytes);
+  held_bytes_ = why->held_bytes;
+  add_row({.op = TraceOp::kCapacity, .bytes = total == 0 ? limit : std::min(limit, total)});
+  add_row({.op = TraceOp::kHeld, .bytes = held_bytes_});
+  add_row(
+      {.op = TraceOp::kAvailable, .bytes = std::min(room, why->device_free_bytes.value_or(room))});
+}
+
 void Recording::add_request_row(TraceOp op, const Block& block) {
-  add_row({op, block.id, block.bytes, block.stream,
-           block.alignment > kMinAlignment ? block.alignment : 0, shortened(block.tag.name())});
+  add_row({.op = op,
+           .id = block.id,
+           .bytes = block.bytes,
+           .stream = block.stream,
+           .alignment = block.alignment > kMinAlignment ? block.alignment : 0,
+           .tag = shortened(block.tag.name()),
+           .max_bytes = block.max_bytes});
 }
 
 void Recording::add_row(TraceRow row) {
@@ -192,6 +288,10 @@ std::uint64_t Recording::stream_number(const StreamRef& stream) {
   if (streams_.size() + 1 == kMaxTraceStreams) streams_.clear();
   const std::uint64_t number = streams_.size() + 1;
   return streams_[stream.native()] = number;
+}
+
+std::uint64_t Recording::stream_number(const StreamRef& stream, const Block& block) {
+  return stream.is_none() ? block.stream : stream_number(stream);
 }
 
 Status Recording::write_out() {

@@ -10,8 +10,11 @@ namespace {
 
 using detail::Recording;
 
-/// An allocation is recorded after it happens and a free before, so rows stay in a possible order
-/// when another thread gets the same bytes, and no lock is held around the inner allocator.
+bool ran_out(const Error& error) { return error.code() == ErrorCode::kOutOfMemory; }
+
+/// What takes bytes is recorded after it happens and what frees them before, so rows stay in a
+/// possible order when another thread gets the same bytes, and no lock is held around the inner
+/// allocator.
 class Recorder final : public RecordingAllocator {
  public:
   Recorder(std::shared_ptr<Allocator> inner, const std::string& path)
@@ -39,18 +42,27 @@ class Recorder final : public RecordingAllocator {
     return inner_->block_info(pointer);
   }
   Stats stats() const noexcept override { return inner_->stats(); }
+  Result<std::vector<Holder>> holders() const noexcept override { return inner_->holders(); }
+  std::size_t available_bytes() const noexcept override { return inner_->available_bytes(); }
   void reset_peaks() noexcept override { inner_->reset_peaks(); }
   Result<Snapshot> snapshot() const noexcept override { return inner_->snapshot(); }
   Status check_invariants() const noexcept override { return inner_->check_invariants(); }
+  Subscription on_pressure(CacheCallback callback) override {
+    return inner_->on_pressure(std::move(callback));
+  }
+  Subscription on_failure(FailureObserver observer) override {
+    return inner_->on_failure(std::move(observer));
+  }
 
  private:
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
     Result<void*> pointer = inner_->allocate(bytes, options);
-    const Recording::Block block{bytes, options.alignment, detail::effective_tag(options.tag)};
+    const Recording::Block block{bytes, options.alignment, detail::effective_tag(options.tag),
+                                 options.max_bytes};
     if (pointer && *pointer != nullptr) {
       record_held();
       recording_.allocated(*pointer, block, options.stream);
-    } else if (!pointer && pointer.error().code() == ErrorCode::kOutOfMemory) {
+    } else if (!pointer && ran_out(pointer.error()) && !options.optional) {
       recording_.failed(block, options.stream, pointer.error().report());
     }
     return pointer;
@@ -62,6 +74,52 @@ class Recorder final : public RecordingAllocator {
     if (!freed && block && inner_->block_info(pointer)) recording_.still_live(pointer, *block);
     record_held();
     return freed;
+  }
+
+  Status do_resize(void* pointer, std::size_t bytes,
+                   const ResizeOptions& options) noexcept override {
+    const Recording::Resize resize = recording_.resizing(pointer, bytes, options.stream);
+    Status resized = inner_->resize(pointer, bytes, options);
+    record_held();
+    if (resized) {
+      recording_.resized(resize, pointer, 0);
+    } else {
+      recording_.not_resized(resize);
+      if (ran_out(resized.error()) && !options.optional)
+        record_failed(resize, resized.error(), false);
+    }
+    return resized;
+  }
+
+  Result<void*> do_reallocate(void* pointer, std::size_t bytes,
+                              std::size_t alignment) noexcept override {
+    const StreamRef no_stream;
+    const Recording::Resize resize = recording_.resizing(pointer, bytes, no_stream);
+    Result<void*> moved = inner_->reallocate(pointer, bytes, alignment);
+    record_held();
+    if (moved) {
+      const Result<BlockInfo> block = inner_->block_info(*moved);
+      recording_.resized(resize, *moved, block ? block->max_bytes : 0);
+    } else {
+      recording_.not_resized(resize);
+      if (ran_out(moved.error())) record_failed(resize, moved.error(), true);
+    }
+    return moved;
+  }
+
+  /// What was refused is an ordinary request if it was a whole second block to copy into, or if the
+  /// trace does not have the first.
+  void record_failed(const Recording::Resize& resize, const Error& error, bool may_copy) noexcept {
+    const OutOfMemoryReport* const why = error.report();
+    const std::size_t requested = why != nullptr ? why->requested_bytes : resize.bytes;
+    if (!resize.before) {
+      recording_.failed({.bytes = requested}, resize.stream, why);
+    } else if (may_copy && requested >= resize.bytes) {
+      recording_.failed({resize.bytes, resize.before->alignment, resize.before->tag}, resize.stream,
+                        why);
+    } else {
+      recording_.failed_resize(resize, why);
+    }
   }
 
   Result<std::size_t> do_trim(const TrimOptions& options) noexcept override {

@@ -40,15 +40,25 @@ Status PlacementCheck::learn_older_mappings(const Allocator& allocator) {
 Status PlacementCheck::add(const void* pointer, std::size_t bytes, std::size_t alignment) {
   const Address start = to_address(pointer);
   alignment = std::max(alignment, kMinAlignment);
-  if (start == 0 || start + bytes < start) return finding(pointer, bytes, " is not memory");
+  if (start == 0) return finding(pointer, bytes, " is not memory");
   if (start % alignment != 0) {
     return finding(pointer, bytes, " is not aligned to " + std::to_string(alignment));
   }
-  if (const auto other = block_in({start, bytes})) {
-    return finding(pointer, bytes, " overlaps " + *other);
+  return resize(pointer, 0, bytes);
+}
+
+Status PlacementCheck::resize(const void* pointer, std::size_t old_bytes, std::size_t bytes) {
+  const Address start = to_address(pointer);
+  if (start + bytes < start) return finding(pointer, bytes, " is not memory");
+  if (bytes <= old_bytes) {
+    if (old_bytes != 0) ends_.erase(start);
+    if (bytes != 0) ends_.emplace(start, start + bytes);
+    return {};
   }
-  ends_.emplace(start, start + bytes);  // First, since a block could hold the same bytes twice.
-  for (const MappingWatch::Range alias : mappings_.aliases_of({start, bytes})) {
+  const MappingWatch::Range gained{start + old_bytes, bytes - old_bytes};
+  if (const auto other = block_in(gained)) return finding(pointer, bytes, " overlaps " + *other);
+  ends_[start] = start + bytes;  // First, since a block could hold the same bytes twice.
+  for (const MappingWatch::Range alias : mappings_.aliases_of(gained)) {
     if (const auto other = block_in(alias)) {
       return finding(pointer, bytes, " overlaps " + *other + " through a second address");
     }
@@ -63,22 +73,23 @@ std::optional<std::string> PlacementCheck::block_in(MappingWatch::Range range) c
   return end > range.start ? std::optional(describe(start, end - start)) : std::nullopt;
 }
 
-Status ContentsCheck::fill(std::uint32_t block, void* pointer, std::size_t bytes,
+Status ContentsCheck::fill(std::uint32_t block, void* pointer, std::size_t from, std::size_t bytes,
                            const StreamRef& stream) {
-  return device_.fill(pointer, pattern(block), bytes, native(stream));
+  return device_.fill(to_pointer(to_address(pointer) + from), pattern(block), bytes - from,
+                      native(stream));
 }
 
-Status ContentsCheck::compare(std::uint32_t block, const void* pointer, std::size_t bytes,
-                              const StreamRef& stream) {
+Status ContentsCheck::compare(std::uint32_t block, const void* pointer, std::size_t from,
+                              std::size_t bytes, const StreamRef& stream) {
   if (!stream.is_none()) SNUGFIT_TRY(device_.synchronize_stream(stream.native()));
   buffer_.resize(kCompareStepBytes);
   const std::uint8_t* const copy = buffer_.data();
-  for (std::size_t offset = 0; offset < bytes; offset += kCompareStepBytes) {
+  for (std::size_t offset = from; offset < bytes; offset += kCompareStepBytes) {
     const std::size_t count = std::min(kCompareStepBytes, bytes - offset);
     SNUGFIT_TRY(device_.copy(buffer_.data(), to_pointer(to_address(pointer) + offset), count,
                              CopyKind::kDeviceToHost, std::nullopt));
     if (copy[0] == pattern(block) && std::memcmp(copy, copy + 1, count - 1) == 0) continue;
-    while (buffer_[offset % kCompareStepBytes] == pattern(block)) ++offset;
+    while (buffer_[(offset - from) % kCompareStepBytes] == pattern(block)) ++offset;
     return finding(pointer, bytes, " was overwritten at offset " + std::to_string(offset));
   }
   return {};

@@ -22,14 +22,15 @@ class PlacementCheck {
   /// No observer hears of mappings that were made earlier, so for those it takes a snapshot's word.
   Status learn_older_mappings(const Allocator& allocator);
   Status add(const void* pointer, std::size_t bytes, std::size_t alignment);
-  void remove(const void* pointer) noexcept { ends_.erase(to_address(pointer)); }
+  /// A freed block shrinks to 0.
+  Status resize(const void* pointer, std::size_t old_bytes, std::size_t bytes);
 
  private:
   /// Names a live block that has any of these addresses.
   std::optional<std::string> block_in(MappingWatch::Range range) const;
 
   MappingWatch mappings_;
-  std::map<Address, Address> ends_;  // By start.
+  std::map<Address, Address> ends_;  // By start. An empty block has no entry.
 };
 
 /// A live block keeps every byte that was written to it.
@@ -37,8 +38,10 @@ class ContentsCheck {
  public:
   explicit ContentsCheck(Device& device) noexcept : device_(device) {}
 
-  Status fill(std::uint32_t block, void* pointer, std::size_t bytes, const StreamRef& stream);
-  Status compare(std::uint32_t block, const void* pointer, std::size_t bytes,
+  // Both leave out the block's bytes before `from`.
+  Status fill(std::uint32_t block, void* pointer, std::size_t from, std::size_t bytes,
+              const StreamRef& stream);
+  Status compare(std::uint32_t block, const void* pointer, std::size_t from, std::size_t bytes,
                  const StreamRef& stream);
 
  private:

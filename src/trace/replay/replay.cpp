@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <unordered_map>
 
 #include "core/status.hpp"
 #include "trace/held_watcher.hpp"
@@ -34,6 +35,12 @@ Status check_arguments(const Trace& trace, const DeviceInfo& device, const Repla
                  "device " + device.name + " moves no real bytes, so contents cannot be verified");
   }
   return {};
+}
+
+/// Whether a program that gets this from resize would go on with a new block.
+bool calls_for_a_move(const Error& error) {
+  return error.code() == ErrorCode::kNoRoomInPlace || error.code() == ErrorCode::kPastMaxBytes ||
+         error.code() == ErrorCode::kUnsupported;
 }
 
 class Replayer {
@@ -84,6 +91,13 @@ class Replayer {
   }
 
  private:
+  /// Where a block lies, or during a move either of its two places.
+  struct Memory {
+    void* pointer = nullptr;
+    std::size_t bytes = 0;
+    std::uint16_t home = 0;
+  };
+
   static Error at(const std::string& place, const Error& error) {
     return Error(error.code(), place + ": " + error.message());
   }
@@ -99,6 +113,7 @@ class Replayer {
 
   Status run_pass() {
     const std::uint64_t total = std::uint64_t{events_.size()} * options_.passes;
+    next_resize_ = 0;
     for (index_ = 0; index_ < events_.size() && !result_.error; ++index_) {
       const std::uint64_t done = pass_ * events_.size() + index_;
       if (done % kProgressEvents == 0 && options_.progress && !options_.progress(done, total)) {
@@ -113,88 +128,162 @@ class Replayer {
   }
 
   Status run_event(const TraceEvent& event) {
-    if (event.op == TraceOp::kFailed && !options_.include_failed) return {};
+    const bool resizes = event.op == TraceOp::kResize || event.op == TraceOp::kFailedResize;
+    const TraceSize asked = resizes ? scaled(trace_.resizes()[next_resize_++]) : TraceSize();
+    const bool failed = event.op == TraceOp::kFailed || event.op == TraceOp::kFailedResize;
+    if (failed && !options_.include_failed) return {};
+    const TraceSize before = size_of(event.block);
     void* address = pointers_[event.block];
     if (event.op == TraceOp::kFree) {
       SNUGFIT_TRY(free(event.block, event.stream));
     } else if (event.op == TraceOp::kUse) {
-      SNUGFIT_TRY(use(event.block, event.stream));
+      SNUGFIT_TRY(use(memory_of(event.block), event.stream));
     } else {
-      SNUGFIT_TRY(allocate(event.block, event.stream));
+      SNUGFIT_TRY(resizes ? resize(event.block, asked, event.stream)
+                          : allocate(event.block, before, event.stream));
       if (result_.error) return {};
       address = pointers_[event.block];
+      result_.peak_live_bytes = std::max(result_.peak_live_bytes, live_bytes_);
     }
     ++result_.events;
     if (held_watcher_) {
       held_bytes_ = held_watcher_->poll().value_or(held_bytes_);
-      options_.on_event({pass_, index_, address, size_of(event.block), live_bytes_, held_bytes_,
-                         pieces_of(event)});
+      options_.on_event({pass_, index_, address, resizes ? asked.bytes : before.bytes, live_bytes_,
+                         held_bytes_, pieces_of(event)});
     }
-    if (event.op == TraceOp::kFailed) SNUGFIT_TRY(free(event.block, event.stream));
+    if (failed)
+      SNUGFIT_TRY(resizes ? resize(event.block, before, event.stream)
+                          : free(event.block, event.stream));
     return queues_.queues_work() ? queues_.end_event() : Status();
   }
 
   std::vector<ReplayPiece> pieces_of(const TraceEvent& event) const {
     std::vector<ReplayPiece> pieces;
-    void* const pointer = pointers_[event.block];
-    if (!mappings_ || pointer == nullptr || event.op == TraceOp::kUse) return pieces;
+    const Memory memory = memory_of(event.block);
+    if (!mappings_ || memory.bytes == 0 || event.op == TraceOp::kUse) return pieces;
     for (const auto home :
-         mappings_->homes_of({detail::to_address(pointer), size_of(event.block)})) {
+         mappings_->homes_of({detail::to_address(memory.pointer), memory.bytes})) {
       pieces.push_back({detail::to_pointer(home.start), home.bytes});
     }
     return pieces;
   }
 
-  Status allocate(std::uint32_t block, std::uint16_t stream) {
-    const std::size_t bytes = size_of(block);
-    const std::size_t alignment = blocks_[block].alignment();
-    const Result<void*> pointer = allocator_.allocate(
-        bytes, {std::max(alignment, kMinAlignment), queues_[stream], tag(blocks_[block].tag)});
-    if (!pointer) {
-      if (pointer.error().code() != ErrorCode::kOutOfMemory) return pointer.error();
-      result_.error = pointer.error();
-      result_.failed_event = index_;
-      return {};
-    }
-    if (bytes == 0) return {};
-    pointers_[block] = *pointer;
-    homes_[block] = stream;
-    live_bytes_ += bytes;
-    result_.peak_live_bytes = std::max(result_.peak_live_bytes, live_bytes_);
-    if (placement_) SNUGFIT_TRY(placement_->add(*pointer, bytes, alignment));
-    if (queues_.queues_work()) SNUGFIT_TRY(queues_.write(stream, *pointer, bytes));
-    return options_.verify_contents ? contents_.fill(block, *pointer, bytes, queues_[stream])
-                                    : Status();
-  }
-
-  Status use(std::uint32_t block, std::uint16_t stream) {
-    if (pointers_[block] == nullptr || queues_[stream].is_none()) return {};
-    SNUGFIT_TRY(queue_read(block, stream));
-    return allocator_.record_use(pointers_[block], queues_[stream]);
-  }
-
-  Status free(std::uint32_t block, std::uint16_t stream) {
-    void* const pointer = pointers_[block];
-    if (pointer == nullptr) return {};
-    const std::uint16_t home = homes_[block];
-    if (options_.verify_contents) {
-      SNUGFIT_TRY(contents_.compare(block, pointer, size_of(block), queues_[home]));
-    }
-    SNUGFIT_TRY(queue_read(block, stream));
-    if (stream != home) {
-      // The allocator remembers a Stream that a block was allocated on, but not a bare handle.
-      SNUGFIT_TRY(queues_[home].is_bare() ? use(block, home) : queue_read(block, home));
-    }
-    SNUGFIT_TRY(allocator_.deallocate(pointer, queues_[stream]));
-    pointers_[block] = nullptr;
-    live_bytes_ -= size_of(block);
-    if (placement_) placement_->remove(pointer);
+  /// Running out of memory ends the replay with a result.
+  Status end_with(const Error& error) {
+    if (error.code() != ErrorCode::kOutOfMemory) return error;
+    result_.error = error;
+    result_.failed_event = index_;
     return {};
   }
 
-  Status queue_read(std::uint32_t block, std::uint16_t stream) {
-    if (!queues_.queues_work()) return {};
-    return queues_.read(stream, homes_[block], pointers_[block], size_of(block));
+  Status allocate(std::uint32_t block, TraceSize size, std::uint16_t stream) {
+    const std::size_t alignment = blocks_[block].alignment();
+    AllocationOptions options{std::max(alignment, kMinAlignment), queues_[stream],
+                              tag(blocks_[block].tag)};
+    options.max_bytes = size.max_bytes;
+    const Result<void*> pointer = allocator_.allocate(size.bytes, options);
+    if (!pointer) {
+      const bool can_do_without =
+          size.max_bytes != 0 && pointer.error().code() == ErrorCode::kUnsupported;
+      return can_do_without ? allocate(block, {size.bytes}, stream) : end_with(pointer.error());
+    }
+    const bool exists = size.bytes != 0 || size.max_bytes != 0;
+    pointers_[block] = exists ? *pointer : nullptr;
+    homes_[block] = stream;
+    live_bytes_ += size.bytes;
+    if (placement_ && exists) SNUGFIT_TRY(placement_->add(*pointer, size.bytes, alignment));
+    return start_using(block, {*pointer, size.bytes, stream}, 0, stream);
+  }
+
+  Status resize(std::uint32_t block, TraceSize size, std::uint16_t stream) {
+    const Memory old = memory_of(block);
+    if (old.pointer == nullptr || (size.bytes == 0 && !can_be_empty(old)))
+      return move(block, size, stream);
+    if (size.bytes < old.bytes) SNUGFIT_TRY(stop_using(block, old, size.bytes, stream));
+    if (const Status resized = allocator_.resize(old.pointer, size.bytes, {queues_[stream]});
+        !resized) {
+      return calls_for_a_move(resized.error()) ? move(block, size, stream)
+                                               : end_with(resized.error());
+    }
+    resized_[block] = size;
+    live_bytes_ = live_bytes_ - old.bytes + size.bytes;
+    if (placement_) SNUGFIT_TRY(placement_->resize(old.pointer, old.bytes, size.bytes));
+    return start_using(block, {old.pointer, size.bytes, old.home}, old.bytes, stream);
+  }
+
+  bool can_be_empty(const Memory& memory) const {
+    const Result<BlockInfo> info = allocator_.block_info(memory.pointer);
+    return info && info->max_bytes != 0;
+  }
+
+  Status move(std::uint32_t block, TraceSize size, std::uint16_t stream) {
+    const Memory old = memory_of(block);
+    Status moved = allocate(block, size, stream);
+    if (result_.error || (!moved && pointers_[block] == old.pointer)) return moved;
+    if (moved) moved = release(block, old, stream);
+    // After a finding, the destructor would know only of the new block.
+    if (!moved) (void)allocator_.deallocate(old.pointer, queues_[old.home]);
+    SNUGFIT_TRY(moved);
+    resized_[block] = size;
+    result_.copied_bytes += std::min(old.bytes, size.bytes);
+    return {};
+  }
+
+  Status use(const Memory& memory, std::uint16_t stream, std::size_t from = 0) {
+    if (memory.pointer == nullptr || queues_[stream].is_none()) return {};
+    SNUGFIT_TRY(queue_read(memory, from, stream));
+    return allocator_.record_use(memory.pointer, queues_[stream]);
+  }
+
+  Status free(std::uint32_t block, std::uint16_t stream) {
+    SNUGFIT_TRY(release(block, memory_of(block), stream));
+    pointers_[block] = nullptr;
+    if (!resized_.empty()) resized_.erase(block);
+    return {};
+  }
+
+  Status release(std::uint32_t block, const Memory& memory, std::uint16_t stream) {
+    if (memory.pointer == nullptr) return {};
+    SNUGFIT_TRY(stop_using(block, memory, 0, stream));
+    SNUGFIT_TRY(allocator_.deallocate(memory.pointer, queues_[stream]));
+    live_bytes_ -= memory.bytes;
+    return placement_ ? placement_->resize(memory.pointer, memory.bytes, 0) : Status();
+  }
+
+  /// The first work on the bytes past `from`, which are new.
+  Status start_using(std::uint32_t block, const Memory& memory, std::size_t from,
+                     std::uint16_t stream) {
+    if (from >= memory.bytes || !(queues_.queues_work() || options_.verify_contents)) return {};
+    if (queues_.queues_work()) {
+      SNUGFIT_TRY(queues_.write(stream, past(memory, from), memory.bytes - from));
+    }
+    if (options_.verify_contents) {
+      SNUGFIT_TRY(contents_.fill(block, memory.pointer, from, memory.bytes, queues_[stream]));
+    }
+    // Later work on the block waits only for its home stream.
+    return queues_.order_after(memory.home, stream);
+  }
+
+  /// The last work on the bytes past `from`, which `stream` is about to free.
+  Status stop_using(std::uint32_t block, const Memory& memory, std::size_t from,
+                    std::uint16_t stream) {
+    const StreamRef& home = queues_[memory.home];
+    if (options_.verify_contents) {
+      SNUGFIT_TRY(contents_.compare(block, memory.pointer, from, memory.bytes, home));
+    }
+    SNUGFIT_TRY(queue_read(memory, from, stream));
+    if (stream == memory.home) return {};
+    // The allocator remembers a Stream that a block was allocated on, but not a bare handle.
+    return home.is_bare() ? use(memory, memory.home, from) : queue_read(memory, from, memory.home);
+  }
+
+  Status queue_read(const Memory& memory, std::size_t from, std::uint16_t stream) {
+    if (!queues_.queues_work() || from == memory.bytes) return {};
+    return queues_.read(stream, memory.home, past(memory, from), memory.bytes - from);
+  }
+
+  static void* past(const Memory& memory, std::size_t bytes) noexcept {
+    return detail::to_pointer(detail::to_address(memory.pointer) + bytes);
   }
 
   Status end_pass() {
@@ -204,12 +293,24 @@ class Replayer {
     return queues_.finish_all();
   }
 
-  std::size_t size_of(std::uint32_t block) const noexcept {
-    const std::size_t bytes = blocks_[block].bytes;
-    if (options_.scale == 1) return bytes;
-    // A size scaled past every address space stays a number that the allocator can refuse.
-    const double scaled = std::ceil(static_cast<double>(bytes) * options_.scale);
-    return static_cast<std::size_t>(std::min(scaled, 2.0 * kMaxRequestBytes));
+  Memory memory_of(std::uint32_t block) const noexcept {
+    if (pointers_[block] == nullptr) return {};
+    return {pointers_[block], size_of(block).bytes, homes_[block]};
+  }
+
+  TraceSize size_of(std::uint32_t block) const noexcept {
+    if (const auto found = resized_.find(block); found != resized_.end()) return found->second;
+    return scaled({blocks_[block].bytes, trace_.max_bytes(block)});
+  }
+
+  TraceSize scaled(TraceSize size) const noexcept {
+    if (options_.scale == 1) return size;
+    const auto scale = [&](std::size_t bytes) {
+      // A size scaled past every address space stays a number that the allocator can refuse.
+      const double product = std::ceil(static_cast<double>(bytes) * options_.scale);
+      return static_cast<std::size_t>(std::min(product, 2.0 * kMaxRequestBytes));
+    };
+    return {scale(size.bytes), scale(size.max_bytes)};
   }
 
   Tag tag(std::uint32_t number) {
@@ -227,6 +328,7 @@ class Replayer {
   detail::ReplayQueues queues_;
   std::vector<void*> pointers_;       // By block; null unless it is live.
   std::vector<std::uint16_t> homes_;  // By block: the stream it was allocated on.
+  std::unordered_map<std::uint32_t, TraceSize> resized_;  // The live blocks that have been; scaled.
   std::vector<Tag> tags_;
   std::optional<detail::PlacementCheck> placement_;
   detail::ContentsCheck contents_;
@@ -234,6 +336,7 @@ class Replayer {
   std::optional<detail::MappingWatch> mappings_;
   std::size_t pass_ = 0;
   std::size_t index_ = 0;
+  std::size_t next_resize_ = 0;
   std::size_t live_bytes_ = 0;
   std::size_t held_bytes_ = 0;
   ReplayResult result_;

@@ -50,13 +50,18 @@ Status ReplayQueues::queue(std::size_t stream, const Touch& touch) {
   return {};
 }
 
+Status ReplayQueues::order_after(std::size_t stream, std::size_t other) {
+  return stream == other || streams_.empty() ? Status()
+                                             : streams_[stream].wait_for(streams_[other]);
+}
+
 Status ReplayQueues::write(std::size_t stream, const void* address, std::size_t bytes) {
   return queue(stream, {address, bytes, false});
 }
 
 Status ReplayQueues::read(std::size_t stream, std::size_t home, const void* address,
                           std::size_t bytes) {
-  if (stream != home) SNUGFIT_TRY(streams_[stream].wait_for(streams_[home]));
+  SNUGFIT_TRY(order_after(stream, home));
   return queue(stream, {address, bytes, true});
 }
 

@@ -21,7 +21,9 @@ class ReplayQueues {
   const StreamRef& operator[](std::size_t stream) const noexcept { return refs_[stream]; }
 
   bool queues_work() const noexcept { return simulated_ != nullptr; }
-  /// The first work on a new block.
+  /// Orders what `stream` queues next after all that `other` has queued.
+  Status order_after(std::size_t stream, std::size_t other);
+  /// The first work on new bytes.
   Status write(std::size_t stream, const void* address, std::size_t bytes);
   /// Later work on it. A stream other than its `home` first waits for that one, as programs must.
   Status read(std::size_t stream, std::size_t home, const void* address, std::size_t bytes);

@@ -17,6 +17,7 @@ std::size_t ample_capacity(const Trace& trace, const ReplayOptions& options) {
   for (const TraceBlock& block : trace.blocks()) {
     largest = std::max(largest, block.bytes + block.alignment());
   }
+  for (const TraceSize& resize : trace.resizes()) largest = std::max(largest, resize.bytes);
   const double needed = static_cast<double>(trace.peak_live_bytes() + largest) * options.scale;
   // Written so that a scale that is no number, which replay() refuses, gives a capacity too.
   if (!(4 * needed > kAmpleBytes)) return kAmpleBytes;

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <unordered_map>
+
+#include "snugfit/trace.hpp"
+
+namespace snugfit::detail {
+
+/// Follows the sizes of a trace's blocks through its events. Only live blocks that have been
+/// resized cost memory.
+class BlockSizes {
+ public:
+  /// What an event does to its block's size, or would have done had it not failed.
+  struct Change {
+    std::size_t before = 0;
+    TraceSize after{};
+  };
+
+  explicit BlockSizes(const Trace& trace) noexcept
+      : trace_(trace), blocks_(trace.blocks()), resizes_(trace.resizes()) {}
+
+  /// Must be given every event, in order.
+  Change advance(const TraceEvent& event) {
+    const TraceSize size = (*this)[event.block];
+    if (event.op == TraceOp::kAlloc || event.op == TraceOp::kFailed) return {0, size};
+    if (event.op == TraceOp::kUse) return {size.bytes, size};
+    if (event.op == TraceOp::kFree) {
+      resized_.erase(event.block);
+      return {size.bytes, {}};
+    }
+    const TraceSize asked = resizes_[next_resize_++];
+    if (event.op == TraceOp::kResize) resized_[event.block] = asked;
+    return {size.bytes, asked};
+  }
+
+  /// Of a live block.
+  TraceSize operator[](std::uint32_t block) const noexcept {
+    const auto found = resized_.find(block);
+    if (found != resized_.end()) return found->second;
+    return {blocks_[block].bytes, trace_.max_bytes(block)};
+  }
+
+ private:
+  const Trace& trace_;
+  std::span<const TraceBlock> blocks_;
+  std::span<const TraceSize> resizes_;
+  std::size_t next_resize_ = 0;
+  std::unordered_map<std::uint32_t, TraceSize> resized_;
+};
+
+}  // namespace snugfit::detail
