@@ -221,9 +221,11 @@ class Replayer {
     Status moved = allocate(block, size, stream);
     if (result_.error || (!moved && pointers_[block] == old.pointer)) return moved;
     if (moved) moved = release(block, old, stream);
-    // After a finding, the destructor would know only of the new block.
-    if (!moved) (void)allocator_.deallocate(old.pointer, queues_[old.home]);
-    SNUGFIT_TRY(moved);
+    if (!moved) {
+      (void)allocator_.deallocate(old.pointer,
+                                  queues_[old.home]);  // Only the new one is known now.
+      return moved;
+    }
     resized_[block] = size;
     result_.copied_bytes += std::min(old.bytes, size.bytes);
     return {};
