@@ -130,6 +130,13 @@ TEST_F(ResizeRecorder, FollowsABlockThatReallocateMoves) {
   EXPECT_EQ(must(simulate(trace, 0, {.replay = {.verify = true}})).copied_bytes, 1000U);
 }
 
+TEST_F(ResizeRecorder, WritesAReallocationOfNullAsAnAllocation) {
+  const auto recorder = record();
+  must(recorder->deallocate(must(recorder->reallocate(nullptr, 1000))));
+  must(recorder->close());
+  EXPECT_EQ(events_of(recorded()), "alloc 0 1000 @0; free 0 1000 @0; ");
+}
+
 TEST_F(ResizeRecorder, WritesARefusedCopyAsARequestForAllOfIt) {
   pool_ = must(DirectAllocator::create(device_, {.limit = {.bytes = 32 * kMiB}}));
   const auto recorder = record();

@@ -56,7 +56,11 @@ class Recorder final : public RecordingAllocator {
 
  private:
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
-    Result<void*> pointer = inner_->allocate(bytes, options);
+    return record_request(inner_->allocate(bytes, options), bytes, options);
+  }
+
+  Result<void*> record_request(Result<void*> pointer, std::size_t bytes,
+                               const AllocationOptions& options) noexcept {
     const Recording::Block block{bytes, options.alignment, detail::effective_tag(options.tag),
                                  options.max_bytes};
     if (pointer && *pointer != nullptr) {
@@ -93,6 +97,9 @@ class Recorder final : public RecordingAllocator {
 
   Result<void*> do_reallocate(void* pointer, std::size_t bytes,
                               std::size_t alignment) noexcept override {
+    if (pointer == nullptr) {
+      return record_request(inner_->reallocate(nullptr, bytes, alignment), bytes, {alignment});
+    }
     const StreamRef no_stream;
     const Recording::Resize resize = recording_.resizing(pointer, bytes, no_stream);
     Result<void*> moved = inner_->reallocate(pointer, bytes, alignment);

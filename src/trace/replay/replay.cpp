@@ -5,6 +5,7 @@
 #include <cmath>
 #include <unordered_map>
 
+#include "allocator/reallocation.hpp"
 #include "core/status.hpp"
 #include "trace/held_watcher.hpp"
 #include "trace/replay/checks.hpp"
@@ -35,12 +36,6 @@ Status check_arguments(const Trace& trace, const DeviceInfo& device, const Repla
                  "device " + device.name + " moves no real bytes, so contents cannot be verified");
   }
   return {};
-}
-
-/// Whether a program that gets this from resize would go on with a new block.
-bool calls_for_a_move(const Error& error) {
-  return error.code() == ErrorCode::kNoRoomInPlace || error.code() == ErrorCode::kPastMaxBytes ||
-         error.code() == ErrorCode::kUnsupported;
 }
 
 class Replayer {
@@ -202,8 +197,9 @@ class Replayer {
     if (size.bytes < old.bytes) SNUGFIT_TRY(stop_using(block, old, size.bytes, stream));
     if (const Status resized = allocator_.resize(old.pointer, size.bytes, {queues_[stream]});
         !resized) {
-      return calls_for_a_move(resized.error()) ? move(block, size, stream)
-                                               : end_with(resized.error());
+      const Error& why = resized.error();
+      const bool can_move = detail::calls_for_a_move(why) || why.code() == ErrorCode::kUnsupported;
+      return can_move ? move(block, size, stream) : end_with(why);
     }
     resized_[block] = size;
     live_bytes_ = live_bytes_ - old.bytes + size.bytes;
