@@ -75,8 +75,8 @@ def test_an_output_that_cannot_be_written_is_named(cli, tmp_path, command):
 
 
 def test_fit_finds_the_edge(cli):
-    rows = [f"alloc,{slot},{64 * MIB},0" for slot in range(8)]
-    rows += [f"free,{slot},0,0" for slot in range(0, 8, 2)] + [f"alloc,9,{256 * MIB},0"]
+    rows = [f"alloc,{slot},{4 * MIB},0" for slot in range(128)]
+    rows += [f"free,{slot},0,0" for slot in range(0, 128, 2)] + [f"alloc,0,{256 * MIB},0"]
     result = cli("fit", "\n".join(["op,id,bytes,stream", *rows, ""]).encode(), "--json").json
     smallest, regions = result["min_capacity_bytes"], result["regions_min_capacity_bytes"]
     assert result["peak_live_bytes"] == smallest == 512 * MIB < regions
