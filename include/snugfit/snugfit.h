@@ -32,6 +32,7 @@ extern "C" {
 typedef struct snugfit_device snugfit_device;
 typedef struct snugfit_stream snugfit_stream;
 typedef struct snugfit_allocator snugfit_allocator;
+typedef struct snugfit_subscription snugfit_subscription;
 typedef struct snugfit_trace snugfit_trace;
 struct snugfit_plugin;
 
@@ -66,10 +67,11 @@ typedef struct snugfit_out_of_memory {
   size_t held_bytes;
   size_t limit_bytes;
   size_t largest_free_block;
-  size_t pending_bytes; /* Freed, but still in use by queued work. */
-  size_t graph_bytes;   /* Not live, but kept for graphs. */
-  size_t pinned_bytes;  /* Free, but in handles or regions that live blocks touch. */
-  size_t shared_bytes;  /* Held by other allocators under the same budget. */
+  size_t pending_bytes;   /* Freed, but still in use by queued work. */
+  size_t graph_bytes;     /* Not live, but kept for graphs. */
+  size_t pinned_bytes;    /* Free, but in handles or regions that live blocks touch. */
+  size_t shared_bytes;    /* Held by other allocators under the same budget. */
+  size_t shortfall_bytes; /* With this much more room the request would fit. */
 } snugfit_out_of_memory;
 
 /* The figures behind this thread's last failure; SNUGFIT_NOT_FOUND unless that was an allocator
@@ -102,11 +104,13 @@ typedef struct snugfit_device_info {
   const char* name;
   const char* description;
   snugfit_memory_type memory_type;
-  uint32_t flags;       /* SNUGFIT_DEVICE_* bits. */
-  size_t total_bytes;   /* 0 if unknown. */
-  size_t page_bytes;    /* 0 if it cannot map pages. */
-  void* native_context; /* A cl_context or CUcontext; otherwise null. */
-  void* native_device;  /* A cl_device_id; otherwise null. */
+  uint32_t flags;                  /* SNUGFIT_DEVICE_* bits. */
+  size_t total_bytes;              /* 0 if unknown. */
+  size_t page_bytes;               /* 0 if it cannot map pages. */
+  void* native_context;            /* A cl_context or CUcontext; otherwise null. */
+  void* native_device;             /* A cl_device_id; otherwise null. */
+  size_t block_alignment;          /* Every block starts on a multiple of this. */
+  size_t largest_allocation_bytes; /* The most that its driver gives at once; 0 for no bound. */
 } snugfit_device_info;
 
 snugfit_status snugfit_device_get_info(const snugfit_device* device, snugfit_device_info* info);
@@ -159,7 +163,8 @@ enum {
   SNUGFIT_ALLOCATE_NO_HOST_WAIT = 2,     /* Fail rather than block for queued work. */
   SNUGFIT_ALLOCATE_SHAREABLE = 4,        /* A plain driver allocation, for legacy IPC and RDMA. */
   SNUGFIT_ALLOCATE_ON_NATIVE_STREAM = 8, /* Use `native_stream`, even if it is null. */
-  SNUGFIT_ALLOCATE_SYNCHRONOUS = 16      /* The block is ready for the host and for any stream. */
+  SNUGFIT_ALLOCATE_SYNCHRONOUS = 16,     /* The block is ready for the host and for any stream. */
+  SNUGFIT_ALLOCATE_OPTIONAL = 32         /* Evict nothing for it, and refuse it quickly. */
 };
 
 typedef struct snugfit_allocation_options {
@@ -169,10 +174,11 @@ typedef struct snugfit_allocation_options {
   void* native_stream;          /* A bare handle, which need only be valid during the call. */
   snugfit_group group;
   snugfit_tag tag;
-  uint32_t flags; /* SNUGFIT_ALLOCATE_* bits. */
+  uint32_t flags;   /* SNUGFIT_ALLOCATE_* bits. */
+  size_t max_bytes; /* Reserves addresses, and no memory, for snugfit_resize. Needs pages. */
 } snugfit_allocation_options;
 
-/* `options` may be null. Zero bytes succeeds with null. */
+/* `options` may be null. Zero bytes succeeds with null, unless there is a `max_bytes`. */
 snugfit_status snugfit_allocate(snugfit_allocator* allocator, size_t bytes,
                                 const snugfit_allocation_options* options, void** pointer);
 /* The block is reused only after the work queued so far on `stream`, which may be null, on the
@@ -191,6 +197,23 @@ snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* poi
  * finished, or comes before this one's. */
 snugfit_status snugfit_free_native_last(snugfit_allocator* allocator, void* pointer,
                                         void* native_stream);
+
+typedef struct snugfit_resize_options {
+  size_t struct_size;
+  const snugfit_stream* stream; /* New bytes are ready for its work; null is the block's own. */
+  void* native_stream;          /* A bare handle, which need only be valid during the call. */
+  uint32_t flags;               /* SNUGFIT_ALLOCATE_* bits, but for SHAREABLE. */
+} snugfit_resize_options;
+
+/* Changes a live block's size, with no move and no copy. The bytes that it loses are freed in
+ * stream order. It grows up to its `max_bytes`, and past that is SNUGFIT_PAST_MAX_BYTES. Without
+ * one it grows into free room after it, or is SNUGFIT_NO_ROOM_IN_PLACE. `options` may be null. */
+snugfit_status snugfit_resize(snugfit_allocator* allocator, void* pointer, size_t bytes,
+                              const snugfit_resize_options* options);
+/* realloc, for a live block that the host can address: resizes it in place, or else moves it to an
+ * address with this alignment (0 for the default). A failure leaves `*pointer` and its block. */
+snugfit_status snugfit_reallocate(snugfit_allocator* allocator, void** pointer, size_t bytes,
+                                  size_t alignment);
 
 enum { SNUGFIT_TRIM_WAIT = 1 }; /* Block for queued work that still uses freed memory. */
 
@@ -222,15 +245,64 @@ typedef struct snugfit_block_info {
   uint64_t id;
   snugfit_group group;
   const char* tag_name; /* Empty for none. */
+  size_t max_bytes;     /* 0 unless it has addresses of its own to grow into. */
 } snugfit_block_info;
 
 snugfit_status snugfit_get_stats(const snugfit_allocator* allocator, snugfit_stats* stats);
 snugfit_status snugfit_reset_peaks(snugfit_allocator* allocator);
+/* The largest request that it could serve just now, if need be after a wait for queued work. */
+snugfit_status snugfit_get_available_bytes(const snugfit_allocator* allocator, size_t* bytes);
 /* Describes the live block that starts at `pointer`. */
 snugfit_status snugfit_get_block_info(const snugfit_allocator* allocator, const void* pointer,
                                       snugfit_block_info* info);
 /* Audits the books, and with guard=on every block. Damage is SNUGFIT_CORRUPTION. */
 snugfit_status snugfit_check(snugfit_allocator* allocator);
+
+/* ---- Callbacks ---- */
+
+/* Each runs under no lock and may call this API. What it is given is valid only during the call,
+ * and its own failures are the thread's last error only until it returns. */
+
+/* The live blocks that share a tag. */
+typedef struct snugfit_holder {
+  size_t struct_size;
+  const char* tag_name; /* Empty for none. */
+  size_t bytes;
+  size_t blocks;
+} snugfit_holder;
+
+typedef void (*snugfit_holder_visitor)(const snugfit_holder* holder, void* user);
+
+/* Calls `visitor` for each tag that has live blocks, largest first. The cost grows with the tags,
+ * and not with the blocks. */
+snugfit_status snugfit_visit_holders(const snugfit_allocator* allocator,
+                                     snugfit_holder_visitor visitor, void* user);
+
+/* A request that is about to fail. */
+typedef struct snugfit_pressure {
+  size_t struct_size;
+  const char* allocator_name; /* Of the allocator that has the request. */
+  uint32_t is_own;            /* 1 if that is the one subscribed to, 0 if it is a neighbour. */
+  snugfit_tag tag;            /* The request's. */
+  size_t requested_bytes;
+  size_t shortfall_bytes; /* The part of it that the allocator cannot find. Never 0. */
+} snugfit_pressure;
+
+typedef void (*snugfit_pressure_callback)(const snugfit_pressure* pressure, void* user);
+typedef void (*snugfit_failure_observer)(const snugfit_out_of_memory* report, const char* message,
+                                         void* user);
+
+/* Subscribes a cache of this allocator's blocks. It is called, on the requesting thread, before a
+ * request fails that they could make room for, here or in an allocator with the same budget or
+ * device, and again for as long as it frees something and the request is still short. */
+snugfit_status snugfit_on_pressure(snugfit_allocator* allocator, snugfit_pressure_callback callback,
+                                   void* user, snugfit_subscription** subscription);
+/* Subscribes to each request that is refused as out of memory, optional ones too. */
+snugfit_status snugfit_on_failure(snugfit_allocator* allocator, snugfit_failure_observer observer,
+                                  void* user, snugfit_subscription** subscription);
+/* On return the callback is neither running nor called again, so do not call this from inside it.
+ * Null does nothing. */
+void snugfit_subscription_destroy(snugfit_subscription* subscription);
 
 /* ---- Groups, sleep and graph capture. The direct allocator has none. ---- */
 

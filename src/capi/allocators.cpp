@@ -5,27 +5,44 @@ using namespace snugfit::detail;
 
 namespace {
 
-Status translate(const snugfit_allocation_options* given, AllocationOptions& options) {
-  snugfit_allocation_options read{};
-  SNUGFIT_TRY(read_struct(given, read));
-  SNUGFIT_TRY(check_flags(read.flags, SNUGFIT_ALLOCATE_RETRY | SNUGFIT_ALLOCATE_NO_HOST_WAIT |
-                                          SNUGFIT_ALLOCATE_SHAREABLE |
-                                          SNUGFIT_ALLOCATE_SYNCHRONOUS |
-                                          SNUGFIT_ALLOCATE_ON_NATIVE_STREAM));
+/// The stream and the flags, which an allocation and a resize have in common.
+template <typename Given, typename Options>
+Status translate_request(const Given& read, Options& options) {
+  SNUGFIT_TRY(
+      check_flags(read.flags, SNUGFIT_ALLOCATE_RETRY | SNUGFIT_ALLOCATE_NO_HOST_WAIT |
+                                  SNUGFIT_ALLOCATE_SHAREABLE | SNUGFIT_ALLOCATE_SYNCHRONOUS |
+                                  SNUGFIT_ALLOCATE_ON_NATIVE_STREAM | SNUGFIT_ALLOCATE_OPTIONAL));
   const bool native =
       read.native_stream != nullptr || (read.flags & SNUGFIT_ALLOCATE_ON_NATIVE_STREAM) != 0;
   if (native && read.stream != nullptr) {
     return Error(ErrorCode::kInvalidArgument, "give a stream or a native stream, not both");
   }
-  if (read.alignment != 0) options.alignment = read.alignment;
   options.stream = native ? StreamRef::bare(read.native_stream) : to_ref(read.stream);
-  options.tag = Tag::from_id(read.tag);
-  options.group = Group{read.group};
   options.retry_on_failure = (read.flags & SNUGFIT_ALLOCATE_RETRY) != 0;
   options.allow_host_wait = (read.flags & SNUGFIT_ALLOCATE_NO_HOST_WAIT) == 0;
-  options.shareable = (read.flags & SNUGFIT_ALLOCATE_SHAREABLE) != 0;
   options.synchronous = (read.flags & SNUGFIT_ALLOCATE_SYNCHRONOUS) != 0;
+  options.optional = (read.flags & SNUGFIT_ALLOCATE_OPTIONAL) != 0;
   return {};
+}
+
+Status translate(const snugfit_allocation_options* given, AllocationOptions& options) {
+  snugfit_allocation_options read{};
+  SNUGFIT_TRY(read_struct(given, read));
+  if (read.alignment != 0) options.alignment = read.alignment;
+  options.tag = Tag::from_id(read.tag);
+  options.group = Group{read.group};
+  options.shareable = (read.flags & SNUGFIT_ALLOCATE_SHAREABLE) != 0;
+  options.max_bytes = read.max_bytes;
+  return translate_request(read, options);
+}
+
+Status translate(const snugfit_resize_options* given, ResizeOptions& options) {
+  snugfit_resize_options read{};
+  SNUGFIT_TRY(read_struct(given, read));
+  if ((read.flags & SNUGFIT_ALLOCATE_SHAREABLE) != 0) {
+    return Error(ErrorCode::kInvalidArgument, "a resize cannot make a block shareable");
+  }
+  return translate_request(read, options);
 }
 
 template <typename Body>
@@ -102,6 +119,24 @@ snugfit_status snugfit_record_use_native(snugfit_allocator* allocator, void* poi
   });
 }
 
+snugfit_status snugfit_resize(snugfit_allocator* allocator, void* pointer, size_t bytes,
+                              const snugfit_resize_options* options) {
+  return with_allocator(allocator, [&](Allocator& top) -> Status {
+    ResizeOptions translated;
+    if (options != nullptr) SNUGFIT_TRY(translate(options, translated));
+    return top.resize(pointer, bytes, translated);
+  });
+}
+
+snugfit_status snugfit_reallocate(snugfit_allocator* allocator, void** pointer, size_t bytes,
+                                  size_t alignment) {
+  return with_allocator(allocator, [&](Allocator& top) -> Status {
+    SNUGFIT_REQUIRE(pointer);
+    return deliver(top.reallocate(*pointer, bytes, alignment != 0 ? alignment : kMinAlignment),
+                   pointer);
+  });
+}
+
 snugfit_status snugfit_trim(snugfit_allocator* allocator, uint32_t flags, size_t* released_bytes) {
   return with_allocator(allocator, [&](Allocator& top) -> Status {
     SNUGFIT_TRY(check_flags(flags, SNUGFIT_TRIM_WAIT));
@@ -138,6 +173,14 @@ snugfit_status snugfit_reset_peaks(snugfit_allocator* allocator) {
   });
 }
 
+snugfit_status snugfit_get_available_bytes(const snugfit_allocator* allocator, size_t* bytes) {
+  return with_allocator(allocator, [&](const Allocator& top) -> Status {
+    SNUGFIT_REQUIRE(bytes);
+    *bytes = top.available_bytes();
+    return {};
+  });
+}
+
 snugfit_status snugfit_get_block_info(const snugfit_allocator* allocator, const void* pointer,
                                       snugfit_block_info* info) {
   return with_allocator(allocator, [&](const Allocator& top) -> Status {
@@ -148,7 +191,8 @@ snugfit_status snugfit_get_block_info(const snugfit_allocator* allocator, const 
                          .granted_bytes = block->granted_bytes,
                          .id = block->id,
                          .group = static_cast<snugfit_group>(block->group),
-                         .tag_name = snugfit_tag_name(block->tag.id())},
+                         .tag_name = snugfit_tag_name(block->tag.id()),
+                         .max_bytes = block->max_bytes},
                         info);
   });
 }

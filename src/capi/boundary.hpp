@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <optional>
 #include <type_traits>
 
 #include "core/status.hpp"
@@ -20,6 +21,20 @@ namespace snugfit::detail {
 snugfit_status remember(const Error& error) noexcept;
 /// The same for the exception being handled.
 snugfit_status remember_exception() noexcept;
+
+/// Puts this thread's last error back as it was, so that a callback's calls leave no trace.
+class KeptLastError {
+ public:
+  KeptLastError() noexcept;
+  KeptLastError(const KeptLastError&) = delete;
+  KeptLastError& operator=(const KeptLastError&) = delete;
+  ~KeptLastError();
+
+ private:
+  std::optional<Error> error_;
+};
+
+snugfit_out_of_memory figures_of(const OutOfMemoryReport& report) noexcept;
 
 Error null_argument(const char* name);
 Status check_flags(std::uint32_t flags, std::uint32_t known);

@@ -68,7 +68,9 @@ snugfit_status snugfit_device_get_info(const snugfit_device* device, snugfit_dev
                              .memory_type = static_cast<snugfit_memory_type>(facts.memory_type),
                              .flags = flags_of(facts),
                              .total_bytes = facts.total_bytes,
-                             .page_bytes = facts.page_bytes};
+                             .page_bytes = facts.page_bytes,
+                             .block_alignment = facts.block_alignment,
+                             .largest_allocation_bytes = facts.largest_allocation_bytes};
     if (const auto* opencl = dynamic_cast<const OpenClDevice*>(device->device.get())) {
       ours.native_context = opencl->context();
       ours.native_device = opencl->device_id();

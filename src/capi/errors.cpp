@@ -46,6 +46,33 @@ snugfit_status snugfit::detail::remember_exception() noexcept {
   }
 }
 
+KeptLastError::KeptLastError() noexcept {
+  if (last_error != nullptr) error_.emplace(*last_error);
+}
+
+KeptLastError::~KeptLastError() {
+  if (error_) {
+    remember(*error_);
+  } else {
+    forget_last_error(nullptr);
+  }
+}
+
+snugfit_out_of_memory snugfit::detail::figures_of(const OutOfMemoryReport& report) noexcept {
+  return {.struct_size = sizeof(snugfit_out_of_memory),
+          .cause = static_cast<std::int64_t>(report.cause),
+          .requested_bytes = report.requested_bytes,
+          .live_bytes = report.live_bytes,
+          .held_bytes = report.held_bytes,
+          .limit_bytes = report.limit_bytes,
+          .largest_free_block = report.largest_free_block,
+          .pending_bytes = report.pending_bytes,
+          .graph_bytes = report.graph_bytes,
+          .pinned_bytes = report.pinned_bytes,
+          .shared_bytes = report.shared_bytes,
+          .shortfall_bytes = report.shortfall_bytes};
+}
+
 const char* snugfit_version(void) { return SNUGFIT_VERSION; }
 
 const char* snugfit_status_name(snugfit_status status) {
@@ -58,18 +85,6 @@ snugfit_status snugfit_last_out_of_memory(snugfit_out_of_memory* report) {
   if (report == nullptr) return SNUGFIT_INVALID_ARGUMENT;
   const OutOfMemoryReport* last = last_error != nullptr ? last_error->report() : nullptr;
   if (last == nullptr) return SNUGFIT_NOT_FOUND;
-  const Status written = catching([&] {
-    return write_struct({.cause = static_cast<std::int64_t>(last->cause),
-                         .requested_bytes = last->requested_bytes,
-                         .live_bytes = last->live_bytes,
-                         .held_bytes = last->held_bytes,
-                         .limit_bytes = last->limit_bytes,
-                         .largest_free_block = last->largest_free_block,
-                         .pending_bytes = last->pending_bytes,
-                         .graph_bytes = last->graph_bytes,
-                         .pinned_bytes = last->pinned_bytes,
-                         .shared_bytes = last->shared_bytes},
-                        report);
-  });
+  const Status written = catching([&] { return write_struct(figures_of(*last), report); });
   return written ? SNUGFIT_OK : SNUGFIT_INVALID_ARGUMENT;
 }

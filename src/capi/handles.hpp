@@ -18,6 +18,10 @@ struct snugfit_allocator {
   snugfit::AllocatorStack stack;
 };
 
+struct snugfit_subscription {
+  snugfit::Subscription subscription;
+};
+
 struct snugfit_trace {
   snugfit::Trace trace;
 };

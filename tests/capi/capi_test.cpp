@@ -2,8 +2,10 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <functional>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "snugfit/device.hpp"
 #include "snugfit/out_of_memory.hpp"
@@ -33,6 +35,7 @@ class CApi : public testing::Test {
     snugfit_device_destroy(device_);
     snugfit_stream_destroy(stream_);
     snugfit_allocator_destroy(allocator_);
+    snugfit_subscription_destroy(subscription_);
   }
 
   void reopen(const std::string& options) {
@@ -50,11 +53,27 @@ class CApi : public testing::Test {
     return stats;
   }
 
+  snugfit_block_info info_of(const void* block) const {
+    auto info = SNUGFIT_INIT(snugfit_block_info);
+    EXPECT_EQ(snugfit_get_block_info(allocator_, block, &info), SNUGFIT_OK);
+    return info;
+  }
+
+  snugfit_status subscribe(std::function<void(const snugfit_pressure&)> callback) {
+    on_pressure_ = std::move(callback);
+    const auto call = [](const snugfit_pressure* pressure, void* test) {
+      static_cast<CApi*>(test)->on_pressure_(*pressure);
+    };
+    return snugfit_on_pressure(allocator_, call, this, &subscription_);
+  }
+
   snugfit_device* device_ = nullptr;
   snugfit_stream* stream_ = nullptr;
   snugfit_allocator* allocator_ = nullptr;
   snugfit_allocation_options options_ = SNUGFIT_INIT(snugfit_allocation_options);
   void* block_ = nullptr;
+  snugfit_subscription* subscription_ = nullptr;
+  std::function<void(const snugfit_pressure&)> on_pressure_;
 };
 
 TEST(CApiNumbers, AreThoseOfTheCppApi) {
@@ -76,6 +95,8 @@ TEST(CApiNumbers, AreThoseOfTheCppApi) {
                                "malformed_input",
                                "io_error",
                                "host_memory_exhausted",
+                               "past_max_bytes",
+                               "no_room_in_place",
                                "unknown"};
   for (snugfit_status status = 0; const char* name : names) {
     EXPECT_STREQ(snugfit_status_name(status++), name);
@@ -84,6 +105,8 @@ TEST(CApiNumbers, AreThoseOfTheCppApi) {
   EXPECT_STREQ(cause(SNUGFIT_CAUSE_FRAGMENTATION), "fragmentation");
   EXPECT_STREQ(cause(SNUGFIT_CAUSE_ADDRESS_SPACE), "address_space");
   EXPECT_STREQ(cause(SNUGFIT_CAUSE_DRIVER_REFUSAL), "driver_refusal");
+  EXPECT_STREQ(cause(SNUGFIT_CAUSE_OPTIONAL), "optional");
+  EXPECT_STREQ(cause(SNUGFIT_CAUSE_LARGEST_ALLOCATION), "largest_allocation");
   static_assert(MemoryType{SNUGFIT_MEMORY_PINNED_HOST} == MemoryType::kPinnedHost);
   static_assert(MemoryType{SNUGFIT_MEMORY_UNIFIED} == MemoryType::kUnified);
   static_assert(CopyKind{SNUGFIT_COPY_HOST_TO_DEVICE} == CopyKind::kHostToDevice);
@@ -174,6 +197,160 @@ TEST_F(CApi, ExplainsRunningOutOfMemoryToTheThreadThatDid) {
   EXPECT_EQ(report.live_bytes, 10 * kMiB);
   EXPECT_EQ(report.shared_bytes, 0U);
   EXPECT_LT(report.pinned_bytes, 2 * kMiB);
+}
+
+TEST_F(CApi, GrowsAndShrinksABlockInPlace) {
+  options_.max_bytes = 64 * kMiB;
+  ASSERT_OK(allocate(0));
+  EXPECT_EQ(stats().held_bytes, 0U);
+  EXPECT_EQ(info_of(block_).max_bytes, 64 * kMiB);
+  ASSERT_OK(snugfit_resize(allocator_, block_, 4 * kMiB, nullptr));
+  std::memset(block_, 3, 4 * kMiB);
+
+  auto options = SNUGFIT_INIT(snugfit_resize_options);
+  options.stream = stream_;
+  char* const bytes = static_cast<char*>(block_);
+  ASSERT_OK(snugfit_resize(allocator_, block_, 16 * kMiB, &options));
+  ASSERT_OK(snugfit_device_fill(device_, bytes + 4 * kMiB, 4, 12 * kMiB, stream_));
+  ASSERT_OK(snugfit_resize(allocator_, block_, 6 * kMiB, &options));
+  ASSERT_OK(snugfit_stream_synchronize(stream_));
+  ASSERT_OK(snugfit_trim(allocator_, SNUGFIT_TRIM_WAIT, nullptr));
+  EXPECT_EQ(stats().held_bytes, 6 * kMiB);
+  EXPECT_EQ(bytes[0], 3);
+  EXPECT_EQ(bytes[6 * kMiB - 1], 4);
+}
+
+TEST_F(CApi, ABadResizeHasItsOwnStatusAndChangesNothing) {
+  options_.max_bytes = 64 * kMiB;
+  ASSERT_OK(allocate(kMiB));
+  std::memset(block_, 3, kMiB);
+  auto options = SNUGFIT_INIT(snugfit_resize_options);
+  const auto resize = [&](std::size_t bytes) {
+    return snugfit_resize(allocator_, block_, bytes, &options);
+  };
+  EXPECT_EQ(resize(64 * kMiB + 1), SNUGFIT_PAST_MAX_BYTES);
+  EXPECT_EQ(resize(17 * kMiB), SNUGFIT_OUT_OF_MEMORY);
+  options.flags = SNUGFIT_ALLOCATE_SHAREABLE;
+  EXPECT_TRUE(is(resize(1), SNUGFIT_INVALID_ARGUMENT, "shareable"));
+  options.flags = 1U << 20;
+  EXPECT_TRUE(is(resize(1), SNUGFIT_UNSUPPORTED, "flags"));
+  options.flags = SNUGFIT_ALLOCATE_ON_NATIVE_STREAM;
+  options.stream = stream_;
+  EXPECT_TRUE(is(resize(1), SNUGFIT_INVALID_ARGUMENT, "not both"));
+  options = {};
+  EXPECT_TRUE(is(resize(1), SNUGFIT_INVALID_ARGUMENT, "SNUGFIT_INIT"));
+  EXPECT_EQ(info_of(block_).requested_bytes, kMiB);
+  EXPECT_EQ(static_cast<char*>(block_)[kMiB - 1], 3);
+
+  reopen("mode=regions");
+  EXPECT_EQ(allocate(kMiB), SNUGFIT_UNSUPPORTED);
+}
+
+TEST_F(CApi, ReallocatesABlockThatHasNoRoomInPlace) {
+  ASSERT_OK(allocate(4 * kMiB));
+  void* block = block_;
+  void* const first_address = block;
+  std::memset(block, 3, 4 * kMiB);
+  ASSERT_OK(allocate(4 * kMiB));
+  EXPECT_EQ(snugfit_resize(allocator_, block, 6 * kMiB, nullptr), SNUGFIT_NO_ROOM_IN_PLACE);
+  EXPECT_EQ(snugfit_reallocate(allocator_, &block, 17 * kMiB, 0), SNUGFIT_OUT_OF_MEMORY);
+  EXPECT_EQ(snugfit_reallocate(allocator_, &block, 6 * kMiB, 3), SNUGFIT_BAD_ALIGNMENT);
+  ASSERT_EQ(block, first_address);
+  ASSERT_OK(snugfit_reallocate(allocator_, &block, 6 * kMiB, 0));
+  EXPECT_NE(block, first_address);
+  EXPECT_EQ(static_cast<char*>(block)[4 * kMiB - 1], 3);
+  EXPECT_EQ(stats().live_bytes, 10 * kMiB);
+}
+
+TEST_F(CApi, APressureCallbackHearsWhoAsksAndShrinksItsCache) {
+  reopen("limit=16MiB,name=server");
+  options_.max_bytes = 16 * kMiB;
+  ASSERT_OK(allocate(12 * kMiB));
+  void* const cache = block_;
+  int calls = 0;
+  ASSERT_OK(subscribe([&](const snugfit_pressure& pressure) {
+    ++calls;
+    EXPECT_EQ(pressure.struct_size, sizeof pressure);
+    EXPECT_STREQ(pressure.allocator_name, "server");
+    EXPECT_EQ(pressure.is_own, 1U);
+    EXPECT_STREQ(snugfit_tag_name(pressure.tag), "batch");
+    EXPECT_EQ(pressure.requested_bytes, 10 * kMiB);
+    EXPECT_EQ(pressure.shortfall_bytes, 6 * kMiB);
+    ASSERT_OK(snugfit_resize(allocator_, cache, 6 * kMiB, nullptr));
+  }));
+  options_.max_bytes = 0;
+  ASSERT_OK(snugfit_tag_create("batch", &options_.tag));
+  options_.flags = SNUGFIT_ALLOCATE_OPTIONAL;
+  EXPECT_EQ(allocate(10 * kMiB), SNUGFIT_OUT_OF_MEMORY);
+  EXPECT_EQ(calls, 0);
+  options_.flags = 0;
+  ASSERT_OK(allocate(10 * kMiB));
+  EXPECT_EQ(calls, 1);
+
+  snugfit_subscription_destroy(std::exchange(subscription_, nullptr));
+  EXPECT_EQ(allocate(kMiB), SNUGFIT_OUT_OF_MEMORY);
+  EXPECT_EQ(calls, 1);
+}
+
+TEST_F(CApi, ACallbacksOwnFailuresLeaveNoTrace) {
+  ASSERT_OK(allocate(12 * kMiB));
+  void* cache = block_;
+  int calls = 0;
+  ASSERT_OK(subscribe([&](const snugfit_pressure&) {
+    ++calls;
+    EXPECT_TRUE(is(snugfit_reset_peaks(nullptr), SNUGFIT_INVALID_ARGUMENT, "is null"));
+    ASSERT_OK(snugfit_free(allocator_, std::exchange(cache, nullptr), nullptr));
+  }));
+  std::thread([&] {
+    ASSERT_OK(allocate(12 * kMiB));
+    EXPECT_STREQ(snugfit_last_error(), "");
+  }).join();
+
+  cache = block_;
+  EXPECT_EQ(allocate(SIZE_MAX), SNUGFIT_SIZE_OVERFLOW);
+  const char* const earlier = snugfit_last_error();
+  ASSERT_OK(allocate(12 * kMiB));
+  EXPECT_EQ(snugfit_last_error(), earlier);
+  EXPECT_TRUE(is(allocate(12 * kMiB), SNUGFIT_OUT_OF_MEMORY, "12.00 MiB"));
+  EXPECT_EQ(calls, 3);
+}
+
+TEST_F(CApi, AnObserverHearsEachRefusal) {
+  using Refusals = std::vector<std::pair<snugfit_out_of_memory, std::string>>;
+  Refusals heard;
+  const auto observe = [](const snugfit_out_of_memory* report, const char* message, void* user) {
+    EXPECT_EQ(snugfit_reset_peaks(nullptr), SNUGFIT_INVALID_ARGUMENT);
+    static_cast<Refusals*>(user)->emplace_back(*report, message);
+  };
+  ASSERT_OK(snugfit_on_failure(allocator_, observe, &heard, &subscription_));
+  ASSERT_OK(allocate(10 * kMiB));
+  EXPECT_EQ(allocate(8 * kMiB), SNUGFIT_OUT_OF_MEMORY);
+  ASSERT_EQ(heard.size(), 1U);
+  EXPECT_EQ(heard[0].second, snugfit_last_error());
+  EXPECT_EQ(heard[0].first.cause, SNUGFIT_CAUSE_TOO_MUCH_LIVE_DATA);
+  EXPECT_EQ(heard[0].first.shortfall_bytes, 2 * kMiB);
+  options_.flags = SNUGFIT_ALLOCATE_OPTIONAL;
+  EXPECT_EQ(allocate(8 * kMiB), SNUGFIT_OUT_OF_MEMORY);
+  ASSERT_EQ(heard.size(), 2U);
+  EXPECT_EQ(heard[1].first.cause, SNUGFIT_CAUSE_OPTIONAL);
+}
+
+TEST_F(CApi, TellsLiveBytesByTagAndWhatIsLeft) {
+  ASSERT_OK(allocate(2 * kMiB));
+  ASSERT_OK(snugfit_tag_create("cache", &options_.tag));
+  ASSERT_OK(allocate(2 * kMiB));
+  ASSERT_OK(allocate(4 * kMiB));
+  std::string seen;
+  const auto visit = [](const snugfit_holder* holder, void* user) {
+    *static_cast<std::string*>(user) += std::string(holder->tag_name) + ":" +
+                                        std::to_string(holder->bytes / kMiB) + "/" +
+                                        std::to_string(holder->blocks) + " ";
+  };
+  ASSERT_OK(snugfit_visit_holders(allocator_, visit, &seen));
+  EXPECT_EQ(seen, "cache:6/2 :2/1 ");
+  std::size_t available = 0;
+  ASSERT_OK(snugfit_get_available_bytes(allocator_, &available));
+  EXPECT_EQ(available, 8 * kMiB);
 }
 
 TEST_F(CApi, AGroupSleepsAndWakesAndAGraphKeepsItsMemory) {
@@ -297,6 +474,8 @@ TEST_F(CApi, OpensALinkedPluginAndLetsNoExceptionOut) {
   ASSERT_OK(snugfit_device_get_info(linked, &info));
   EXPECT_STREQ(info.name, "linked:0");
   EXPECT_EQ(info.memory_type, SNUGFIT_MEMORY_UNIFIED);
+  EXPECT_EQ(info.block_alignment, kMinAlignment);
+  EXPECT_EQ(info.largest_allocation_bytes, 0U);
   EXPECT_TRUE(is(snugfit_device_get_free_bytes(linked, &bytes), SNUGFIT_UNSUPPORTED, "usage"));
   EXPECT_TRUE(is(snugfit_device_fill(linked, &bytes, 0, 1, stream_), SNUGFIT_INVALID_ARGUMENT,
                  "a stream of host"));
@@ -328,7 +507,9 @@ TEST_F(CApi, RefusesEveryNull) {
   REFUSES(allocator_create), REFUSES(allocator_get_device, allocator_), REFUSES(tag_create, "a");
   REFUSES(allocate, allocator_), REFUSES(free), REFUSES(free_native), REFUSES(trim);
   REFUSES(record_use, allocator_), REFUSES(record_use_native), REFUSES(check);
-  REFUSES(free_native_last);
+  REFUSES(free_native_last), REFUSES(resize), REFUSES(reallocate, allocator_);
+  REFUSES(get_available_bytes, allocator_), REFUSES(visit_holders, allocator_);
+  REFUSES(on_pressure, allocator_), REFUSES(on_failure, allocator_);
   REFUSES(get_stats, allocator_), REFUSES(reset_peaks), REFUSES(get_block_info, allocator_);
   REFUSES(group_create, allocator_), REFUSES(group_release), REFUSES(group_sleep);
   REFUSES(group_wake), REFUSES(capture_begin, allocator_), REFUSES(capture_end);
@@ -344,6 +525,8 @@ TEST_F(CApi, RefusesEveryNull) {
         snugfit_allocator_get_device(nullptr, &device), snugfit_stream_create(nullptr, &stream),
         snugfit_stream_borrow(nullptr, nullptr, &stream), snugfit_trace_read(nullptr, &trace),
         snugfit_trace_select_device(nullptr, 0, &trace),
+        snugfit_on_pressure(allocator_, nullptr, nullptr, &subscription_),
+        snugfit_on_failure(allocator_, nullptr, nullptr, &subscription_),
         snugfit_device_fill(device_, nullptr, 0, 1, nullptr),
         snugfit_device_copy(device_, &trace, nullptr, 1, 0, nullptr)}) {
     EXPECT_EQ(status, SNUGFIT_INVALID_ARGUMENT);
