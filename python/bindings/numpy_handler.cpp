@@ -8,6 +8,7 @@
 #include <cstring>
 #include <optional>
 
+#include "device/exit_watch.hpp"
 #include "hooks.hpp"
 
 namespace snugfit::python {
@@ -70,16 +71,29 @@ void release(void* /*context*/, void* pointer, std::size_t bytes) {
   }
 }
 
+/// Keeps the GIL through a wait. Without it, other threads would find the array at its old address
+/// once it has moved.
+class MovingCaller final : public detail::Caller {
+ public:
+  explicit MovingCaller(PythonCaller& python) : python_(python) {}
+
+  bool prepare_to_wait() noexcept override { return detail::is_main_thread(); }
+  bool is_interrupted() noexcept override { return python_.is_interrupted(); }
+  bool collect_garbage() noexcept override { return python_.collect_garbage(); }
+
+ private:
+  PythonCaller& python_;
+};
+
 void* reallocate(void* context, void* pointer, std::size_t bytes) {
   if (pointer == nullptr) return allocate(context, bytes);
   const Result<BlockInfo> old = client->stack().top->block_info(pointer);
   if (!old) return previous->realloc(previous->context, pointer, bytes);
-  void* const block = allocate(context, bytes);
-  // NumPy takes it that shrinking cannot fail.
-  if (block == nullptr) return bytes <= old->requested_bytes ? pointer : nullptr;
-  std::memcpy(block, pointer, std::min(bytes, old->requested_bytes));
-  client->deallocate(pointer);
-  return block;
+  PythonCaller python;
+  const MovingCaller caller(python);
+  // NumPy's error for this has no place for an explanation, so none is kept.
+  const Result<void*> block = client->reallocate(*old, std::max<std::size_t>(bytes, 1));
+  return block ? *block : nullptr;
 }
 
 Handler handler{"snugfit", 1, nullptr, &allocate, &allocate_zeroed, &reallocate, &release};

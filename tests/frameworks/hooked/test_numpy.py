@@ -68,11 +68,40 @@ def test_resizing_keeps_the_contents():
     assert np.fromiter(iter(range(100_000)), np.int64).sum() == sum(range(100_000))
 
 
+def test_small_steps_of_growth_rarely_move_an_array():
+    array, addresses = np.zeros(0, np.uint8), set()
+    for step in range(1, 201):
+        array.resize(step * 500_000, refcheck=False)
+        addresses.add(array.ctypes.data)
+    assert len(addresses) < 10
+
+
+def test_a_hemmed_in_array_moves_with_its_tag_and_needs_room_only_for_its_growth():
+    before, size = live_bytes("numpy"), LIMIT * 5 // 8 + 123
+    with snugfit.tag("mine"):
+        array = np.full(size, 5, np.uint8)
+    address, neighbour = array.ctypes.data, np.full(8 * MIB, 6, np.uint8)
+    array.resize(size + 16 * MIB, refcheck=False)
+    assert array.ctypes.data != address and tag_at(array.ctypes.data) == "mine"
+    assert live_bytes("numpy") == before + array.size + neighbour.size
+    assert array[:size].min() == array[:size].max() == 5 and not array[size:].any()
+
+    # Moved pages, and those that take their place, are cleared like any others.
+    del array
+    zeros = [np.zeros(40 * MIB, np.uint8) for _ in range(5)]
+    assert not any(array.any() for array in zeros)
+    assert neighbour.min() == neighbour.max() == 6
+
+
 def test_at_the_limit_growing_fails_harmlessly_and_shrinking_works():
     array = np.full(LIMIT * 3 // 4, 5, np.uint8)
+    before, pool = live_bytes("numpy"), snugfit.hooks.shared_pool("host")
     with pytest.raises(MemoryError):
-        array.resize(LIMIT, refcheck=False)
+        array.resize(LIMIT + 1, refcheck=False)
+    assert live_bytes("numpy") == before
+    failures = pool.stats().failure_count
     array.resize(LIMIT // 2, refcheck=False)
+    assert (live_bytes("numpy"), pool.stats().failure_count) == (before - LIMIT // 4, failures)
     assert array.min() == array.max() == 5
 
 

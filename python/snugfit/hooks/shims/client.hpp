@@ -51,9 +51,20 @@ class Client {
       on_milestone_(Milestone::kRefusal);
     if (!block || bytes == 0) return block;
     if (++allocation_count_ == 1) on_milestone_(Milestone::kFirstAllocation);
-    const std::size_t live = live_bytes_ += bytes;
-    std::size_t peak = peak_live_bytes_;
-    while (peak < live && !peak_live_bytes_.compare_exchange_weak(peak, live)) {
+    add_live(bytes);
+    return block;
+  }
+
+  /// The block keeps its tag. One that cannot shrink stays as it is, since that serves as well.
+  Result<void*> reallocate(const BlockInfo& old, std::size_t bytes) noexcept {
+    Result<void*> block = stack_.top->reallocate(old.address, bytes);
+    if (bytes <= old.requested_bytes) {
+      if (!block) return old.address;
+      live_bytes_ -= old.requested_bytes - bytes;
+    } else if (block) {
+      add_live(bytes - old.requested_bytes);
+    } else if (block.error().code() == ErrorCode::kOutOfMemory) {
+      on_milestone_(Milestone::kRefusal);
     }
     return block;
   }
@@ -83,6 +94,13 @@ class Client {
   }
 
  private:
+  void add_live(std::size_t bytes) noexcept {
+    const std::size_t live = live_bytes_ += bytes;
+    std::size_t peak = peak_live_bytes_;
+    while (peak < live && !peak_live_bytes_.compare_exchange_weak(peak, live)) {
+    }
+  }
+
   const AllocatorStack stack_;
   const Tag tag_;
   const FindUserTag find_user_tag_;
