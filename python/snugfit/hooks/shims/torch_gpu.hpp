@@ -42,7 +42,7 @@ class Gpu {
         statistics_(client.stack()),
         pools_(client.stack().pool),
         streams_(allocator_.device()),
-        pressure_(device().on_pressure([this](std::size_t) { release_unused_pools(); })) {}
+        pressure_(allocator_.on_pressure([this](const Pressure&) { release_unused_pools(); })) {}
 
   Device& device() const { return *allocator_.device(); }
   Statistics& statistics() { return statistics_; }
