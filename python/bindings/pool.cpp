@@ -51,7 +51,7 @@ nb::tuple take_snapshot(const Stack& stack) {
   for (const BlockInfo& block : snapshot.blocks) {
     blocks.append(nb::make_tuple(reinterpret_cast<std::uintptr_t>(block.address),
                                  name_of(block.state), block.requested_bytes, block.granted_bytes,
-                                 to_str(block.tag.name())));
+                                 to_str(block.tag.name()), block.max_bytes));
   }
   nb::list regions;
   for (const RegionInfo& region : snapshot.regions) {
@@ -165,6 +165,14 @@ void bind_pool(nb::module_& module) {
            [](const Stack& stack, bool wait) {
              return without_gil([&] { return stack.layers->top->trim({.wait = wait}); });
            })
+      .def("holders",
+           [](const Stack& stack) {
+             return to_list(without_gil([&] { return stack.layers->top->holders(); }));
+           })
+      .def(
+          "available_bytes",
+          [](const Stack& stack) { return stack.layers->top->available_bytes(); },
+          nb::call_guard<GilRelease>())
       .def("snapshot", take_snapshot)
       .def("close_trace", close_trace);
 

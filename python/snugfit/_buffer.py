@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from snugfit import _core
-from snugfit._arguments import instance
+from snugfit._arguments import instance, size
 from snugfit._stream import Stream
 
 if TYPE_CHECKING:
@@ -26,6 +26,16 @@ class Buffer(_core.Block):
     def free(self) -> None:
         """Frees the memory, or raises BufferError if a view is alive. Again, it does nothing."""
         self._release(True)
+
+    def resize(
+        self, nbytes: int | str, *, retry_on_failure: bool = False, optional: bool = False
+    ) -> None:
+        """Changes the size with no move and no copy, in the order of the buffer's stream.
+
+        It grows up to `max_bytes`, or without one into free room after it. New bytes are
+        uninitialised. An error, such as BufferError if a view is alive, changes nothing.
+        """
+        self._resize(size("nbytes", nbytes), bool(retry_on_failure), bool(optional))
 
     def record_use(self, stream: Stream) -> None:
         """Declares that another stream uses the buffer, so that its free waits for that one too."""
@@ -51,11 +61,24 @@ class Buffer(_core.Block):
             return _DLPACK_CPU, 0
         raise BufferError(f"memory on {info['name']} cannot be shared through DLPack")
 
-    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> object:
+    def __dlpack__(
+        self, *, stream: int | None = None, copy: bool | None = None, **options: Any
+    ) -> object:
         device = self.__dlpack_device__()
+        if copy:
+            return self._dlpack_copy(device, options)
         capsule = self._array(*device).__dlpack__(**options)
         if device[0] == _DLPACK_CUDA and stream != _NO_SYNCHRONISATION:
             self._hand_to(stream or _CUDA_LEGACY_STREAM)
+        return capsule
+
+    def _dlpack_copy(self, device: tuple[int, int], options: dict[str, Any]) -> object:
+        if device[0] != _DLPACK_CPU:
+            raise BufferError(
+                f"copy=True is only for host memory, not {self._pool.device}: copy a view instead"
+            )
+        capsule = self._copied_array().__dlpack__(**options)
+        _core.mark_as_dlpack_copy(capsule)
         return capsule
 
     def _producer(self) -> int:

@@ -28,6 +28,7 @@ _CLASSES: dict[str, type[Error]] = {
     "invalid_argument": BadValueError,
     "size_overflow": BadValueError,
     "bad_alignment": BadValueError,
+    "past_max_bytes": BadValueError,
     "malformed_input": BadValueError,
 }
 

@@ -97,12 +97,19 @@ class Pool:
         tag: str = "",
         group: Group | None = None,
         retry_on_failure: bool = False,
+        optional: bool = False,
+        max_bytes: int | str | None = None,
     ) -> Buffer:
         """Returns uninitialised memory, or raises OutOfMemoryError.
 
         With a `stream`, the buffer is ready for work queued there, and is freed in that stream's
         order. With `retry_on_failure`, the call waits a while for other threads to free memory.
+        An `optional` request evicts nothing and collects no garbage, and its refusal is quick.
+        `max_bytes` reserves addresses, and no memory, for `Buffer.resize` to grow into.
         """
+        max_bytes = None if max_bytes is None else size("max_bytes", max_bytes)
+        if max_bytes == 0:
+            raise BadValueError("max_bytes must be more than 0, or None")
         buffer = Buffer(
             self._stack,
             size("nbytes", nbytes),
@@ -111,6 +118,8 @@ class Pool:
             text("tag", tag),
             None if group is None else instance("group", group, Group)._native,
             bool(retry_on_failure),
+            bool(optional),
+            max_bytes,
         )
         buffer._pool = self
         buffer._stream = stream
@@ -118,6 +127,14 @@ class Pool:
 
     def stats(self) -> Stats:
         return Stats(**self._stack.stats())
+
+    def holders(self) -> list[Holder]:
+        """Live bytes by tag, largest first. Unlike `snapshot`, it is cheap enough to poll."""
+        return [Holder(*holder) for holder in self._stack.holders()]
+
+    def available_bytes(self) -> int:
+        """The largest request that it could serve just now."""
+        return self._stack.available_bytes()
 
     def reset_peaks(self) -> None:
         """Lowers the peaks to the present figures."""

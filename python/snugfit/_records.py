@@ -30,6 +30,7 @@ class Block:
     requested_bytes: int
     granted_bytes: int
     tag: str
+    max_bytes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

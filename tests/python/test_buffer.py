@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+import queued_work
 
 import snugfit
 
@@ -176,6 +177,41 @@ def test_an_unused_dlpack_capsule_lets_go(pool):
     buffer.__dlpack__()
     buffer.__dlpack__(max_version=(1, 1))
     buffer.free()
+
+
+@pytest.mark.parametrize("size", [0, 100, 16 << 20])
+def test_a_dlpack_copy_needs_no_room_in_the_pool_and_keeps_nothing(pool, size):
+    buffer = pool.allocate(size)
+    frombuffer(buffer)[:] = 7
+    copy = np.from_dlpack(buffer, copy=True)
+    frombuffer(buffer)[:] = 8
+    buffer.free()
+    assert pool.stats().live_bytes == 0
+    assert copy.flags.writeable and copy.tobytes() == bytes([7]) * size
+    with pytest.raises(ValueError, match="freed"):
+        np.from_dlpack(buffer, copy=True)
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(True, 2), (False, 0), (None, 0)])
+def test_only_a_dlpack_copy_has_the_flag_of_one(pool, copy, flags):
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_in = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    buffer = pool.allocate(8)
+    capsule = buffer.__dlpack__(copy=copy, max_version=(1, 1))
+    tensor = (ctypes.c_uint64 * 5).from_address(pointer_in(capsule, b"dltensor_versioned"))
+    assert (tensor[3], tensor[4] != buffer.address) == (flags, bool(copy))
+    assert pointer_in(buffer.__dlpack__(copy=copy), b"dltensor")
+
+
+def test_a_dlpack_copy_waits_for_the_stream_and_refuses_a_sleeping_buffer(pool):
+    group, stream = pool.group(), pool.stream()
+    buffer = pool.allocate("8MiB", group=group, stream=stream)
+    queued_work.fill(buffer, stream)
+    copy = np.from_dlpack(buffer, copy=True)
+    group.sleep()
+    assert copy.all()
+    with pytest.raises(BufferError, match="asleep"):
+        np.from_dlpack(buffer, copy=True)
 
 
 def test_invented_addresses_are_never_shared():

@@ -81,6 +81,19 @@ pinned = snugfit.Pool("cuda:1:pinned", "8MiB").allocate(8)
 fill(pinned, 9, default)
 assert bytes(pinned) == bytes([9]) * 8
 """,
+    "a view on the device stops a resize, and only pinned memory is copied": """
+buffer = pool.allocate(64, max_bytes="8MiB")
+capsule = buffer.__dlpack__()
+pytest.raises(BufferError, buffer.resize, 32).match("view")
+del capsule
+buffer.resize("4MiB")
+assert buffer.__cuda_array_interface__["shape"] == (4 << 20,)
+pytest.raises(BufferError, buffer.resize, 32).match("__cuda_array_interface__")
+pytest.raises(BufferError, buffer.__dlpack__, copy=True).match("host memory")
+pinned = snugfit.Pool("cuda:1:pinned", "8MiB").allocate(8)
+capsule = pinned.__dlpack__(copy=True)
+pinned.free()
+""",
     "the host sees pinned memory only": """
 pytest.raises(BufferError, memoryview, pool.allocate(8))
 pinned = snugfit.Pool("cuda:1:pinned", "8MiB")

@@ -221,3 +221,16 @@ time.sleep(0.05)
 """
     process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (process.returncode, process.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("options", ["", "allocator=direct"])
+def test_holders_and_available_bytes_follow_the_live_blocks(options):
+    pool = snugfit.Pool("simulated", "64MiB", options=options)
+    buffers = [pool.allocate("8MiB", tag=tag) for tag in ("weights", "cache", "cache")]
+    assert pool.holders() == [
+        snugfit.Holder("cache", 16 << 20, 2),
+        snugfit.Holder("weights", 8 << 20, 1),
+    ]
+    assert pool.available_bytes() == 40 << 20
+    buffers.clear()
+    assert (pool.holders(), pool.available_bytes()) == ([], 64 << 20)

@@ -60,6 +60,20 @@ def test_a_wake_collects_too_and_a_refusal_collects_once():
     assert gc.get_stats()[2]["collections"] == before + 1
 
 
+@pytest.mark.usefixtures("no_automatic_collection")
+def test_a_resize_collects_too_and_an_optional_request_never():
+    pool = snugfit.Pool("simulated", "64MiB")
+    cache = pool.allocate(0, max_bytes="1GiB")
+    leave_in_a_cycle(pool.allocate("48MiB"))
+    for ask in (pool.allocate, cache.resize):
+        with pytest.raises(snugfit.OutOfMemoryError) as raised:
+            ask("48MiB", optional=True)
+        assert raised.value.cause == "optional"
+    assert (cache.size, pool.stats().live_bytes) == (0, 48 << 20)
+    cache.resize("50MiB")
+    assert pool.stats().live_bytes == 50 << 20
+
+
 def test_numpy_collects_garbage_before_a_refusal():
     run("""
         import gc, numpy, snugfit
