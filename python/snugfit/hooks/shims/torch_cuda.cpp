@@ -149,7 +149,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
   }
 
   void cacheInfo(DeviceIndex index, std::size_t* largest) override {
-    *largest = open_gpu(index).room();
+    *largest = open_gpu(index).available_bytes();
   }
 
   caching::DeviceStats getDeviceStats(DeviceIndex index) override {

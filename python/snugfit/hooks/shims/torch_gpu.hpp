@@ -163,12 +163,7 @@ class Gpu {
     if (budget_->used_bytes() > budget_->limit_bytes()) empty_cache();
   }
 
-  /// About the largest request that would succeed now.
-  std::size_t room() const {
-    const Stats stats = allocator_.stats();
-    const std::size_t fresh = std::min(budget_->available_bytes(), checked(device().free_bytes()));
-    return fresh + stats.held_bytes - std::min(stats.held_bytes, stats.live_bytes);
-  }
+  std::size_t available_bytes() const { return allocator_.available_bytes(); }
 
   std::vector<SegmentInfo> segments() {
     const Snapshot snapshot = checked(allocator_.snapshot());
