@@ -330,9 +330,9 @@ TEST_F(CApi, AnObserverHearsEachRefusal) {
   EXPECT_EQ(heard[0].first.cause, SNUGFIT_CAUSE_TOO_MUCH_LIVE_DATA);
   EXPECT_EQ(heard[0].first.shortfall_bytes, 2 * kMiB);
   options_.flags = SNUGFIT_ALLOCATE_OPTIONAL;
-  EXPECT_EQ(allocate(8 * kMiB), SNUGFIT_OUT_OF_MEMORY);
+  EXPECT_EQ(allocate(12 * kMiB), SNUGFIT_OUT_OF_MEMORY);
   ASSERT_EQ(heard.size(), 2U);
-  EXPECT_EQ(heard[1].first.cause, SNUGFIT_CAUSE_OPTIONAL);
+  EXPECT_EQ(heard[1].first.shortfall_bytes, 6 * kMiB);
 }
 
 TEST_F(CApi, TellsLiveBytesByTagAndWhatIsLeft) {

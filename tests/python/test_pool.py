@@ -50,7 +50,7 @@ def test_a_request_larger_than_any_hole_succeeds_unless_regions_are_chosen():
 
     assert fragment("")[0].size == 4 * GIB
     with pytest.raises(snugfit.OutOfMemoryError, match="fragmentation"):
-        fragment("mode=regions")
+        fragment("mode=regions,preallocate=on")
 
 
 @pytest.mark.parametrize(

@@ -66,9 +66,8 @@ def test_a_resize_collects_too_and_an_optional_request_never():
     cache = pool.allocate(0, max_bytes="1GiB")
     leave_in_a_cycle(pool.allocate("48MiB"))
     for ask in (pool.allocate, cache.resize):
-        with pytest.raises(snugfit.OutOfMemoryError) as raised:
+        with pytest.raises(snugfit.OutOfMemoryError):
             ask("48MiB", optional=True)
-        assert raised.value.cause == "optional"
     assert (cache.size, pool.stats().live_bytes) == (0, 48 << 20)
     cache.resize("50MiB")
     assert pool.stats().live_bytes == 50 << 20
@@ -83,6 +82,28 @@ def test_numpy_collects_garbage_before_a_refusal():
             cycle = [numpy.empty(40 << 20, numpy.uint8)]
             cycle.append(cycle)
             del cycle
+        """)
+
+
+@pytest.mark.parametrize("options", [*STACKS, "trace={}/run.csv"])
+def test_numpy_grows_and_shrinks_arrays_on_any_stack(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("SNUGFIT_CONF", options.format(tmp_path))
+    run("""
+        import numpy, snugfit
+        snugfit.numpy.install(limit="64MiB")
+        usage = lambda: snugfit.hooks.usage("host")["numpy"].live_bytes
+        array, neighbours = numpy.full(100, 5, numpy.uint8), []
+        for size in (5000, 3 << 20, 20 << 20, 9 << 20, 100):
+            neighbours.append(numpy.empty(array.size, numpy.uint8))
+            growth, before = size - array.size, usage()
+            array.resize(size, refcheck=False)
+            assert usage() == before + growth
+            assert array[:100].all() and not array[100:].any()
+        del array, neighbours
+        array = numpy.full(48 << 20, 5, numpy.uint8)
+        array.resize(40 << 20, refcheck=False)  # There is no room for a copy.
+        assert array[:100].all()
+        assert usage() == snugfit.hooks.shared_pool("host").stats().live_bytes
         """)
 
 

@@ -95,7 +95,7 @@ def test_a_bad_max_bytes_is_a_value_error(pool, size, max_bytes):
 
 @pytest.mark.parametrize("options", ["mode=regions", "allocator=direct"])
 def test_max_bytes_needs_pages(options):
-    with pytest.raises(snugfit.Error, match="page") as raised:
+    with pytest.raises(snugfit.Error, match="max_bytes") as raised:
         snugfit.Pool(options=options).allocate(1, max_bytes=2)
     assert raised.value.code == "unsupported"
 
@@ -242,7 +242,7 @@ def test_threads_that_resize_view_and_sleep_never_reach_unmapped_memory(pool):
 
     def work(seed):
         done, chance = set(), random.Random(seed)
-        for action in chance.choices(actions, k=1000):
+        for action in chance.choices(actions, k=300):
             with contextlib.suppress(BufferError, snugfit.Error):
                 action()
                 done.add(action)

@@ -65,6 +65,8 @@ class Client {
       add_live(bytes - old.requested_bytes);
     } else if (block.error().code() == ErrorCode::kOutOfMemory) {
       on_milestone_(Milestone::kRefusal);
+    } else {
+      complain(block.error());
     }
     return block;
   }
