@@ -1,4 +1,4 @@
-.PHONY: bench bench-docs bench-warm-path soak bench-build bench-tools test-bench
+.PHONY: bench bench-docs bench-warm-path bench-adapters soak bench-build bench-tools test-bench
 
 # PARTS and CONTENDERS narrow a run; docs/benchmarks.md lists their values.
 TRACES ?= traces/*.csv
@@ -21,6 +21,10 @@ bench-docs: bench-tools
 bench-warm-path: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_warm_path
 	$(BENCH_BUILD)/bin/bench_warm_path $(TRACES)
+
+bench-adapters: bench-build
+	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_adapters
+	$(BENCH_BUILD)/bin/bench_adapters
 
 soak: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_soak

@@ -79,7 +79,7 @@ bool launch_convolution(snugfit::HostDevice& device, const snugfit::Stream& stre
                         snugfit::ScratchAllocator& scratch, const Operands& op) {
   const int cells = kTaps * op.shape.positions();
   if (cells * sizeof(float) <= scratch.limit_bytes().value_or(SIZE_MAX)) {
-    if (const auto workspace = scratch.allocate<float>(cells)) {
+    if (const auto workspace = scratch.allocate<float>(cells, {.tag = snugfit::Tag("im2col")})) {
       or_exit(device.enqueue(stream.native(), [op, at = workspace->data()] { im2col(op, at); }));
       return true;
     }
@@ -147,6 +147,7 @@ int main() {
   const std::vector<float> weights = random_values(kFilters * kTaps, random);
   const snugfit::OwningDeviceMemory filters = send(weights);
   std::vector<Job> jobs(24);
+  snugfit::OneTimeScratchAllocator scratch(on_compute, 0, kScratchLimit);
   int unrolled = 0;
   for (Job& job : jobs) {
     job.shape = {16 + static_cast<int>(random() % 80)};
@@ -155,13 +156,13 @@ int main() {
 
     const auto input = send(job.image);
     const auto output = or_exit(on_compute.allocate_array<float>(0, std::ssize(job.result)));
-    snugfit::OneTimeScratchAllocator scratch(on_compute, 0, kScratchLimit);
     unrolled += launch_convolution(
         *device, compute, scratch,
         {job.shape, input.data<float>(), filters.data<float>(), output.data<float>()});
+    or_exit(scratch.reset());  // The kernel may not have started yet.
     or_exit(device->copy(job.result.data(), output.data(), output.size_bytes(),
                          CopyKind::kDeviceToHost, compute.native()));
-  }  // The input, output and scratch are freed here, with their work still queued.
+  }  // The input and output are freed here, with their work still queued.
   or_exit(compute.synchronize());
 
   const auto right = std::count_if(jobs.begin(), jobs.end(), [&](const Job& job) {

@@ -3,16 +3,20 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "snugfit/bytes.hpp"
 #include "snugfit/result.hpp"
 
 namespace snugfit {
 
 namespace detail {
-/// The bytes of `count` elements; an error if it is negative or no address space could hold them.
-Result<std::size_t> array_bytes(std::int64_t count, std::size_t element_bytes) noexcept;
+/// It is not negative, and an address space could hold that many elements.
+constexpr bool is_array_count(std::int64_t count, std::size_t element_bytes) noexcept {
+  return static_cast<std::uint64_t>(count) <= kMaxRequestBytes / element_bytes;
+}
+Error bad_array_count(std::int64_t count, std::size_t element_bytes) noexcept;
 Status check_slice(std::int64_t offset, std::int64_t count, std::size_t size) noexcept;
-Status check_cast(const void* address, std::size_t bytes, std::size_t element_bytes,
-                  std::size_t alignment) noexcept;
+Error bad_cast(const void* address, std::size_t bytes, std::size_t element_bytes,
+               std::size_t alignment) noexcept;
 }  // namespace detail
 
 /// A view of elements in a device's memory. It owns nothing and never touches them.
@@ -38,8 +42,10 @@ class DeviceMemory {
   /// The same bytes as another type, which must divide them and suit their alignment.
   template <typename U>
   Result<DeviceMemory<U>> as() const noexcept {
-    const Status suits = detail::check_cast(data_, size_bytes(), sizeof(U), alignof(U));
-    if (!suits) return suits.error();
+    if (size_bytes() % sizeof(U) != 0 ||
+        reinterpret_cast<std::uintptr_t>(data_) % alignof(U) != 0) {
+      return detail::bad_cast(data_, size_bytes(), sizeof(U), alignof(U));
+    }
     return DeviceMemory<U>(reinterpret_cast<U*>(data_), size_bytes() / sizeof(U));
   }
 

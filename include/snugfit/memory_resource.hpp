@@ -7,6 +7,7 @@
 #include <new>
 
 #include "snugfit/allocator.hpp"
+#include "snugfit/binding.hpp"
 
 namespace snugfit {
 
@@ -21,11 +22,16 @@ class AllocationError : public std::bad_alloc {
   Error error_;
 };
 
-/// A std::pmr resource over an allocator whose memory the host can address. Copies are equal, and
-/// keep the allocator alive.
+/// A std::pmr resource over an allocator whose memory the host can address. It keeps the allocator
+/// alive. Containers take over the blocks of an equal resource, so two are equal when their blocks
+/// are alike: in allocator, stream, tag, group, alignment and being shareable.
 class MemoryResource final : public std::pmr::memory_resource {
  public:
-  static Result<MemoryResource> create(std::shared_ptr<Allocator> allocator) noexcept;
+  /// Each request has these options, and at least their alignment. Its memory is always ready for
+  /// the host, and is freed in the order of the stream. Once a Stream has died requests fail; a
+  /// bare handle must stay valid until the last free. Refuses `max_bytes` and `address`.
+  static Result<MemoryResource> create(std::shared_ptr<Allocator> allocator,
+                                       const AllocationOptions& options = {}) noexcept;
 
   // No move: a container that was moved from may allocate again.
   MemoryResource(const MemoryResource&) = default;
@@ -34,14 +40,15 @@ class MemoryResource final : public std::pmr::memory_resource {
   const std::shared_ptr<Allocator>& allocator() const noexcept { return allocator_; }
 
  private:
-  explicit MemoryResource(std::shared_ptr<Allocator> allocator) noexcept
-      : allocator_(std::move(allocator)) {}
+  MemoryResource(std::shared_ptr<Allocator> allocator, const AllocationOptions& options) noexcept;
 
   void* do_allocate(std::size_t bytes, std::size_t alignment) override;
   void do_deallocate(void* pointer, std::size_t bytes, std::size_t alignment) override;
   bool do_is_equal(const std::pmr::memory_resource& other) const noexcept override;
 
   std::shared_ptr<Allocator> allocator_;
+  detail::BoundStream stream_;
+  AllocationOptions options_;
 };
 
 /// A standard allocator. Unlike std::pmr's, it owns its resource and moves with the container.
@@ -70,7 +77,7 @@ class StdAllocator {
 
   template <typename U>
   bool operator==(const StdAllocator<U>& other) const noexcept {
-    return resource_.allocator() == other.resource().allocator();
+    return resource_ == other.resource();
   }
 
  private:

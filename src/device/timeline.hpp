@@ -55,6 +55,7 @@ class Timeline : public std::enable_shared_from_this<Timeline> {
   bool is_graph() const noexcept { return kind_ == Kind::kGraph; }
   bool is_whole_device() const noexcept { return kind_ == Kind::kWholeDevice; }
   bool is_retired() const noexcept { return retired_; }
+  const std::atomic<bool>& retired() const noexcept { return retired_; }
   /// Of a graph's timeline: the stream that captured it, and the graph.
   const std::shared_ptr<Timeline>& origin() const noexcept { return origin_; }
   CapturedGraph* graph() const noexcept { return graph_.get(); }

@@ -1,17 +1,10 @@
-#include <limits>
-#include <map>
+#include <array>
+#include <thread>
 
-#include "snugfit/snugfit.hpp"
-#include "support/devices.hpp"
+#include "runtime/adapter_fixture.hpp"
 
 namespace snugfit::test {
 namespace {
-
-constexpr std::int64_t kMost = std::numeric_limits<std::int64_t>::max();
-
-std::shared_ptr<Allocator> pool_on(const std::string& device) {
-  return must(make_allocator(must(parse_config("limit=256MiB,device=" + device)))).top;
-}
 
 TEST(DeviceMemory, ChecksSlicesAndCasts) {
   alignas(8) float values[6] = {};
@@ -27,22 +20,6 @@ TEST(DeviceMemory, ChecksSlicesAndCasts) {
   EXPECT_TRUE(fails_with(must(all.slice(0, 3)).as<double>(), ErrorCode::kInvalidArgument));
   EXPECT_TRUE(fails_with(must(all.slice(1, 2)).as<double>(), ErrorCode::kBadAlignment));
 }
-
-class AdapterTest : public testing::Test {
- protected:
-  void TearDown() override {
-    EXPECT_EQ(pool->stats().live_blocks, 0U);
-    EXPECT_EQ(device.violations(), kNoViolations);
-  }
-  void work_on(DeviceMemory<> memory, const Stream& on) {
-    must(device.queue_work(on.native(), {memory.data(), memory.size()}));
-  }
-
-  std::shared_ptr<Allocator> pool = pool_on("simulated");
-  SimulatedDevice& device = static_cast<SimulatedDevice&>(*pool->device());
-  std::optional<Stream> stream = must(Stream::create(pool->device()));
-  AllocatorAdapter adapter{pool, *stream};
-};
 
 TEST_F(AdapterTest, BuffersMoveReleaseAndFreeEarly) {
   OwningDeviceMemory first = must(adapter.allocate_array<float>(0, 25));
@@ -127,38 +104,6 @@ TEST_F(AdapterTest, StagingMemoryIsNotReusedUnderTheWorkOfTheDevicesStream) {
   EXPECT_TRUE(device.finished(copy));
 }
 
-TEST_F(AdapterTest, ScratchLimitsTheSumOfItsBuffers) {
-  EXPECT_FALSE(OwningScratchAllocator(adapter, 0).limit_bytes());
-  OwningScratchAllocator scratch(adapter, 0, 1000);
-  EXPECT_EQ(must(scratch.allocate<float>(150)).size(), 150U);
-  EXPECT_EQ(scratch.limit_bytes(), 400U);
-  EXPECT_TRUE(fails_with(scratch.allocate(401), ErrorCode::kOutOfMemory, "401 bytes"));
-  EXPECT_TRUE(fails_with(scratch.allocate(-1), ErrorCode::kInvalidArgument, "negative"));
-  EXPECT_TRUE(fails_with(scratch.allocate<float>(kMost / 2 + 2), ErrorCode::kSizeOverflow));
-  must(scratch.allocate(400));
-  EXPECT_EQ(pool->stats().live_bytes, 1000U);
-}
-
-TEST_F(AdapterTest, OneTimeScratchGivesOneBuffer) {
-  OneTimeScratchAllocator scratch(pool, *stream);
-  EXPECT_TRUE(fails_with(scratch.allocate(kGiB), ErrorCode::kOutOfMemory));
-  must(scratch.allocate(8));
-  EXPECT_EQ(scratch.limit_bytes(), 0U);
-  EXPECT_TRUE(fails_with(scratch.allocate(8), ErrorCode::kFailedPrecondition, "one-time"));
-  EXPECT_EQ(pool->stats().live_bytes, 8U);
-}
-
-TEST_F(AdapterTest, ScratchOutlivesItsWorkAndNeverPilesUp) {
-  for (int launch = 0; launch < 100; ++launch) {
-    OneTimeScratchAllocator scratch(adapter, 0);
-    work_on(must(scratch.allocate(64 * kMiB)), *stream);
-  }
-  EXPECT_LT(pool->stats().peak_held_bytes, 128 * kMiB);
-  EXPECT_EQ(device.calls(Calls::kHostWaits), 0U);
-  const Stream other = must(Stream::create(pool->device()));
-  work_on(must(AllocatorAdapter(pool, other).allocate(0, 256 * kMiB)).memory(), other);
-}
-
 TEST(Budget, RefusesTheSameRequestByEveryRoute) {
   const auto device = must(SimulatedDevice::create());
   const Limit limit{.budget = std::make_shared<Budget>(256 * kMiB)};
@@ -205,27 +150,6 @@ TEST(Budget, ThatIsNoWholeNumberOfPagesIsNamedAsTheCause) {
       fails_with(pool->allocate(2500000), ErrorCode::kOutOfMemory, "raise the limit to 4 MiB"));
 }
 
-TEST(MemoryResource, ServesStandardContainers) {
-  const auto pool = pool_on("host");
-  MemoryResource resource = must(MemoryResource::create(pool));
-  {
-    std::pmr::vector<int> numbers(1000, 7, &resource);
-    std::map<int, int, std::less<>, StdAllocator<std::pair<const int, int>>> squares(resource);
-    for (int number = 0; number < 10; ++number) squares[number] = number * number;
-    EXPECT_EQ(pool->stats().live_blocks, 11U);
-    EXPECT_TRUE(pool->block_info(numbers.data()));
-    EXPECT_THROW(numbers.reserve(kGiB), AllocationError);
-    EXPECT_EQ(numbers.back() * numbers.back(), squares.at(7));
-  }
-  void* const empty = resource.allocate(0, 4096);
-  EXPECT_TRUE(empty != nullptr && reinterpret_cast<std::uintptr_t>(empty) % 4096 == 0);
-  resource.deallocate(empty, 0, 4096);
-  EXPECT_EQ(pool->stats().live_blocks, 0U);
-  EXPECT_TRUE(resource == must(MemoryResource::create(pool)));
-  EXPECT_FALSE(resource == must(MemoryResource::create(pool_on("host"))));
-  EXPECT_TRUE(fails_with(MemoryResource::create(pool_on("simulated")), ErrorCode::kUnsupported));
-}
-
 TEST_F(AdapterTest, AnotherSpacesFreesWaitForABareUsualStream) {
   const auto pinned_device =
       must(SimulatedDevice::create({.memory_type = MemoryType::kPinnedHost}));
@@ -238,6 +162,175 @@ TEST_F(AdapterTest, AnotherSpacesFreesWaitForABareUsualStream) {
     must(released ? multi.deallocate(0, staging.release()) : staging.free());
     EXPECT_FALSE(device.finished(copy));
     must(multi.allocate(0, kPage, false, MemoryType::kPinnedHost));
+    EXPECT_TRUE(device.finished(copy));
+  }
+}
+
+TEST_F(AdapterTest, PassesTheOptionsOn) {
+  const Group group = must(static_cast<BfcAllocator&>(*pool).create_group());
+  MultiDeviceAdapter multi = must(MultiDeviceAdapter::create({adapter}));
+  for (DeviceMemoryAllocator* const source :
+       std::array<DeviceMemoryAllocator*, 2>{&adapter, &multi}) {
+    const auto buffer = must(
+        source->allocate_array<float>(0, 5, {.alignment = kMiB, .tag = Tag("kv"), .group = group}));
+    const auto next = must(source->allocate(0, 5, {.alignment = kMiB, .group = group}));
+    const BlockInfo block = must(pool->block_info(buffer.data()));
+    EXPECT_EQ(block.requested_bytes, 20U);
+    EXPECT_EQ(block.tag.name(), "kv");
+    EXPECT_EQ(block.group, group);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(next.data()) % kMiB, 0U);
+    EXPECT_TRUE(fails_with(source->allocate(0, 8, {.alignment = 3}), ErrorCode::kBadAlignment));
+    EXPECT_TRUE(fails_with(source->allocate(1, 8, {.optional = true}), ErrorCode::kNotFound));
+    EXPECT_TRUE(
+        fails_with(source->allocate(0, -1, {.optional = true}), ErrorCode::kInvalidArgument));
+    EXPECT_EQ(source->available_bytes(0), pool->available_bytes());
+    EXPECT_EQ(source->available_bytes(1), 0U);
+  }
+}
+
+TEST_F(AdapterTest, ARequestMayForbidWaiting) {
+  work_on(must(adapter.allocate(0, 200 * kMiB)).memory(), *stream);
+  EXPECT_TRUE(
+      fails_with(adapter.allocate(0, 200 * kMiB, {.allow_host_wait = false, .synchronous = true}),
+                 ErrorCode::kOutOfMemory));
+  EXPECT_EQ(device.calls(Calls::kHostWaits), 0U);
+  must(adapter.allocate(0, 200 * kMiB, {.synchronous = true}));
+}
+
+TEST_F(AdapterTest, ABufferOnAnotherStreamIsReadyForItAndFreedAfterItsWork) {
+  for (const bool bare : {false, true}) {
+    for (const bool dies_first : {false, true}) {
+      if (bare && dies_first) continue;
+      std::optional<Stream> other = must(Stream::create(pool->device()));
+      const StreamRef named = bare ? StreamRef::bare(other->native()) : StreamRef(*other);
+      work_on(must(adapter.allocate(0, 200 * kMiB)).memory(), *stream);
+      OwningDeviceMemory made = must(adapter.allocate(0, 200 * kMiB, {.stream = named}));
+      OwningDeviceMemory buffer = std::move(made);
+      work_on(buffer.memory(), *other);
+      if (dies_first) other.reset();
+      must(buffer.free());
+      work_on(must(adapter.allocate(0, 200 * kMiB)).memory(), *stream);
+    }
+  }
+}
+
+TEST_F(AdapterTest, AnotherStreamServesOnceTheBoundOneHasDied) {
+  const Stream other = must(Stream::create(pool->device()));
+  const StreamRef dead = *stream;
+  stream.reset();
+  EXPECT_TRUE(fails_with(adapter.allocate(0, 8, {.stream = dead}), ErrorCode::kFailedPrecondition));
+  EXPECT_TRUE(adapter.allocate(0, 8, {.stream = other}));
+}
+
+TEST_F(AdapterTest, AClassWithoutOptionsServesPlainRequestsAndRefusesTheRest) {
+  SourceWithoutOptions source(adapter);
+  must(source.allocate(0, 8, {}, {}));
+  must(source.allocate_array<int>(0, 8, true, MemoryType::kDevice));
+  must(source.allocate(0, 8, {.alignment = 8, .retry_on_failure = true}));
+  const std::pair<const char*, AllocationOptions> unheard[] = {
+      {"'alignment'", {.alignment = kMiB}},     {"'alignment'", {.alignment = 3}},
+      {"'stream'", {.stream = *stream}},        {"'tag'", {.tag = Tag("kv")}},
+      {"'group'", {.group = Group{1}}},         {"'allow_host_wait'", {.allow_host_wait = false}},
+      {"'shareable'", {.shareable = true}},     {"'address'", {.address = &source}},
+      {"'synchronous'", {.synchronous = true}}, {"'optional'", {.optional = true}},
+      {"'max_bytes'", {.max_bytes = kMiB}}};
+  for (const auto& [name, options] : unheard) {
+    EXPECT_TRUE(fails_with(source.allocate(0, 8, options), ErrorCode::kUnsupported, name));
+  }
+  EXPECT_EQ(source.retries, (std::vector{false, true, true}));
+  EXPECT_FALSE(source.available_bytes(0));
+}
+
+TEST_F(AdapterTest, CopiesServeAndAMovedFromAdapterRefuses) {
+  AllocatorAdapter copy(nullptr);
+  copy = adapter;
+  AllocatorAdapter moved = std::move(adapter);
+  EXPECT_TRUE(copy.allocate(0, 8) && moved.allocate(0, 8));
+  // NOLINTNEXTLINE(bugprone-use-after-move)
+  EXPECT_TRUE(fails_with(adapter.allocate(0, 8), ErrorCode::kInvalidArgument));
+}
+
+TEST(OwningBuffers, OutliveAllThatMadeThemAndDieOnOtherThreads) {
+  for (int round = 0; round < 20; ++round) {
+    std::weak_ptr<Allocator> watched;
+    std::vector<std::thread> threads;
+    const Gate all_else_is_dead;
+    {
+      const auto pool = pool_on("host");
+      watched = pool;
+      const Stream bound = must(Stream::create(pool->device()));
+      const Stream other = must(Stream::create(pool->device()));
+      AllocatorAdapter adapter(pool, bound);
+      for (int thread = 0; thread < 3; ++thread) {
+        std::vector<OwningDeviceMemory> buffers;
+        buffers.push_back(must(adapter.allocate(0, 8)));
+        buffers.push_back(must(adapter.allocate(0, 8, {.stream = other})));
+        buffers.emplace_back(pool,
+                             DeviceMemory<>(static_cast<std::byte*>(must(pool->allocate(8))), 8));
+        threads.emplace_back([&, adapter, buffers = std::move(buffers)]() mutable {
+          // This races with the death of the streams.
+          buffers.erase(buffers.begin());
+          all_else_is_dead.wait();
+          EXPECT_TRUE(buffers.front().allocator()->block_info(buffers.front().data()));
+        });
+      }
+    }
+    EXPECT_FALSE(watched.expired());
+    all_else_is_dead.open();
+    for (std::thread& thread : threads) thread.join();
+    EXPECT_TRUE(watched.expired());
+  }
+}
+
+TEST(OwningBuffers, TheLastOneOfAnAdapterEndsItsAllocator) {
+  auto pool = pool_on("host");
+  const std::weak_ptr<Allocator> watched = pool;
+  OwningDeviceMemory buffer = must(AllocatorAdapter(std::move(pool)).allocate(0, 8));
+  *buffer.data<char>() = 1;
+  EXPECT_EQ(buffer.allocator(), watched.lock());
+  must(buffer.free());
+  EXPECT_TRUE(watched.expired());
+  EXPECT_EQ(buffer.allocator(), nullptr);
+}
+
+TEST_F(AdapterTest, ABufferGrowsFromNothingAndShrinksInStreamOrder) {
+  OwningDeviceMemory cache = must(adapter.allocate(0, 0, {.max_bytes = kGiB}));
+  void* const address = cache.data();
+  EXPECT_TRUE(address != nullptr && cache.empty());
+  must(cache.resize(200 * kMiB));
+  EXPECT_TRUE(cache.memory() == DeviceMemory<>(static_cast<std::byte*>(address), 200 * kMiB));
+  EXPECT_TRUE(fails_with(cache.resize(kGiB + 1), ErrorCode::kPastMaxBytes));
+  EXPECT_TRUE(fails_with(cache.resize(300 * kMiB, {.optional = true}), ErrorCode::kOutOfMemory));
+  EXPECT_EQ(cache.size_bytes(), 200 * kMiB);
+  work_on(cache.memory(), *stream);
+  must(cache.resize(0));
+  const Stream other = must(Stream::create(pool->device()));
+  work_on(must(adapter.allocate(0, 200 * kMiB, {.stream = other})).memory(), other);
+  must(cache.resize(200 * kMiB));
+  work_on(cache.memory(), *stream);
+  stream.reset();
+  must(cache.resize(0));
+  EXPECT_EQ(pool->stats().live_blocks, 1U);
+}
+
+TEST_F(AdapterTest, ABufferWithNoBlockCannotBeResized) {
+  OwningDeviceMemory freed = must(adapter.allocate(0, 0, {.max_bytes = kMiB}));
+  must(freed.free());
+  EXPECT_TRUE(fails_with(freed.resize(8), ErrorCode::kFailedPrecondition, "no block"));
+  EXPECT_TRUE(fails_with(must(adapter.allocate(0, 0)).resize(8), ErrorCode::kFailedPrecondition));
+}
+
+TEST_F(AdapterTest, AShrinkInAnotherSpaceWaitsForTheUsualStream) {
+  for (const StreamRef usual : {StreamRef(*stream), StreamRef::bare(stream->native())}) {
+    const auto unified = pool_on("simulated:0:unified");
+    MultiDeviceAdapter multi = must(
+        MultiDeviceAdapter::create({AllocatorAdapter(pool, usual), AllocatorAdapter(unified)}));
+    OwningDeviceMemory buffer =
+        must(multi.allocate(0, 200 * kMiB, {.max_bytes = kGiB}, MemoryType::kUnified));
+    const Ticket copy = must(device.queue_work(stream->native()));
+    must(buffer.resize(0));
+    EXPECT_FALSE(device.finished(copy));
+    must(multi.allocate(0, 200 * kMiB, false, MemoryType::kUnified));
     EXPECT_TRUE(device.finished(copy));
   }
 }
