@@ -5,8 +5,8 @@
 
 namespace snugfit {
 
-/// Keeps a callback registered. Once it is destroyed or cancelled the callback is neither running
-/// nor called again, so do neither from inside the callback. It may outlive what it came from.
+/// Keeps a callback registered. Once it is destroyed or cancelled the callback is not called again,
+/// and no other thread is running it. It may outlive what it came from.
 class [[nodiscard]] Subscription {
  public:
   Subscription() noexcept = default;

@@ -70,9 +70,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
 
   std::size_t available_bytes() const noexcept override {
     if (forked()) return 0;
-    follow_device(*budget_);
-    const IdleBytes idle = idle_bytes();
-    const std::size_t bytes = room_of(*this, true) + idle.finished + idle.pending;
+    const std::size_t bytes = new_memory_for(*this, idle_bytes());
     return is_past_largest_allocation(*device_, bytes) ? device_->info().largest_allocation_bytes
                                                        : bytes;
   }

@@ -73,9 +73,7 @@ Demand Escalation::demand_for(const Urgency& urgency, const Refused& refused) co
   const Budget* const budget = owner_.budget().get();
   if (refused.by_driver || is_below_its_ceiling(budget))
     return {urgency.bytes_from_others, &owner_, urgency.may_block};
-  // A budget that was lowered is made good too.
-  const std::size_t overdraft = minus(budget->used_bytes(), budget->limit_bytes());
-  return {urgency.bytes_from_others + overdraft, &owner_, urgency.may_block, budget};
+  return {urgency.bytes_from_others + overdraft(*budget), &owner_, urgency.may_block, budget};
 }
 
 Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {

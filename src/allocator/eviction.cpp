@@ -1,5 +1,6 @@
 #include "allocator/eviction.hpp"
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/request.hpp"
 
 namespace snugfit::detail {
@@ -9,13 +10,7 @@ namespace {
 // many times in a row.
 constexpr int kMostDoubts = 4;
 
-}  // namespace
-
-bool could_help(const Offer& offer, const Demand& demand) noexcept {
-  const Budget* const own = offer.owner->budget().get();
-  return demand.spent_budget == nullptr || own == nullptr || own == demand.spent_budget;
-}
-
+/// What `allocator` could still take under its limit. With `asks_driver`, no more than is free.
 std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept {
   const Budget& budget = *allocator.budget();
   Device& device = *allocator.device();
@@ -25,13 +20,27 @@ std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept {
   return free ? std::min(room, *free) : room;
 }
 
+}  // namespace
+
+bool could_help(const Offer& offer, const Demand& demand) noexcept {
+  const Budget* const own = offer.owner->budget().get();
+  return demand.spent_budget == nullptr || own == nullptr || own == demand.spent_budget;
+}
+
+std::size_t new_memory_for(const Allocator& allocator, IdleBytes idle) noexcept {
+  const Budget& budget = *allocator.budget();
+  // An automatic limit has then asked the driver. What is owed of its reserve is repaid first.
+  follow_device(budget);
+  const std::size_t owed = owed_bytes(budget);
+  const std::size_t room = owed > 0 ? 0 : room_of(allocator, budget.automatic() == nullptr);
+  return minus(room + idle.finished + idle.pending, overdraft(budget) + owed);
+}
+
 std::size_t shortfall_of(const Allocator& allocator, const Urgency& urgency, const Refused& refused,
                          std::size_t idle_bytes) noexcept {
-  const Budget& budget = *allocator.budget();
-  // A budget that was lowered is made good too.
-  const std::size_t overdraft = minus(budget.used_bytes(), budget.limit_bytes());
   const std::size_t room = round_down(room_of(allocator, refused.by_driver), urgency.page_bytes);
-  return minus(urgency.bytes + overdraft, refused.bytes_at_hand + room + idle_bytes);
+  return minus(urgency.bytes + overdraft(*allocator.budget()),
+               refused.bytes_at_hand + room + idle_bytes);
 }
 
 Eviction::Eviction(const Offer& asker, const Urgency& urgency, const Demand& demand,
@@ -82,6 +91,8 @@ bool Eviction::ask(const Cache& cache) {
         std::max(minus(before.live_bytes, after.live_bytes), minus(asked.bytes, shortfall.bytes));
     doubts = freed > 0 ? 0 : after.frees > before.frees ? doubts + 1 : kMostDoubts;
     untried_bytes += freed;
+    if (!listeners_.caches.visit([&](const Cache& each) { return &each == &cache; }))
+      doubts = kMostDoubts;  // Its subscription has ended.
     // An attempt that fails reads all the free blocks, so it is not made after each small entry.
     if (doubts == 0 && !shortfall.is_on_its_way && untried_bytes < asked.bytes) continue;
     if (!try_again()) return false;

@@ -20,11 +20,16 @@ struct Urgency {
   bool is_optional = false;
 };
 
+/// A budget that was lowered is made good before any request is served.
+inline std::size_t overdraft(const Budget& budget) noexcept {
+  return minus(budget.used_bytes(), budget.limit_bytes());
+}
+
 /// Whether memory that `offer`'s allocator gives up would help.
 bool could_help(const Offer& offer, const Demand& demand) noexcept;
 
-/// What `allocator` could still take under its limit. With `asks_driver`, no more than is free.
-std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept;
+/// What `allocator` could put together for a request with no help: its room and its idle memory.
+std::size_t new_memory_for(const Allocator& allocator, IdleBytes idle) noexcept;
 
 /// The part of a refused request that neither its allocator's room nor `idle_bytes` covers.
 std::size_t shortfall_of(const Allocator& allocator, const Urgency& urgency, const Refused& refused,

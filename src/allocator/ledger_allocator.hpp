@@ -53,7 +53,9 @@ class LedgerAllocator : public Interface {
   Result<void*> reallocate_from_ledger(void* pointer, std::size_t bytes, std::size_t alignment) {
     SNUGFIT_TRY(check_reallocation(*device_, bytes, alignment));
     if (pointer == nullptr) return this->allocate(bytes, {.alignment = alignment});
-    if (to_address(pointer) % alignment == 0) {
+    const Result<BlockInfo> info = block_info(pointer);
+    if (!info) return info.error();
+    if (to_address(pointer) % alignment == 0 && !is_a_remnant(*this, *info, bytes, 0)) {
       const Status resized = this->resize(pointer, bytes, {.synchronous = true});
       if (resized) return pointer;
       if (!calls_for_a_move(resized.error())) return resized.error();

@@ -15,6 +15,15 @@ Status check_reallocation(const Device& device, std::size_t bytes, std::size_t a
                    "'s; use max_bytes and resize");
 }
 
+bool is_a_remnant(const Allocator& allocator, const BlockInfo& block, std::size_t bytes,
+                  std::size_t page_bytes) noexcept {
+  const bool pins_much =
+      page_bytes == 0 || (bytes < page_bytes && block.requested_bytes >= page_bytes);
+  // A shrink must not fail, or evict, for the sake of the copy.
+  return pins_much && bytes > 0 && bytes <= block.requested_bytes / 2 && block.max_bytes == 0 &&
+         block.group == Group{} && 2 * bytes <= allocator.available_bytes();
+}
+
 Status wait_for_users(const StreamTracker& streams, const Waits& users) {
   const Result<Waits> waits = streams.work_at_free(users, {});
   if (!waits) return waits.error();

@@ -49,6 +49,12 @@ std::vector<Holder> largest_first(std::span<const Holder> holders) {
   return tally.largest_first();
 }
 
+void sort_blocks(std::vector<BlockInfo>& blocks) noexcept {
+  std::ranges::sort(blocks, {}, [](const BlockInfo& block) {
+    return std::pair(to_address(block.address), block.granted_bytes);
+  });
+}
+
 Subscription enrol_tenant(const Allocator& subject, std::function<void(Tenant&)> describe) {
   const std::uint64_t id = enrolments().add({&subject, std::move(describe)});
   return Subscription([id] { enrolments().remove(id); });

@@ -24,6 +24,9 @@ class HolderTally {
 /// Sums those that share a tag.
 std::vector<Holder> largest_first(std::span<const Holder> holders);
 
+/// By address, an empty block before the one that starts where it does.
+void sort_blocks(std::vector<BlockInfo>& blocks) noexcept;
+
 /// Has `describe` called, under no lock, when a neighbour of `subject` is refused. A wrapper that
 /// knows better enrols its inner allocator again, and corrects what that one has filled in.
 Subscription enrol_tenant(const Allocator& subject, std::function<void(Tenant&)> describe);

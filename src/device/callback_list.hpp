@@ -34,7 +34,11 @@ class CallbackList {
       entries_.erase(found);
     }
     // A call that was running when the process forked has no thread here to finish it.
-    while (entry->running > 0 && entry->generation == fork_generation()) std::this_thread::yield();
+    int own_calls = 0;  // A callback may remove itself.
+    for (const Call* call = innermost_call; call != nullptr; call = call->outer)
+      own_calls += call->entry == entry.get() ? 1 : 0;
+    while (entry->running > own_calls && entry->generation == fork_generation())
+      std::this_thread::yield();
   }
 
   /// Calls `visitor` on each callback, oldest first, until it returns true.
@@ -43,7 +47,11 @@ class CallbackList {
     for (std::uint64_t id = 0;;) {
       const std::shared_ptr<Entry> entry = enter_after(id);
       if (!entry) return false;
-      const ScopeExit leave([&] { --entry->running; });
+      const Call call{entry.get(), std::exchange(innermost_call, &call)};
+      const ScopeExit leave([&] {
+        innermost_call = call.outer;
+        --entry->running;
+      });
       if (visitor(entry->callback)) return true;
       id = entry->id;
     }
@@ -57,6 +65,12 @@ class CallbackList {
     std::uint64_t generation = 0;
     std::atomic<int> running{0};
   };
+
+  struct Call {
+    const Entry* entry;
+    const Call* outer;
+  };
+  static inline thread_local const Call* innermost_call = nullptr;
 
   auto first_after(std::uint64_t id) {
     return std::partition_point(entries_.begin(), entries_.end(),

@@ -21,6 +21,7 @@ class Slots {
       if (unused_.capacity() <= count_) unused_.reserve(2 * count_ + 16);  // So give() cannot fail.
       return ++count_;
     }
+    std::ranges::pop_heap(unused_, std::greater());
     const std::uint32_t slot = unused_.back();
     unused_.pop_back();
     return slot;
@@ -28,7 +29,9 @@ class Slots {
 
   void give(std::uint32_t slot) noexcept {
     const std::lock_guard lock(mutex_);
+    // Lowest first, or placement, which goes by slots, would depend on earlier pools' streams.
     unused_.push_back(slot);
+    std::ranges::push_heap(unused_, std::greater());
   }
 
  private:

@@ -18,7 +18,7 @@ namespace {
 
 using detail::format_address;
 
-constexpr std::size_t kStepsShown = 3000;
+constexpr std::size_t kStepsShown = 30;
 constexpr std::size_t kMaxGroups = 3;
 constexpr std::size_t kMaxGraphs = 3;
 

@@ -327,10 +327,7 @@ Result<Snapshot> Guard::snapshot() const noexcept {
     for (const BlockInfo& block : inner->blocks) {
       if (block.state != BlockState::kLive) snapshot.blocks.push_back(block);
     }
-    std::sort(snapshot.blocks.begin(), snapshot.blocks.end(),
-              [](const BlockInfo& left, const BlockInfo& right) {
-                return to_address(left.address) < to_address(right.address);
-              });
+    sort_blocks(snapshot.blocks);
     return snapshot;
   });
 }

@@ -1,6 +1,5 @@
 #include "allocator/pool/pool.hpp"
 
-#include "allocator/automatic_limit.hpp"
 #include "allocator/shared_allocator.hpp"
 #include "allocator/tenants.hpp"
 
@@ -194,17 +193,12 @@ IdleBytes Pool::idle_bytes(std::size_t enough) const noexcept {
 
 std::size_t Pool::available_bytes() const noexcept {
   if (lost_to_fork_) return 0;
-  follow_device(*budget_);
-  const IdleBytes idle = idle_bytes(kMaxRequestBytes);
-  const std::size_t overdraft = minus(budget_->used_bytes(), budget_->limit_bytes());
-  // An automatic limit has just asked the driver.
-  std::size_t bytes = minus(
-      room_of(*this, budget_->automatic() == nullptr) + idle.finished + idle.pending, overdraft);
+  std::size_t bytes = new_memory_for(*this, idle_bytes(kMaxRequestBytes));
   if (!geometry_.is_paged() && is_past_largest_allocation(*device_, bytes))
     bytes = device_->info().largest_allocation_bytes;
   bytes = round_down(bytes, std::max(geometry_.page_bytes, geometry_.block_alignment));
   // One shard's holes are of no use to another's streams.
-  if (shards_.count() > 1 || overdraft > 0) return bytes;
+  if (shards_.count() > 1) return bytes;
   return shards_.first().with([&](const Books& books) {
     const auto hole_in = [&](ArenaKind kind) {
       const Arena* const arena = books.plain_arena(kind);

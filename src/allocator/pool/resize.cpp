@@ -151,9 +151,10 @@ Result<void*> Pool::do_reallocate(void* pointer, std::size_t bytes,
     const Result<Resizable> block = find_resizable(pointer);
     if (!block) return block.error();
     const std::size_t old_bytes = block->seen.bytes;
-    const bool is_aligned = to_address(pointer) % alignment == 0;
+    const bool may_stay = to_address(pointer) % alignment == 0 &&
+                          !is_a_remnant(*this, block->info, bytes, geometry_.page_bytes);
     const bool is_large = geometry_.is_paged() && old_bytes >= fewest_bytes_to_remap(geometry_);
-    if (is_aligned) {
+    if (may_stay) {
       // Elsewhere a short block may fit between others, with no new page.
       const Status valid = check_resize(block->info, bytes);
       const Status resized = !valid || bytes == old_bytes ? valid
@@ -165,7 +166,7 @@ Result<void*> Pool::do_reallocate(void* pointer, std::size_t bytes,
     }
     SNUGFIT_TRY(wait_for_users(streams_, block->users));
     const bool is_shareable = block->kind == ArenaKind::kShareable;
-    if (is_aligned && is_large && device_->can_remap() && geometry_.page_bytes % alignment == 0 &&
+    if (may_stay && is_large && device_->can_remap() && geometry_.page_bytes % alignment == 0 &&
         !is_shareable && !block->is_stitched && !block->is_graphs &&
         !streams_.is_any_capture_on()) {
       Result<void*> moved = remap(*block, bytes);

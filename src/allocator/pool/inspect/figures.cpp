@@ -70,11 +70,7 @@ Snapshot take_snapshot(const Shards& shards, const Memory& memory, const Stats& 
     const BlockInfo& block = snapshot.blocks.emplace_back(describe(books, id));
     if (block.state == BlockState::kLive) holders.add(block.tag, block.requested_bytes);
   });
-  std::sort(snapshot.blocks.begin(), snapshot.blocks.end(),
-            [](const auto& left, const auto& right) {
-              return std::pair(to_address(left.address), left.granted_bytes) <
-                     std::pair(to_address(right.address), right.granted_bytes);
-            });
+  sort_blocks(snapshot.blocks);
   for (const auto& [address, alias] : memory.aliases().by_address()) {
     snapshot.aliases.push_back(
         {to_pointer(address), alias.home.size(), to_pointer(alias.home.begin)});
