@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = Path(__file__).resolve().parents[1] / "src"
-TESTS = ["pool_test", "pool_heap_test", "pool_property_test", "neighbour_test"]
+TESTS = ["pool_test", "pool_heap_test", "pool_property_test", "neighbour_test", "cache_test"]
 HANG_SECONDS = 300
 
 
@@ -36,7 +36,7 @@ FAULTS = [
     ),
     Fault(
         "reuse across streams without a wait",
-        "allocator/pool/engine/placement.cpp",
+        "allocator/pool/engine/attempt.cpp",
         "if (work.timeline.get() == waiter || work.finished()) continue;",
         "continue;",
     ),
@@ -97,12 +97,12 @@ FAULTS = [
     Fault(
         "a refusal after a bounded search alone",
         "allocator/pool/engine/placement.cpp",
-        "return look_everywhere() ? Rung() : outcome;",
+        "return look_everywhere(new_memory_bytes()) ? Rung() : outcome;",
         "return outcome;",
     ),
     Fault(
         "other threads' streams asked during a capture",
-        "allocator/pool/engine/placement.cpp",
+        "allocator/pool/engine/attempt.cpp",
         " || !reclaimer_.may_give_back()) return false;",
         ") return false;",
     ),
@@ -151,13 +151,13 @@ FAULTS = [
     Fault(
         "a view unmapped under queued work",
         "allocator/pool/books/books.cpp",
-        "if (is_stitched) views_.add_use(node.offset, waits);",
+        "if (is_stitched) views_.add_use(nodes_[block].offset, waits);",
         "",
     ),
     Fault(
         "a graph's view dropped",
         "allocator/pool/books/books.cpp",
-        "if (is_stitched) kept_in_view.emplace(graph, node.offset);",
+        "if (is_stitched) prepared.kept_in_view.emplace(graph, nodes_[block].offset);",
         "",
     ),
     Fault(
@@ -213,6 +213,30 @@ FAULTS = [
         "allocator/pool/inspect/holdings.cpp",
         "if (!arena.group().is_asleep) count_arena",
         "count_arena",
+    ),
+    Fault(
+        "growth into padding that is in use",
+        "allocator/pool/resize.cpp",
+        "block.seen.bytes < block.seen.size ?",
+        "false ?",
+    ),
+    Fault(
+        "a growth's stream forgotten at the free",
+        "allocator/pool/books/resize.cpp",
+        "if (request.user != nullptr) declare_use(",
+        "if (false) declare_use(",
+    ),
+    Fault(
+        "a span reused while a graph keeps its end",
+        "allocator/pool/books/growable.cpp",
+        "is_usable(id, request, Reuse::kFinished)",
+        "id != kNoNode",
+    ),
+    Fault(
+        "a cache emptied while its frees are pending",
+        "allocator/eviction.cpp",
+        "doubts == kMostDoubts || shortfall.is_on_its_way",
+        "doubts == kMostDoubts",
     ),
 ]
 

@@ -300,7 +300,7 @@ snugfit_status snugfit_on_pressure(snugfit_allocator* allocator, snugfit_pressur
 /* Subscribes to each request that is refused as out of memory, optional ones too. */
 snugfit_status snugfit_on_failure(snugfit_allocator* allocator, snugfit_failure_observer observer,
                                   void* user, snugfit_subscription** subscription);
-/* On return the callback is neither running nor called again, so do not call this from inside it.
+/* On return the callback is not called again, and no other thread is running it.
  * Null does nothing. */
 void snugfit_subscription_destroy(snugfit_subscription* subscription);
 
@@ -366,6 +366,7 @@ typedef struct snugfit_replay_result {
   uint64_t driver_calls;
   uint64_t host_waits;
   double seconds;
+  uint64_t copied_bytes; /* Of blocks that could not be resized in place. */
 } snugfit_replay_result;
 
 /* Runs the trace and frees all that it allocated. On SNUGFIT_OUT_OF_MEMORY, `result` says how far

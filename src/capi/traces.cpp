@@ -78,7 +78,8 @@ snugfit_status snugfit_trace_replay(const snugfit_trace* trace, snugfit_allocato
                                 .peak_held_bytes = run->peak_held_bytes,
                                 .driver_calls = run->driver_calls,
                                 .host_waits = run->host_waits,
-                                .seconds = run->seconds},
+                                .seconds = run->seconds,
+                                .copied_bytes = run->copied_bytes},
                                result));
     }
     return run->error ? Status(*run->error) : Status();

@@ -197,7 +197,7 @@ class FlawedPool final : public BfcAllocator {
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& asked) noexcept override {
     AllocationOptions options = asked;
     if (flaw_ == Flaw::kIgnoresAlignment && asked.alignment > kKiB) options.alignment = 1;
-    const bool may_give_up = asked.allow_host_wait && !asked.optional && asked.max_bytes == 0;
+    const bool may_give_up = asked.allow_host_wait && !asked.optional && asked.tag != Tag();
     if (flaw_ == Flaw::kGivesUp && may_give_up && bytes < kGiB &&
         inner_->stats().live_bytes > 2 * kMiB)
       bytes += kGiB;

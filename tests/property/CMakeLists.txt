@@ -1,4 +1,5 @@
-add_library(snugfit_property STATIC random_program.cpp refusal_check.cpp shadow_model.cpp workload.cpp)
+add_library(snugfit_property STATIC program_groups.cpp program_requests.cpp program_resizes.cpp
+            random_program.cpp refusal_check.cpp shadow_model.cpp workload.cpp)
 target_include_directories(snugfit_property PUBLIC .. PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(snugfit_property PUBLIC snugfit::snugfit)
 if(SNUGFIT_SANITIZE MATCHES "fuzzer")

@@ -5,3 +5,4 @@ snugfit_add_test(neighbour_test automatic_limit_test.cpp explanation_test.cpp
                  interruption_test.cpp process_test.cpp)
 snugfit_add_test(runtime_stress_test stress_test.cpp ../support/failing_heap.cpp
                  LIBRARIES snugfit_property)
+snugfit_add_test(cache_test figures_test.cpp pressure_test.cpp resize_test.cpp)

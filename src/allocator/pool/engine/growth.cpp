@@ -59,7 +59,6 @@ std::size_t Growth::supply_bytes(std::size_t needed) {
   const Result<std::size_t> free = memory_.device().free_bytes();
   // With no bound in sight, the pool grows by a share of itself.
   const bool is_unbounded = !free && memory_.reach_bytes() >= kMaxRequestBytes;
-  if (getenv("FIXED")) return memory_.reach_bytes() + needed;
   return std::min(
       {is_unbounded ? memory_.held_bytes() + needed : memory_.budget().available_bytes(),
        free ? *free : kMaxRequestBytes,

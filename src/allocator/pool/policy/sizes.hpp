@@ -41,7 +41,7 @@ inline std::size_t whole_blocks(std::size_t bytes, std::size_t needed) noexcept 
 /// neighbour for as long as a block lies in it.
 inline std::size_t region_bytes(const RegionWish& wish) noexcept {
   constexpr std::size_t kFirstRegion = 2 * kMiB;
-  static const std::size_t kSharesOfSupply = getenv("SHARES") ? atoi(getenv("SHARES")) : 16;
+  constexpr std::size_t kSharesOfSupply = 16;
   const std::size_t needed = wish.needed_bytes;
   std::size_t bytes = std::max(2 * wish.last_bytes, kFirstRegion);
   while (bytes < needed) bytes *= 2;
