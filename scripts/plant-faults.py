@@ -97,7 +97,7 @@ FAULTS = [
     Fault(
         "a refusal after a bounded search alone",
         "allocator/pool/engine/placement.cpp",
-        "return look_everywhere(new_memory_bytes()) ? Rung() : outcome;",
+        "return look_everywhere() ? Rung() : outcome;",
         "return outcome;",
     ),
     Fault(

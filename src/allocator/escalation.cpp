@@ -194,9 +194,16 @@ Error Escalation::announce(Error failure) const {
 Error Escalation::explain_briefly(const Urgency& urgency, const Refused& refused) const {
   const Usage usage = offer_.usage();
   const Budget& budget = *owner_.budget();
-  const IdleBytes idle = offer_.idle(urgency.bytes);
-  const std::size_t usable = idle.finished + (urgency.may_block ? idle.pending : 0);
-  const std::size_t shortfall = shortfall_of(owner_, urgency, refused, usable);
+  const bool is_too_much =
+      usage.live_bytes + urgency.bytes > reach_on(*owner_.device(), budget.ceiling_bytes());
+  const auto idle_bytes = [&] {
+    if (refused.idle_bytes) return *refused.idle_bytes;
+    // No count is needed to tell by how much the live bytes are too many.
+    if (is_too_much) return minus(usage.held_bytes, usage.live_bytes + refused.bytes_at_hand);
+    const IdleBytes idle = offer_.idle(urgency.bytes);
+    return idle.finished + (urgency.may_block ? idle.pending : 0);
+  };
+  const std::size_t shortfall = shortfall_of(owner_, urgency, refused, idle_bytes());
   OutOfMemoryReport report;
   report.is_optional = true;
   report.allocator = owner_.name();
@@ -208,8 +215,6 @@ Error Escalation::explain_briefly(const Urgency& urgency, const Refused& refused
   report.shared_bytes = minus(budget.used_bytes(), usage.held_bytes);
   report.limit_bytes = budget.limit_bytes();
   report.device_total_bytes = owner_.device()->info().total_bytes;
-  const bool is_too_much =
-      usage.live_bytes + urgency.bytes > reach_on(*owner_.device(), budget.ceiling_bytes());
   report.cause = is_too_much ? OutOfMemoryCause::kTooMuchLiveData : OutOfMemoryCause::kOptional;
   return Error(report);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "core/address.hpp"
@@ -19,6 +20,8 @@ struct Refused {
   bool fits_in_place = false;    ///< After that wait, as Blocked has it.
   /// Of a block that grows: the free bytes after it in its last handle.
   std::size_t bytes_at_hand = 0;
+  /// The idle memory that the request could have had, if the attempt has counted it.
+  std::optional<std::size_t> idle_bytes{};
 };
 
 /// There may be memory once this work has finished.

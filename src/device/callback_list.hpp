@@ -12,6 +12,21 @@
 
 namespace snugfit::detail {
 
+/// Marks a callback as running on this thread, for as long as it lives.
+class CallOfThisThread {
+ public:
+  explicit CallOfThisThread(const void* callback) noexcept;
+  CallOfThisThread(const CallOfThisThread&) = delete;
+  CallOfThisThread& operator=(const CallOfThisThread&) = delete;
+  ~CallOfThisThread();
+
+  static int count(const void* callback) noexcept;
+
+ private:
+  const void* const callback_;
+  const CallOfThisThread* const outer_;
+};
+
 /// Callbacks that run under no lock, and whose removal waits for calls in progress. Visiting
 /// allocates nothing.
 template <typename Callback>
@@ -34,9 +49,7 @@ class CallbackList {
       entries_.erase(found);
     }
     // A call that was running when the process forked has no thread here to finish it.
-    int own_calls = 0;  // A callback may remove itself.
-    for (const Call* call = innermost_call; call != nullptr; call = call->outer)
-      own_calls += call->entry == entry.get() ? 1 : 0;
+    const int own_calls = CallOfThisThread::count(entry.get());  // A callback may remove itself.
     while (entry->running > own_calls && entry->generation == fork_generation())
       std::this_thread::yield();
   }
@@ -47,11 +60,8 @@ class CallbackList {
     for (std::uint64_t id = 0;;) {
       const std::shared_ptr<Entry> entry = enter_after(id);
       if (!entry) return false;
-      const Call call{entry.get(), std::exchange(innermost_call, &call)};
-      const ScopeExit leave([&] {
-        innermost_call = call.outer;
-        --entry->running;
-      });
+      const CallOfThisThread call(entry.get());
+      const ScopeExit leave([&] { --entry->running; });
       if (visitor(entry->callback)) return true;
       id = entry->id;
     }
@@ -65,12 +75,6 @@ class CallbackList {
     std::uint64_t generation = 0;
     std::atomic<int> running{0};
   };
-
-  struct Call {
-    const Entry* entry;
-    const Call* outer;
-  };
-  static inline thread_local const Call* innermost_call = nullptr;
 
   auto first_after(std::uint64_t id) {
     return std::partition_point(entries_.begin(), entries_.end(),

@@ -21,6 +21,11 @@ struct Request {
   bool is_capturing() const noexcept { return is_for_graph() || is_announced(); }
   /// What it adds to the live bytes.
   std::size_t new_bytes() const noexcept { return minus(bytes, old.bytes); }
+  /// A large request may read more blocks, as the driver calls that this saves grow alike.
+  std::size_t extra_reads() const noexcept {
+    constexpr std::size_t kMostInAGlance = 32;
+    return only_glances ? std::min(size / kMiB, kMostInAGlance) : size / kMiB;
+  }
   /// The most that alignment can skip in front of it.
   std::size_t slack() const noexcept { return alignment - kMinAlignment; }
 
@@ -47,6 +52,8 @@ struct Request {
   /// a request that may block tries one wait without.
   bool defers = false;
   bool is_optional = false;
+  /// Its searches are as short as a small request's, and never whole.
+  bool only_glances = false;
 };
 
 /// Which of other streams' free blocks a request considers.

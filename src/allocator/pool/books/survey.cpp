@@ -12,8 +12,7 @@ class Arena::Surveyor {
 
   void bounded() {
     if ((!request_.shareable && list_single_blocks()) || follow_a_lead()) return;
-    // Large requests may take long walks, as the driver calls that a walk saves grow alike.
-    steps_each_way_ = kBlocksInView + request_.size / kMiB;
+    steps_each_way_ = kBlocksInView + request_.extra_reads();
     steps_left_ = kBlocksInView * steps_each_way_;
     seed(arena_.top_);
     for_each_lane([&](const Lane& lane) {
@@ -58,9 +57,8 @@ class Arena::Surveyor {
     };
     const auto search = [&](const Lane& lane) {
       if (&lane == &arena_.gaps_) return;
-      // As with walks, a large request may read more.
       std::size_t left =
-          depth == Depth::kWhole ? lane.set.count : kHolesInView + request_.size / kMiB;
+          depth == Depth::kWhole ? lane.set.count : kHolesInView + request_.extra_reads();
       nodes_.any_before(lane.set, Bins::kNone, [&](NodeId id) {
         if (nodes_[id].bin < lowest_bin) return true;
         add(id, &Node::after);

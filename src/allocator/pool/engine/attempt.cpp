@@ -12,19 +12,11 @@ bool Engine::Attempt::finds_the_limit_higher() noexcept {
   return true;
 }
 
-bool Engine::Attempt::look_everywhere(std::size_t bytes) {
-  const auto poll_everything = [&] {
-    if (std::exchange(has_polled_everything_, true) || !reclaimer_.may_give_back()) return false;
-    reclaimer_.poll_everything();
-    return reclaimer_.collect_released(Depth::kWhole).ok();
-  };
-  if (request_.is_optional && depth_ == Depth::kBounded) {
-    // Without enough idle memory, all that a whole search could find is a lucky hole.
-    if (poll_everything()) return true;
-    const IdleBytes idle = reclaimer_.count_idle(bytes);
-    if (room_.bytes() - memory_.spare_bytes() + idle.finished + idle.pending < bytes) return false;
-  }
-  return std::exchange(depth_, Depth::kWhole) == Depth::kBounded || poll_everything();
+bool Engine::Attempt::look_everywhere() {
+  if (std::exchange(depth_, Depth::kWhole) == Depth::kBounded) return true;
+  if (std::exchange(has_polled_everything_, true) || !reclaimer_.may_give_back()) return false;
+  reclaimer_.poll_everything();
+  return reclaimer_.collect_released(Depth::kWhole).ok();
 }
 
 bool Engine::Attempt::is_hopeless() const noexcept {

@@ -17,8 +17,8 @@ class Engine::Attempt {
   /// wait.
   bool finds_the_limit_higher() noexcept;
   /// A request that is about to fail reads its whole arena, and then polls all the others. False
-  /// once there is nothing more to learn. `bytes` of new memory would be sure to serve it.
-  bool look_everywhere(std::size_t bytes);
+  /// once there is nothing more to learn.
+  bool look_everywhere();
   /// Nothing can help a request that does not fit beside the live bytes.
   bool is_hopeless() const noexcept;
   bool may_release_spares() const noexcept {
@@ -49,7 +49,7 @@ class Engine::Attempt {
   Memory& memory_ = engine_.memory();
   Reclaimer& reclaimer_ = engine_.reclaimer();
   Shard& shard_;
-  const Request& request_;
+  Request request_;
   const ArenaId arena_;
   Room room_{memory_};
   Depth depth_ = Depth::kBounded;

@@ -197,7 +197,7 @@ class Engine::FixedPlacement : Attempt {
       Rung outcome = reclaimer_.make_room(bytes - room_.bytes(), depth_, request_.defers);
       if (!outcome) continue;
       if (is<Error>(*outcome) || (is<Blocked>(*outcome) && request_.may_block)) return outcome;
-      if (!look_everywhere(bytes)) return outcome;
+      if (!look_everywhere()) return outcome;
     }
     return Refused{};
   }

@@ -13,7 +13,8 @@ class Engine::Placement : Attempt {
 
   Outcome run() {
     const std::size_t held = memory_.held_bytes();
-    Outcome outcome = room_.blame(climb());
+    const Rung quick = glance();
+    Outcome outcome = room_.blame(quick ? *quick : climb());
     if (!room_.driver_refused()) {
       if (memory_.held_bytes() > held) waits_since_refusal_.reset();
     } else if (is<Served>(outcome) && is_paged()) {
@@ -23,6 +24,34 @@ class Engine::Placement : Attempt {
   }
 
  private:
+  /// Keeps an optional request off the ladder unless there is the memory to make that succeed.
+  /// Without it, all that long searches could find is a lucky hole.
+  Rung glance() {
+    if (!request_.is_optional) return {};
+    const auto has_room = [this] { return new_memory_bytes() <= room_.bytes(); };
+    if (is_hopeless()) finds_the_limit_higher();
+    if (is_hopeless()) return Refused{};
+    if (has_room() || std::exchange(has_glanced_, true)) return {};
+    request_.only_glances = true;
+    const ScopeExit look_properly([this] { request_.only_glances = false; });
+    if (request_.alignment > memory_.geometry().page_bytes) reveal_memory();
+    if (Rung outcome = reuse_finished()) return outcome;
+    if (Rung outcome = reuse(arena_, Reuse::kFinished, room_.bytes() + hidden_bytes()))
+      return outcome;
+    if (Rung outcome = make_do(room_.bytes())) return outcome;
+    if (finds_the_limit_higher() && has_room()) return {};
+
+    // The memory of a graph that has died shows only after a poll.
+    if (reclaimer_.may_give_back()) reclaimer_.poll_everything();
+    const IdleBytes idle = reclaimer_.count_idle(new_memory_bytes());
+    const bool can_wait = request_.may_block || (request_.may_queue_a_wait && may_use_views());
+    const std::size_t usable = idle.finished + (can_wait ? idle.pending : 0);
+    if (new_memory_bytes() <= room_.bytes() - memory_.spare_bytes() + usable) return {};
+    if (Rung blocked = request_.may_block ? wait_in_place(arena_, room_.bytes()) : Rung())
+      return blocked;
+    return Refused{.idle_bytes = usable};
+  }
+
   /// The ladder. Growth comes before any wait, which would serialise streams meant to overlap.
   Outcome climb() {
     // Hidden memory cannot be skipped as a gap can.
@@ -32,6 +61,8 @@ class Engine::Placement : Attempt {
       if (Rung outcome = reuse_finished()) return *outcome;
       if (Rung outcome = spare_a_refused_call()) return *outcome;
       if (Rung outcome = grow()) return *outcome;
+      // The driver may just have shown that there is less room than the limit leaves.
+      if (Rung outcome = room_.driver_refused() ? glance() : Rung()) return *outcome;
       if (is_due_to_look_for_room() && finds_the_limit_higher()) continue;
       if (Rung outcome = make_do(room_.bytes())) return *outcome;
       if (finds_the_limit_higher()) continue;
@@ -108,7 +139,7 @@ class Engine::Placement : Attempt {
 
   bool go_deeper_if_paid_for() {
     const auto pay = [&](Books& books) { return books.pay_for_whole_search(arena_, request_); };
-    if (depth_ == Depth::kWhole || !shard_.with(pay)) return false;
+    if (depth_ == Depth::kWhole || request_.only_glances || !shard_.with(pay)) return false;
     depth_ = Depth::kWhole;
     return true;
   }
@@ -215,7 +246,7 @@ class Engine::Placement : Attempt {
     if (is<Error>(*outcome)) return outcome;
     if (is<Blocked>(*outcome) && request_.may_block)
       return go_deeper_if_paid_for() ? Rung() : outcome;
-    return look_everywhere(new_memory_bytes()) ? Rung() : outcome;
+    return look_everywhere() ? Rung() : outcome;
   }
 
   Rung move_idle_memory() {
@@ -303,6 +334,7 @@ class Engine::Placement : Attempt {
 
   std::optional<std::uint64_t>& waits_since_refusal_ = engine_.waits_since_refusal_;
   bool is_work_unfinished_ = false;
+  bool has_glanced_ = false;
   bool has_asked_properly_ = false;
   bool has_called_off_a_move_ = false;
   bool stitch_has_failed_ = false;
