@@ -1,4 +1,5 @@
-.PHONY: bench bench-docs bench-warm-path bench-adapters soak bench-build bench-tools test-bench
+.PHONY: bench bench-docs bench-warm-path bench-adapters bench-growth bench-asking soak
+.PHONY: bench-build bench-tools test-bench
 
 # PARTS and CONTENDERS narrow a run; docs/benchmarks.md lists their values.
 TRACES ?= traces/*.csv
@@ -25,6 +26,15 @@ bench-warm-path: bench-build
 bench-adapters: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_adapters
 	$(BENCH_BUILD)/bin/bench_adapters
+
+# DEVICE is any that maps pages and has streams. LIMIT is 1GiB unless given.
+bench-growth: bench-build
+	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_growth
+	$(BENCH_BUILD)/bin/bench_growth "$(or $(DEVICE),host)" $(LIMIT)
+
+bench-asking: bench-build
+	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_asking
+	$(BENCH_BUILD)/bin/bench_asking
 
 soak: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_soak
