@@ -91,6 +91,23 @@ def test_views_are_checked_and_raced_against_moving(steps):
     assert all(calls["views", stream] < calls["views=off", stream] for stream in ("idle", "busy"))
 
 
+def test_caches_grow_in_place_beside_copies_and_are_never_a_gpus_figures(carried, tmp_path):
+    growth = rehearse(carried, tmp_path, "--steps", "growth")["growth"]
+    assert growth["outcome"] == "passed"
+    for caches in (1, 4):
+        ways = {
+            row["way"]: row for row in rows(growth, "Growing caches") if row["caches"] == caches
+        }
+        in_place = ways.pop("in place")
+        assert in_place["limit, MiB"] <= 1024
+        assert in_place["reached, %"] >= 98 and in_place["copied, MiB"] == 0
+        assert ways.keys() == {"copy, fixed steps", "copy, doubling"}
+        assert all(row["reached, %"] < 90 and row["copied, MiB"] > 0 for row in ways.values())
+    assert rows(growth, "A resize that needs no new page")
+    log = (tmp_path / "gpu-check.log").read_text()
+    assert "Not a run on a GPU" in log
+
+
 def test_the_facts_are_all_there(steps):
     calls = {row["call"] for row in rows(steps["call-costs"], "Nanoseconds a driver call")}
     assert calls >= {"cuStreamIsCapturing", "cuEventRecord", "cuCtxRecordEvent"}

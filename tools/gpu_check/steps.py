@@ -40,6 +40,7 @@ class Plan:
             with_kernel("aliases"),
             with_kernel("views"),
             with_kernel("full-pool-costs", VARYING_TRACE),
+            replace(probe("growth"), seconds=90),  # The stand-in copies on the host.
             with_kernel("mapping-costs"),
             probe("call-costs"),
             probe("handle-flags"),

@@ -7,7 +7,8 @@ if(NOT SNUGFIT_BUILD_BENCHMARKS)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_executable(snugfit_gpu_probe EXCLUDE_FROM_ALL ${sources})
+add_executable(snugfit_gpu_probe EXCLUDE_FROM_ALL ${sources}
+               "${PROJECT_SOURCE_DIR}/bench/growth/growing_caches.cpp")
 target_include_directories(snugfit_gpu_probe SYSTEM PRIVATE "${SNUGFIT_CUDA_INCLUDE_DIR}")
 target_link_libraries(snugfit_gpu_probe PRIVATE bench_replay snugfit_conformance ${CMAKE_DL_LIBS})
 

@@ -14,6 +14,7 @@ int main(int argc, char** argv) {
       {"call-costs", time_calls},
       {"devices", check_devices},
       {"graphs", check_graphs},
+      {"growth", race_growth},
       {"handle-flags", probe_handle_flags},
       {"mapping-costs", time_mapping},
       {"questions", ask_questions},

@@ -24,6 +24,7 @@ bool ask_questions(const Input& input);
 bool ask_rule_breaking_questions(const Input& input);
 bool probe_aliases(const Input& input);
 bool probe_handle_flags(const Input& input);
+bool race_growth(const Input& input);
 bool time_a_full_pool(const Input& input);
 bool time_allocations(const Input& input);
 bool time_calls(const Input& input);
