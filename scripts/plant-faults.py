@@ -235,8 +235,8 @@ FAULTS = [
     Fault(
         "a cache emptied while its frees are pending",
         "allocator/eviction.cpp",
-        "doubts == kMostDoubts || shortfall.is_on_its_way",
-        "doubts == kMostDoubts",
+        "return shortfall_->is_on_its_way || !ask(",
+        "return !ask(",
     ),
 ]
 

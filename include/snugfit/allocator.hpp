@@ -99,8 +99,8 @@ class Allocator {
 
   /// realloc, for memory that the host can address: resizes in place if it can, and otherwise waits
   /// for the block's streams and moves it to a new address with this alignment. The block keeps its
-  /// tag and group. On `host` a pool moves a large block's pages, and needs room only for the
-  /// growth.
+  /// tag and group, but not its max_bytes. On `host` a pool moves a large block's pages, and needs
+  /// room only for the growth.
   Result<void*> reallocate(void* pointer, std::size_t bytes,
                            std::size_t alignment = kMinAlignment) noexcept {
     return do_reallocate(pointer, bytes, alignment);

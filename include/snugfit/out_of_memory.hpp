@@ -86,6 +86,7 @@ struct OutOfMemoryReport {
   std::optional<std::size_t> address_quota_bytes{};
   /// A block that grows requests its growth. These pinned bytes follow it in its last handle.
   std::size_t bytes_at_hand = 0;
+  std::size_t max_bytes = 0;                 ///< Of a new block.
   std::size_t largest_allocation_bytes = 0;  ///< The device's, if the request is past it.
   /// The request was optional. Of the figures there are only its size, the shortfall, the live,
   /// held and shared bytes, the limit and the device's size, and there are no holders.

@@ -20,6 +20,10 @@ struct Pressure {
   std::size_t requested_bytes = 0;
   /// The part of the request that the allocator cannot find. Never 0.
   std::size_t shortfall_bytes = 0;
+  /// Freeing less than this cannot be enough. It is lower where an entry may lie beside a hole.
+  std::size_t least_bytes = 0;
+  /// What this callback has freed for the request so far.
+  std::size_t freed_bytes = 0;
 };
 
 /// Runs on the requesting thread, under no lock. It may free, shrink and trim.

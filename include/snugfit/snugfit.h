@@ -286,6 +286,8 @@ typedef struct snugfit_pressure {
   snugfit_tag tag;            /* The request's. */
   size_t requested_bytes;
   size_t shortfall_bytes; /* The part of it that the allocator cannot find. Never 0. */
+  size_t least_bytes;     /* Freeing less than this cannot be enough. */
+  size_t freed_bytes;     /* What this callback has freed for the request so far. */
 } snugfit_pressure;
 
 typedef void (*snugfit_pressure_callback)(const snugfit_pressure* pressure, void* user);

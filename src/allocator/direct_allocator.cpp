@@ -174,12 +174,13 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
     const std::lock_guard lock(mutex_);
     const Stats& stats = ledger_.stats();
     return {stats.live_blocks, stats.live_bytes, stats.held_bytes,
-            stats.allocation_count - stats.live_blocks};
+            stats.allocation_count - stats.live_blocks,
+            stats.held_bytes - ledger_.freed_bytes() - stats.live_bytes};
   }
 
   IdleBytes idle_bytes() const noexcept {
     const std::lock_guard lock(mutex_);
-    if (forked() || ledger_.freed_bytes() == 0 || capturing()) return {};
+    if (forked() || capturing()) return {.is_frozen = true};
     const std::size_t for_graphs = ledger_.graph_bytes();
     return {ledger_.idle_bytes(), ledger_.pending_bytes() - for_graphs};
   }

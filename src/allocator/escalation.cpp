@@ -216,6 +216,11 @@ Error Escalation::explain_briefly(const Urgency& urgency, const Refused& refused
   report.limit_bytes = budget.limit_bytes();
   report.device_total_bytes = owner_.device()->info().total_bytes;
   report.cause = is_too_much ? OutOfMemoryCause::kTooMuchLiveData : OutOfMemoryCause::kOptional;
+  if (refused.for_addresses && !is_too_much) {
+    report.cause = OutOfMemoryCause::kAddressSpace;
+    report.max_bytes = urgency.max_bytes;
+    report.shortfall_bytes = 0;
+  }
   return Error(report);
 }
 

@@ -1,5 +1,7 @@
 #include "allocator/eviction.hpp"
 
+#include <unordered_set>
+
 #include "allocator/automatic_limit.hpp"
 #include "allocator/request.hpp"
 
@@ -55,50 +57,63 @@ Eviction::Eviction(const Offer& asker, const Urgency& urgency, const Demand& dem
 }
 
 void Eviction::run() {
-  listeners_.caches.visit([&](const Cache& cache) {
-    if (refused_.for_addresses || !is_worth_asking(cache)) return false;
-    if (!std::exchange(has_collected_, true)) {
+  listeners_.caches.visit_at_length([&](const Cache& cache, const std::atomic<bool>& is_cancelled) {
+    if (!is_worth_asking(cache)) return false;
+    if (!shortfall_) {
       // A guard holds freed blocks back, and to its allocator they are live.
       const std::size_t live = asker_.usage().live_bytes;
       collect_freed_memory(0);
       if (asker_.usage().live_bytes < live && !try_again()) return true;
+      shortfall_ = measure();
     }
-    return !ask(cache);
+    return shortfall_->is_on_its_way || !ask(cache, is_cancelled);
   });
 }
 
 bool Eviction::try_again() {
   const Refused* const refused = retry_();
-  if (refused != nullptr) refused_ = *refused;
-  return refused != nullptr;
+  if (refused == nullptr) return false;
+  refused_ = *refused;
+  shortfall_ = measure();
+  return true;
 }
 
-bool Eviction::ask(const Cache& cache) {
-  Shortfall shortfall = shortfall_for(cache);
+bool Eviction::ask(const Cache& cache, const std::atomic<bool>& is_cancelled) {
+  const auto taken_bytes = [](const Usage& usage) {
+    return usage.live_bytes + usage.padding_bytes;
+  };
+  std::size_t freed_bytes = 0;
   std::size_t untried_bytes = 0;
   for (int doubts = 0;;) {
+    const Shortfall asked = *shortfall_;
     const Usage before = usage_of(cache);
     cache.ask({.allocator = asker_.owner->name(),
                .is_own = cache.owner_id == asker_.owner_id,
                .tag = Tag::from_id(urgency_.tag),
                .requested_bytes = urgency_.bytes,
-               .shortfall_bytes = shortfall.bytes});
-    collect_freed_memory(shortfall.bytes + urgency_.page_bytes);
+               .shortfall_bytes = asked.bytes,
+               .least_bytes = asked.least_bytes,
+               .freed_bytes = freed_bytes});
+    collect_freed_memory(asked.bytes + urgency_.page_bytes);
     const Usage after = usage_of(cache);
-    const Shortfall asked = std::exchange(shortfall, shortfall_for(cache));
+    std::size_t freed = minus(taken_bytes(before), taken_bytes(after));
+    // Only the device's callbacks free what no allocator counts.
+    if (cache.owner_id != 0 && freed == 0 && after.frees == before.frees)
+      return untried_bytes == 0 || try_again();
 
-    const std::size_t freed =
-        std::max(minus(before.live_bytes, after.live_bytes), minus(asked.bytes, shortfall.bytes));
-    doubts = freed > 0 ? 0 : after.frees > before.frees ? doubts + 1 : kMostDoubts;
+    shortfall_ = measure();
+    if (freed == 0) freed = minus(asked.bytes, shortfall_->bytes);
+    freed_bytes += freed;
     untried_bytes += freed;
-    if (!listeners_.caches.visit([&](const Cache& each) { return &each == &cache; }))
-      doubts = kMostDoubts;  // Its subscription has ended.
+    doubts = freed > 0 ? 0 : after.frees > before.frees ? doubts + 1 : kMostDoubts;
+    const bool is_done = doubts == kMostDoubts || is_cancelled || asked.is_unknown;
     // An attempt that fails reads all the free blocks, so it is not made after each small entry.
-    if (doubts == 0 && !shortfall.is_on_its_way && untried_bytes < asked.bytes) continue;
-    if (!try_again()) return false;
+    const bool may_fit = doubts > 0 || untried_bytes >= asked.bytes || shortfall_->is_unknown ||
+                         shortfall_->is_on_its_way;
+    if (!is_done && !may_fit) continue;
+    if (!try_again() || shortfall_->is_on_its_way) return false;
+    if (is_done) return true;
     untried_bytes = 0;
-    shortfall = shortfall_for(cache);
-    if (doubts == kMostDoubts || shortfall.is_on_its_way) return true;
   }
 }
 
@@ -112,19 +127,28 @@ bool Eviction::is_worth_asking(const Cache& cache) {
     });
     return elsewhere == 0 || usage_of(cache).live_bytes >= elsewhere;
   }
-  if (usage_of(cache).live_blocks == 0) return false;
-  const auto has_a_cache = [&](std::uint64_t owner_id) {
-    return listeners_.caches.visit([&](const Cache& each) { return each.owner_id == owner_id; });
-  };
-  if (has_a_cache(0)) return true;
-  const std::size_t others =
-      usage_where([&](const Offer& offer) {
-        return offer.owner_id != asker_.owner_id && has_a_cache(offer.owner_id);
-      }).held_bytes;
-  const IdleBytes idle = asker_.idle(urgency_.bytes);
-  const std::size_t own =
-      has_a_cache(asker_.owner_id) ? asker_.usage().held_bytes : idle.finished + idle.pending;
-  return shortfall_of(*asker_.owner, urgency_, refused_, own + others) == 0;
+  // An announced graph keeps whatever is freed during its capture.
+  if (asker_.owner->device()->active_captures() > 0 || usage_of(cache).live_blocks == 0)
+    return false;
+  if (!could_caches_cover_it_) could_caches_cover_it_ = could_caches_cover_it();
+  return *could_caches_cover_it_;
+}
+
+/// Whether it would fit if all the allocators that have a cache were empty.
+bool Eviction::could_caches_cover_it() {
+  std::unordered_set<std::uint64_t> owners;
+  listeners_.caches.visit([&](const Cache& each) {
+    owners.insert(each.owner_id);
+    return false;
+  });
+  if (owners.contains(0)) return true;
+  std::size_t bytes =
+      usage_where([&](const Offer& offer) { return owners.contains(offer.owner_id); }).held_bytes;
+  if (!owners.contains(asker_.owner_id)) {
+    const IdleBytes idle = asker_.idle(urgency_.bytes);
+    bytes += idle.finished + idle.pending;
+  }
+  return shortfall_of(*asker_.owner, urgency_, refused_, bytes) == 0;
 }
 
 /// What a cache frees goes to its own allocator first, which may not be the asker.
@@ -136,19 +160,24 @@ void Eviction::collect_freed_memory(std::size_t bytes) {
   });
 }
 
-Eviction::Shortfall Eviction::shortfall_for(const Cache& cache) {
+Eviction::Shortfall Eviction::measure() {
   const IdleBytes idle = asker_.idle(urgency_.bytes);
-  std::size_t pending = idle.pending;
+  const bool may_block = urgency_.may_block;
+  const std::size_t usable = idle.finished + (may_block ? idle.pending : 0);
+  const std::size_t bytes = shortfall_of(*asker_.owner, urgency_, refused_, usable);
+  std::size_t pending = may_block ? 0 : idle.pending;
   listeners_.offers.visit([&](const Offer& offer) {
-    if (offer.owner_id == cache.owner_id && offer.owner_id != asker_.owner_id)
-      pending += offer.idle(urgency_.bytes).pending;
+    if (!may_block && offer.owner_id != asker_.owner_id && could_help(offer, demand_))
+      pending += offer.idle(bytes).pending;
     return false;
   });
-  const std::size_t bytes = shortfall_of(*asker_.owner, urgency_, refused_,
-                                         idle.finished + (urgency_.may_block ? idle.pending : 0));
-  // A driver may refuse what it says that it has, and then how much it lacks is unknown.
-  return {bytes != 0 ? bytes : urgency_.bytes,
-          bytes <= (urgency_.may_block ? pending - idle.pending : pending)};
+  const Usage own = asker_.usage();
+  const std::size_t in_holes = minus(own.held_bytes, own.live_bytes + usable);
+  return {
+      .bytes = bytes != 0 ? bytes : std::max<std::size_t>(urgency_.bytes, 1),
+      .least_bytes = minus(bytes, in_holes),
+      .is_on_its_way = !may_block && (refused_.fits_in_place || (pending > 0 && bytes <= pending)),
+      .is_unknown = bytes == 0 || idle.is_frozen};
 }
 
 Usage Eviction::usage_where(const std::function<bool(const Offer&)>& counts) {
@@ -157,7 +186,8 @@ Usage Eviction::usage_where(const std::function<bool(const Offer&)>& counts) {
     if (!could_help(offer, demand_) || !counts(offer)) return false;
     const Usage each = offer.usage();
     sum = {sum.live_blocks + each.live_blocks, sum.live_bytes + each.live_bytes,
-           sum.held_bytes + each.held_bytes, sum.frees + each.frees};
+           sum.held_bytes + each.held_bytes, sum.frees + each.frees,
+           sum.padding_bytes + each.padding_bytes};
     return false;
   });
   return sum;

@@ -14,6 +14,7 @@ struct Urgency {
   std::size_t bytes_from_others = 0;
   /// New memory for it comes in whole ones.
   std::size_t page_bytes = 1;
+  std::size_t max_bytes = 0;
   std::uint32_t tag = 0;
   bool may_block = true;
   bool retries = false;
@@ -48,15 +49,21 @@ class Eviction {
  private:
   struct Shortfall {
     std::size_t bytes = 0;
-    bool is_on_its_way = false;  ///< Enough has been freed, though queued work may still use it.
+    std::size_t least_bytes = 0;
+    /// Enough has been freed, and only queued work is in the way.
+    bool is_on_its_way = false;
+    /// Its bytes do not show whether a free helps: during a capture, for want of addresses, or
+    /// where the driver refuses what it says that it has.
+    bool is_unknown = false;
   };
 
-  /// False once the request is no longer refused.
-  bool ask(const Cache& cache);
+  /// False once there is no more point in asking anyone.
+  bool ask(const Cache& cache, const std::atomic<bool>& is_cancelled);
   bool try_again();
   bool is_worth_asking(const Cache& cache);
+  bool could_caches_cover_it();
   void collect_freed_memory(std::size_t bytes);
-  Shortfall shortfall_for(const Cache& cache);
+  Shortfall measure();
   /// The sum over the allocators whose memory would help, and that pass `counts`.
   Usage usage_where(const std::function<bool(const Offer&)>& counts);
   Usage usage_of(const Cache& cache);
@@ -67,7 +74,8 @@ class Eviction {
   Refused refused_;
   const std::function<const Refused*()> retry_;
   PressureListeners& listeners_;
-  bool has_collected_ = false;
+  std::optional<Shortfall> shortfall_;  // From when a cache is first worth asking.
+  std::optional<bool> could_caches_cover_it_;
 };
 
 }  // namespace snugfit::detail

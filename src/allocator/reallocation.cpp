@@ -9,6 +9,7 @@ namespace snugfit::detail {
 
 Status check_reallocation(const Device& device, std::size_t bytes, std::size_t alignment) {
   SNUGFIT_TRY(check_request(bytes, alignment));
+  if (bytes == 0) return Error(ErrorCode::kInvalidArgument, "reallocate needs a size, not 0");
   if (device.info().host_accessible) return {};
   return Error(ErrorCode::kUnsupported,
                "reallocate needs memory that the host can address, unlike " + device.info().name +
@@ -20,7 +21,7 @@ bool is_a_remnant(const Allocator& allocator, const BlockInfo& block, std::size_
   const bool pins_much =
       page_bytes == 0 || (bytes < page_bytes && block.requested_bytes >= page_bytes);
   // A shrink must not fail, or evict, for the sake of the copy.
-  return pins_much && bytes > 0 && bytes <= block.requested_bytes / 2 && block.max_bytes == 0 &&
+  return pins_much && bytes <= block.requested_bytes / 2 && block.max_bytes == 0 &&
          block.group == Group{} && 2 * bytes <= allocator.available_bytes();
 }
 
@@ -35,7 +36,6 @@ Status wait_for_users(const StreamTracker& streams, const Waits& users) {
 
 Result<void*> move_by_copying(Allocator& allocator, const BlockToMove& old, std::size_t bytes,
                               std::size_t alignment) {
-  SNUGFIT_TRY(check_resize({}, bytes));
   const TagScope its_own(old.info.tag);
   Result<void*> block = allocator.allocate(bytes, {.alignment = alignment,
                                                    .group = old.info.group,

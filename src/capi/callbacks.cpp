@@ -33,7 +33,9 @@ snugfit_status snugfit_on_pressure(snugfit_allocator* allocator, snugfit_pressur
                                   .is_own = pressure.is_own,
                                   .tag = pressure.tag.id(),
                                   .requested_bytes = pressure.requested_bytes,
-                                  .shortfall_bytes = pressure.shortfall_bytes};
+                                  .shortfall_bytes = pressure.shortfall_bytes,
+                                  .least_bytes = pressure.least_bytes,
+                                  .freed_bytes = pressure.freed_bytes};
       const KeptLastError kept;
       callback(&told, user);
     });

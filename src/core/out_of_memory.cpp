@@ -172,6 +172,12 @@ Explanation explain_driver(const Report& report) {
 }
 
 Explanation explain_addresses(const Report& report) {
+  if (report.max_bytes != 0) {
+    return {"address space. The driver would not reserve the block's max_bytes, " +
+                format_bytes(report.max_bytes) + " of addresses.",
+            (report.address_quota_bytes ? "raise the quota of addresses (ulimit -v), " : "") +
+                std::string("lower max_bytes, or keep fewer blocks that have one.")};
+  }
   if (report.address_quota_bytes && report.driver_refused) {
     return {"address space. The process has " + format_bytes(*report.address_quota_bytes) +
                 " left of its quota of addresses.",

@@ -47,6 +47,7 @@ class CallbackList {
       const auto found = first_after(id - 1);
       entry = std::move(*found);
       entries_.erase(found);
+      entry->is_removed = true;
     }
     // A call that was running when the process forked has no thread here to finish it.
     const int own_calls = CallOfThisThread::count(entry.get());  // A callback may remove itself.
@@ -57,12 +58,19 @@ class CallbackList {
   /// Calls `visitor` on each callback, oldest first, until it returns true.
   template <typename Visitor>
   bool visit(Visitor&& visitor) {
+    return visit_at_length(
+        [&](const Callback& callback, const std::atomic<bool>&) { return visitor(callback); });
+  }
+
+  /// The same for a visitor that makes many calls, and is shown when it must stop.
+  template <typename Visitor>
+  bool visit_at_length(Visitor&& visitor) {
     for (std::uint64_t id = 0;;) {
       const std::shared_ptr<Entry> entry = enter_after(id);
       if (!entry) return false;
       const CallOfThisThread call(entry.get());
       const ScopeExit leave([&] { --entry->running; });
-      if (visitor(entry->callback)) return true;
+      if (visitor(entry->callback, entry->is_removed)) return true;
       id = entry->id;
     }
   }
@@ -74,6 +82,7 @@ class CallbackList {
     std::uint64_t id = 0;
     std::uint64_t generation = 0;
     std::atomic<int> running{0};
+    std::atomic<bool> is_removed{false};
   };
 
   auto first_after(std::uint64_t id) {

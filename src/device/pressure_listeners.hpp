@@ -25,18 +25,21 @@ struct Demand {
 /// An allocator's counts, which take constant time to read.
 struct Usage {
   std::size_t live_blocks = 0;
-  std::size_t live_bytes = 0;
+  std::size_t live_bytes = 0;  ///< Without those that sleep.
   std::size_t held_bytes = 0;
   std::uint64_t frees = 0;
+  /// What live blocks hold beyond their bytes, where a shrink leaves it to them.
+  std::size_t padding_bytes = 0;
 };
 
 /// Memory that an allocator holds, and could put anywhere.
 struct IdleBytes {
   std::size_t finished = 0;
   std::size_t pending = 0;  ///< After a wait for queued work.
+  bool is_frozen = false;   ///< A capture is on, so that nothing can move, now or once it is freed.
 };
 
-/// An allocator's idle memory. A wrapper has none of its own to count.
+/// An allocator's idle memory. A wrapper counts only the pending blocks that it holds back.
 struct Offer {
   std::function<void(const Demand&)> give_back;
   std::function<Usage()> usage = [] { return Usage(); };

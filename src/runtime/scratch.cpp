@@ -106,6 +106,9 @@ Result<DeviceMemory<>> OwningScratchAllocator::keep(Result<OwningDeviceMemory> b
   const Result<void*> block = (*bound)->allocate(bytes, options);
   if (!block) [[unlikely]]
     return block.error();
+  // A callback may have used this scratch allocator meanwhile.
+  if (!first_.empty()) [[unlikely]]
+    return keep(detail::BoundBlock{*block, bytes, *bound});
   if (source_ != nullptr) binding_ = *bound;
   first_ = {static_cast<std::byte*>(*block), bytes};
   used_bytes_ += bytes;

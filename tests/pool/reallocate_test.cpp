@@ -80,6 +80,13 @@ TEST_F(Reallocate, WaitsForTheBlocksStreamWhichStaysItsOwn) {
   }
 }
 
+TEST_F(Reallocate, CopiesABlockThatFillsNoHandle) {
+  pool = must(BfcAllocator::create(must(HostDevice::create({.capacity_bytes = 256 * kGiB})),
+                                   {.limit = {256 * kGiB}, .largest_handle_bytes = 128 * kMiB}));
+  must(pool->deallocate(must(pool->allocate(128 * kMiB))));
+  EXPECT_TRUE(is_numbered(must(pool->reallocate(hemmed_in(40 * kMiB), 44 * kMiB)), 40 * kMiB));
+}
+
 TEST_F(Reallocate, GivesTheAlignmentThatIsAskedFor) {
   void* const block = must(pool->reallocate(hemmed_in(4 * kMiB), 4 * kMiB, kMiB));
   EXPECT_EQ(reinterpret_cast<std::uintptr_t>(block) % kMiB, 0U);

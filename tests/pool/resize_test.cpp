@@ -54,6 +54,19 @@ TEST_F(Growable, PagesThatOneLeavesAreUsedBeforeThePoolGrows) {
   EXPECT_EQ(held(), kGiB);
 }
 
+TEST_F(Growable, PinsLittleAfterAShrinkOrInALongerOnesSpan) {
+  open(79 * kGiB);
+  for (const std::size_t kept : {kPage, 333 * kMiB}) {
+    void* const shrunk = take(8 * kGiB, {.max_bytes = 8 * kGiB});
+    resize(shrunk, kept);
+    give(take(kGiB, {.max_bytes = kGiB}));
+    void* const next = take(kept, {.max_bytes = kGiB});
+    must(pool->trim());
+    EXPECT_LE(held(), 2 * (kept + kept / 100));
+    free_many(*pool, {shrunk, next});
+  }
+}
+
 TEST_F(Growable, ASteadyServerMakesNoDriverCall) {
   open(kGiB);
   take(512 * kMiB);
@@ -79,7 +92,21 @@ TEST_F(Growable, FreedOnesDoNotHoardAddresses) {
   must(pool->trim());
   EXPECT_EQ(device->usage().reserved_bytes, reserved);
   const std::vector<void*> all = allocate_many(*pool, 40, 0, {.max_bytes = kGiB});
-  EXPECT_TRUE(refused_for(pool->allocate(0, {.max_bytes = kGiB}), OutOfMemoryCause::kAddressSpace));
+  for (const bool optional : {false, true}) {
+    const Result<void*> refused = pool->allocate(0, {.optional = optional, .max_bytes = kGiB});
+    ASSERT_TRUE(refused_for(refused, OutOfMemoryCause::kAddressSpace));
+    EXPECT_NE(std::string_view(refused.error().message()).find("lower max_bytes"),
+              std::string::npos);
+  }
+  const Subscription cache = pool->on_pressure([&](const Pressure&) { give(all.front()); });
+  take(0, {.max_bytes = kGiB});
+}
+
+TEST_F(Growable, TheReleasePolicyGivesBackTheAddressesOfEmptyOnesToo) {
+  open({.limit = {kGiB}, .release = {.idle_time = std::chrono::milliseconds(1)}});
+  const std::size_t reserved = device->usage().reserved_bytes;
+  give(take(0, {.max_bytes = kGiB}));
+  EXPECT_TRUE(eventually([&] { return device->usage().reserved_bytes == reserved; }));
 }
 
 TEST_F(Growable, ARefusalCountsOnlyTheGrowthAndLeavesTheBlock) {

@@ -110,8 +110,9 @@ void Program::allocate_what_is_available() {
 void Program::note_brief_refusal(const Error& error, std::size_t bytes,
                                  const AllocationOptions& options) {
   expect(error.report() != nullptr && error.report()->is_optional, error.message());
-  expect_equal(error.report()->live_bytes, allocator_.stats().live_bytes, "the live bytes");
-  expect(error.report()->shortfall_bytes > 0 || bytes == 0, "a refusal lacks nothing");
+  expect_equal(error.report()->live_bytes, model_.awake().bytes, "the live bytes");
+  expect(error.report()->shortfall_bytes > 0 || bytes == 0 || lacks_addresses(error),
+         "a refusal lacks nothing");
   model_.refused();
   // It leaves an automatic limit's reserve alone.
   if (options.allow_host_wait && allocator_.budget()->automatic() == nullptr &&

@@ -1,7 +1,5 @@
-#include <deque>
-#include <thread>
-
 #include "runtime/stack_fixture.hpp"
+#include "snugfit/scratch.hpp"
 
 namespace snugfit::test {
 namespace {
@@ -37,7 +35,6 @@ class Caches : public OnEachStack {
     return open_on(device, options, {.pool = {.limit = limit}}).top;
   }
 
-  // So few pages that a region is one entry.
   std::shared_ptr<SimulatedDevice> device = must(SimulatedDevice::create());
 };
 SNUGFIT_RUN_ON_EACH_STACK(Caches);
@@ -49,6 +46,8 @@ TEST_P(Caches, HearWhoAsksAndTheShortfallForAsLongAsTheyHelp) {
   for (std::size_t call = 0; call < 3; ++call) {
     const Pressure& heard = cache.heard[call];
     EXPECT_EQ(heard.shortfall_bytes, (3 - call) * kPage);
+    EXPECT_EQ(heard.least_bytes, heard.shortfall_bytes);
+    EXPECT_EQ(heard.freed_bytes, call * kPage);
     EXPECT_EQ(heard.requested_bytes, 10 * kMiB);
     EXPECT_TRUE(heard.is_own && heard.tag == Tag("prefill") && cache.askers[call] == "kv");
   }
@@ -96,9 +95,41 @@ TEST_P(Caches, LoseNoMoreForWorkThatIsStillQueued) {
     Entries cache(open("limit=32MiB"), 16, stream);
     must(device->queue_work(stream.native()));
     EXPECT_EQ(cache.allocator->allocate(4 * kMiB, {.allow_host_wait = may_wait}).ok(), may_wait);
-    EXPECT_EQ(cache.blocks.size(), 14U);
+    EXPECT_FALSE(cache.allocator->allocate(2 * kMiB, {.allow_host_wait = false}).ok() && !may_wait);
+    EXPECT_EQ(cache.blocks.size(), may_wait ? 13U : 14U);
     device->complete_all();
   }
+}
+
+TEST_P(Caches, AreNotEmptiedDuringACapture) {
+  const Stream stream = must(Stream::create(device));
+  Entries cache(open("limit=32MiB"), 16, stream);
+  must(device->set_capturing(stream.native(), true));
+  EXPECT_FALSE(cache.allocator->allocate(4 * kMiB, {.stream = stream}));
+  must(device->set_capturing(stream.native(), false));
+  EXPECT_GE(cache.blocks.size(), 15U);
+}
+
+TEST_P(Caches, AreNotShrunkToNothingWhereThatFreesNothing) {
+  const auto allocator = open("limit=16MiB");
+  std::size_t bytes = 16 * kMiB;
+  void* const block = must(allocator->allocate(bytes));
+  const Subscription cache = allocator->on_pressure(
+      [&](const Pressure&) { must(allocator->resize(block, bytes -= kMiB)); });
+  (void)allocator->allocate(4 * kMiB);
+  EXPECT_GE(bytes, 12 * kMiB);
+}
+
+TEST_P(Caches, HearThatAnEntryBesideAHoleMayDo) {
+  const auto allocator = open("limit=16MiB,preallocate=on");
+  void* const hole = must(allocator->allocate(kMiB + kMiB / 2));
+  void* const entry = must(allocator->allocate(kMiB + kMiB / 2));
+  must(allocator->allocate(13 * kMiB));
+  must(allocator->deallocate(hole));
+  const Subscription cache = allocator->on_pressure([&](const Pressure& pressure) {
+    if (pressure.least_bytes <= kMiB + kMiB / 2) must(allocator->deallocate(entry));
+  });
+  must(allocator->allocate(3 * kMiB));
 }
 
 TEST_P(Caches, CoverWhatTheReserveLeaves) {
@@ -166,6 +197,20 @@ TEST(CachesOfAPool, AreAskedUntilScatteredEntriesHaveFreedPages) {
   });
   must(pool->allocate(kPage));
   EXPECT_EQ(evicted, 63U);
+}
+
+TEST(CachesOfAPool, MayUseTheScratchThatAsks) {
+  const auto pool =
+      must(BfcAllocator::create(must(SimulatedDevice::create()), {.limit = {4 * kPage}}));
+  void* const entry = must(pool->allocate(3 * kPage));
+  OwningScratchAllocator scratch(pool, {});
+  const Subscription cache = pool->on_pressure([&](const Pressure&) {
+    must(scratch.allocate(kPage));
+    must(pool->deallocate(entry));
+  });
+  must(scratch.allocate_required(2 * kPage));
+  must(scratch.reset());
+  EXPECT_EQ(pool->stats().live_bytes, 0U);
 }
 
 TEST(CachesOfAPool, MayShrinkAnotherCacheOrFreeTheOneThatGrows) {

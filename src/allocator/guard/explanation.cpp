@@ -37,8 +37,9 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes, std::s
   OutOfMemoryReport report = inner;
   report.requested_bytes = bytes;
   if (report.is_optional) {
+    const std::size_t asleep = minus(inner_->stats().live_bytes, inner.live_bytes);
     const std::lock_guard lock(mutex_);
-    report.live_bytes = ledger_.stats().live_bytes;
+    report.live_bytes = minus(ledger_.stats().live_bytes, asleep);
     return Error(report);
   }
   Tenant own = tenant_of(inner);

@@ -14,16 +14,25 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
       inner_(std::move(inner)),
       options_(std::move(options)),
       inspector_(*device_),
-      pressure_(escalation_.offer_memory({[this](const Demand& demand) {
-        // Its own allocator wants the blocks back, and a trim would undo that one's layout. Those
-        // requests do their own waiting, and no longer than they must, unless a cache would pay.
-        if (demand.asker == inner_.get()) {
-          (void)empty_quarantine(demand.precedes_eviction && demand.may_block);
-        } else {
-          (void)trim({.wait = demand.may_block});
-        }
-      }})),
+      pressure_(
+          escalation_.offer_memory({.give_back = [this](const Demand& demand) { help(demand); },
+                                    .idle = [this](std::size_t) { return held_back(); }})),
       tenancy_(enrol_tenant(*inner_, [this](Tenant& tenant) { correct(tenant); })) {}
+
+void Guard::help(const Demand& demand) noexcept {
+  // Its own allocator wants the blocks back, and a trim would undo that one's layout. Those
+  // requests do their own waiting, and no longer than they must, unless a cache would pay.
+  if (demand.asker == inner_.get()) {
+    (void)empty_quarantine(demand.precedes_eviction && demand.may_block);
+  } else {
+    (void)trim({.wait = demand.may_block});
+  }
+}
+
+IdleBytes Guard::held_back() const noexcept {
+  const std::lock_guard lock(mutex_);
+  return {.pending = forked() ? 0 : ledger_.pending_bytes() - ledger_.graph_bytes()};
+}
 
 Guard::~Guard() {
   tenancy_.cancel();

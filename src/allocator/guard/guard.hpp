@@ -49,6 +49,8 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   std::size_t correct(Tenant& inner) const;
   Error explain_failure(const Error& inner_error, std::size_t bytes, std::size_t padded_bytes,
                         bool may_wait) const;
+  void help(const Demand& demand) noexcept;
+  IdleBytes held_back() const noexcept;
   Status empty_quarantine(bool wait) noexcept;
 
   // These take mutex_ locked and leave it so, but may unlock it meanwhile.

@@ -16,6 +16,7 @@ Error Pool::explain_refusal(const Need& need, const Urgency& urgency,
   Holdings own = holdings();
   OutOfMemoryReport report = start_report(*this, std::move(own.tenant), refused);
   report.requested_bytes = need.bytes;
+  report.max_bytes = urgency.max_bytes;
   report.largest_free_block = stats().largest_free_block;
   report.page_bytes = need.is_plain || !geometry_.is_paged() ? 0 : geometry_.page_bytes;
   const std::size_t size = need.kept_bytes == 0 ? geometry_.size_of(need.bytes) : need.bytes;

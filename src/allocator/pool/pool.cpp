@@ -179,7 +179,8 @@ Result<std::vector<Holder>> Pool::holders() const noexcept {
 
 Usage Pool::usage() const noexcept {
   const LiveTotals live = shards_.totals();
-  return {live.blocks, live.bytes, memory_use_.held_bytes, live.allocations - live.blocks};
+  return {live.blocks, live.bytes - live.sleeping_bytes, memory_use_.held_bytes,
+          live.allocations - live.blocks};
 }
 
 IdleBytes Pool::idle_bytes(std::size_t enough) const noexcept {

@@ -176,7 +176,7 @@ Result<void*> Pool::do_reallocate(void* pointer, std::size_t bytes,
   });
 }
 
-/// The block gets addresses to double in. Gives null if there are none.
+/// The block gets addresses to double in. Gives null if it must be copied instead.
 Result<void*> Pool::remap(const Resizable& block, std::size_t bytes) {
   Request request{.bytes = bytes,
                   .size = geometry_.size_of(bytes),
@@ -191,8 +191,7 @@ Result<void*> Pool::remap(const Resizable& block, std::size_t bytes) {
              urgency_of(request, false), [&](Engine& engine) -> Outcome {
                Outcome outcome = engine.grow(shards_.owner_of(request.old.address), request);
                request.defers |= is<Blocked>(outcome);
-               const auto* const refused = std::get_if<Refused>(&outcome);
-               return refused != nullptr && refused->for_addresses ? Served{0} : outcome;
+               return outcome;
              });
   if (!address) return address.error();
   return *address != 0 ? hand_over(*address, bytes, true) : nullptr;

@@ -49,7 +49,8 @@ Request Pool::make_request(std::size_t bytes, const AllocationOptions& options,
 }
 
 Urgency Pool::urgency_of(const Request& request, bool retries) noexcept {
-  return {.tag = request.tag,
+  return {.max_bytes = request.old.address == 0 ? request.max_bytes : 0,
+          .tag = request.tag,
           .may_block = request.may_block,
           .retries = retries,
           .is_optional = request.is_optional};

@@ -214,6 +214,7 @@ Freed Books::free(NodeId id, const Waits& waits) {
       is_stitched ? home.stitched_at(node.offset).pieces : std::span(&id, node.size > 0 ? 1 : 0);
   PreparedFree prepared = prepare_free(id, pieces, waits);
 
+  if (home.group().is_asleep) sleeping_bytes_ -= LiveBlocks::requested_bytes(node);
   live_.forget_users(id);
   live_.remove(nodes_, live_.link_to(nodes_, node.offset));
   leave_span(home, {node.offset, node.end()});
@@ -234,6 +235,17 @@ Result<GroupState> Books::group_state(Group group) const {
 
 void Books::set_group_state(Group group, const GroupState& state) noexcept {
   const GroupState old = std::exchange(groups_.find(group)->second.state, state);
+  if (old.is_asleep != state.is_asleep) {
+    const auto count = [&](const Arena& arena) {
+      arena.for_each_node([&](NodeId id) {
+        if (!is_live(nodes_[id])) return;
+        const std::size_t bytes = LiveBlocks::requested_bytes(nodes_[id]);
+        sleeping_bytes_ = state.is_asleep ? sleeping_bytes_ + bytes : sleeping_bytes_ - bytes;
+        nodes_[id].state = kShared;
+      });
+    };
+    for_each_arena(count, group);
+  }
   if ((!old.is_graph && !old.is_asleep) || state.is_graph || state.is_asleep) return;
   // Searches for idle memory have been passing its blocks over.
   const auto requeue = [this](const Arena& arena) {
@@ -244,15 +256,13 @@ void Books::set_group_state(Group group, const GroupState& state) noexcept {
   for_each_arena(requeue, group);
 }
 
-void Books::watch_frees_in(Group group, const std::function<void(Range)>& visit) noexcept {
-  const auto watch = [this, &visit](const Arena& arena) {
+void Books::for_each_live_in(Group group, const std::function<void(Range)>& visit) const noexcept {
+  const auto show = [this, &visit](const Arena& arena) {
     arena.for_each_node([&](NodeId id) {
-      if (!is_live(nodes_[id])) return;
-      nodes_[id].state = kShared;
-      visit({nodes_[id].offset, nodes_[id].end()});
+      if (is_live(nodes_[id])) visit({nodes_[id].offset, nodes_[id].end()});
     });
   };
-  for_each_arena(watch, group);
+  for_each_arena(show, group);
 }
 
 std::optional<std::vector<Range>> Books::remove_if_empty(Group group) {

@@ -233,8 +233,6 @@ class Books {
     watched_from_ = live_.frees() + std::min(alarm.frees, UINT64_MAX - live_.frees());
     set_waiters(waiters_);
   }
-  /// So do the group's live blocks, each of which is shown to `visit`.
-  void watch_frees_in(Group group, const std::function<void(Range)>& visit) noexcept;
   /// Whether the block's bytes may lie in a saved copy that no graph needs.
   bool is_asleep_alone(NodeId id) const noexcept {
     return arena_of(id).group().is_asleep && !arena_of(id).group().is_graph;
@@ -246,7 +244,11 @@ class Books {
   void add_group(Group group) { groups_.try_emplace(group); }
   /// Fails unless the group is there and not released.
   Result<GroupState> group_state(Group group) const;
+  /// Blocks that fall asleep are freed by the slow path from then on.
   void set_group_state(Group group, const GroupState& state) noexcept;
+  void for_each_live_in(Group group, const std::function<void(Range)>& visit) const noexcept;
+  /// The live bytes of the groups that are asleep.
+  std::size_t sleeping_bytes() const noexcept { return sleeping_bytes_; }
   bool has_group(Group group) const noexcept { return groups_.contains(group); }
   /// Removes a released group if it has no memory left, and returns its spans.
   std::optional<std::vector<Range>> remove_if_empty(Group group);
@@ -387,6 +389,7 @@ class Books {
   std::size_t lanes_after_last_look_ = 0;
   std::int64_t search_debt_ = 0;
   Address last_chosen_address_ = 0;
+  std::size_t sleeping_bytes_ = 0;
   NodeId moving_ = kNoNode;
   NodeId nodes_for_the_move_ = kNoNode;  // Two, out of the warm path's reach.
 };

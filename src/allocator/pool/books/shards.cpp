@@ -59,6 +59,7 @@ LiveTotals Shards::totals(bool resets_peaks) const noexcept {
       totals.allocations += books->live().allocations();
       totals.blocks += books->live().count();
       totals.bytes += books->live().bytes();
+      totals.sleeping_bytes += books->sleeping_bytes();
       totals.largest_block = std::max(totals.largest_block, books->live().largest());
     }
     totals.peak_bytes = peak_bytes_ = std::max(resets_peaks ? 0 : peak_bytes_, totals.bytes);

@@ -50,6 +50,7 @@ struct LiveTotals {
   std::uint64_t allocations = 0;
   std::size_t blocks = 0;
   std::size_t bytes = 0;
+  std::size_t sleeping_bytes = 0;  ///< Among those.
   std::size_t peak_bytes = 0;
   std::size_t recent_peak_bytes = 0;  ///< The engine's own, which no user resets.
   std::size_t largest_block = 0;

@@ -20,8 +20,8 @@ bool Engine::Attempt::look_everywhere() {
 }
 
 bool Engine::Attempt::is_hopeless() const noexcept {
-  return engine_.shards_.totals().bytes + request_.new_bytes() >
-         memory_.reach_bytes() + memory_.sleeping_bytes();
+  const LiveTotals live = engine_.shards_.totals();
+  return live.bytes - live.sleeping_bytes + request_.new_bytes() > memory_.reach_bytes();
 }
 
 Engine::Attempt::Rung Engine::Attempt::prepare(const Waits& waits, std::span<const Range> gaps,

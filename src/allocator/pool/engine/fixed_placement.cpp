@@ -45,12 +45,16 @@ class Engine::FixedPlacement : Attempt {
     return repeat([this] { return extend(); });
   }
 
-  /// Only the pages at the block's two ends are copied, so it keeps its offset in a page.
+  /// Only the pages at the block's two ends are copied, so it keeps its offset in a page. Serves
+  /// address 0 if there is no whole handle to move, or no span to be had.
   Outcome with_the_pages_of(Shard& old_shard) {
     const Address old = request_.old.address;
-    return in_a_new_span(old - memory_.geometry().page_floor(old), [&](Address start) {
+    if (memory_.whole_handles_in({old, old + request_.old.bytes}).size() == 0) return Served{0};
+    Outcome outcome = in_a_new_span(old - memory_.geometry().page_floor(old), [&](Address start) {
       return repeat([&] { return move_to(start, old_shard); });
     });
+    const auto* const refused = std::get_if<Refused>(&outcome);
+    return refused != nullptr && refused->for_addresses ? Served{0} : std::move(outcome);
   }
 
  private:

@@ -144,8 +144,8 @@ Result<Waits> Reclaimer::give_back(std::size_t bytes, Depth depth) {
 }
 
 IdleBytes Reclaimer::count_idle(std::size_t enough) {
-  IdleBytes bytes{memory_.spare_bytes()};
-  if (!may_give_back()) return bytes;
+  IdleBytes bytes{.finished = memory_.spare_bytes(), .is_frozen = !may_give_back()};
+  if (bytes.is_frozen) return bytes;
   for (const Idle& each : find_idle(enough, Depth::kWhole)) {
     (each.waits.empty() ? bytes.finished : bytes.pending) += each.range.size();
   }
@@ -220,7 +220,6 @@ Status Reclaimer::park_or_release(std::size_t kept_bytes) {
     });
   }
   SNUGFIT_TRY(memory_.release_spares());
-  SNUGFIT_TRY(drop_empty_spans());
   return drop_empty_views();
 }
 

@@ -102,6 +102,7 @@ Status Releaser::tick(Engine& engine) {
   const std::size_t kept =
       std::min(policy_.idle_threshold_bytes.value_or(0), kMaxRequestBytes) + (paused ? 0 : spared);
   if (held > kept) SNUGFIT_TRY(engine.reclaimer().park_or_release(kept));
+  SNUGFIT_TRY(engine.reclaimer().drop_empty_spans());
   if (memory.held_bytes() < held && !paused) pace_.released(memory.held_bytes());
   return {};
 }

@@ -41,7 +41,7 @@ Result<Waits> Groups::work_before_sleep(Group group) {
 /// From now on they are freed under the engine's lock, which guards the counts.
 void Groups::count_blocks_in_copies(Group group) noexcept {
   shards_.first().with([&](Books& books) {
-    books.watch_frees_in(group, [this](Range block) { memory_.count_in_copies(block, 1); });
+    books.for_each_live_in(group, [this](Range block) { memory_.count_in_copies(block, 1); });
   });
 }
 

@@ -215,6 +215,12 @@ Outcome Memory::obtain_handle(std::size_t bytes, bool may_release, Record& recor
   }
 }
 
+std::size_t Memory::handle_bytes_at(Address address) const noexcept {
+  if (geometry_.reserved.contains(address)) return handle_bytes(geometry_, reach_bytes());
+  const Address span = std::prev(apart_.upper_bound(address))->first;
+  return growable_handle_bytes(geometry_, reach_bytes(), address - span);
+}
+
 Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release,
                      const std::function<Status()>& last_step) {
   Extents unmapped;
@@ -227,11 +233,11 @@ Outcome Memory::fill(std::span<const Range> gaps, Group group, bool may_release,
   std::size_t missing = 0;
   for (const Range& gap : gaps) missing += gap.size();
   if (missing > spare_bytes_) follow_device(*budget_);
-  const std::size_t whole_handle = handle_bytes(geometry_, reach_bytes());
   for (Range gap : gaps) {
     while (gap.size() > 0) {
       Record record;
-      Outcome grant = obtain_handle(std::min(whole_handle, gap.size()), may_release, record);
+      Outcome grant =
+          obtain_handle(std::min(handle_bytes_at(gap.begin), gap.size()), may_release, record);
       if (!is<Served>(grant)) return grant;
       record.key() = std::exchange(gap.begin, gap.begin + record.mapped().handle.bytes);
       record.mapped().group = group;

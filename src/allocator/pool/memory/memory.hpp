@@ -119,6 +119,7 @@ class Memory {
   template <typename Acquire>
   Outcome charge(std::size_t bytes, Acquire acquire);
   void discharge(std::size_t bytes) noexcept;
+  std::size_t handle_bytes_at(Address address) const noexcept;
   Outcome obtain_handle(std::size_t bytes, bool may_release, Record& record);
   Outcome map_run(Extents& unmapped, Extents& mapped);
   Status map(Address address, std::span<const PhysicalHandle> handles) noexcept;

@@ -18,6 +18,16 @@ inline std::size_t handle_bytes(const Geometry& geometry, std::size_t limit_byte
   return std::clamp(nearest, page, geometry.largest_handle_bytes);
 }
 
+/// The same for a handle that starts `offset` bytes into a growable block. The block may shrink to
+/// its first byte, or a shorter block take its span, and then pins the rest.
+inline std::size_t growable_handle_bytes(const Geometry& geometry, std::size_t limit_bytes,
+                                         std::size_t offset) noexcept {
+  constexpr std::size_t kSharesOfBlock = 128;
+  const std::size_t page = geometry.page_bytes;
+  return std::clamp(round_down(offset / kSharesOfBlock, page), page,
+                    handle_bytes(geometry, limit_bytes));
+}
+
 /// The smallest region that is sure to hold a block, from a driver that aligns to `given`.
 inline std::size_t plain_bytes(std::size_t size, std::size_t alignment,
                                std::size_t given) noexcept {
