@@ -106,7 +106,8 @@ bool Eviction::ask(const Cache& cache, const std::atomic<bool>& is_cancelled) {
     freed_bytes += freed;
     untried_bytes += freed;
     doubts = freed > 0 ? 0 : after.frees > before.frees ? doubts + 1 : kMostDoubts;
-    const bool is_done = doubts == kMostDoubts || is_cancelled || asked.is_unknown;
+    const bool is_done = doubts == kMostDoubts || is_cancelled ||
+                         (asked.is_unknown && freed_bytes >= urgency_.bytes);
     // An attempt that fails reads all the free blocks, so it is not made after each small entry.
     const bool may_fit = doubts > 0 || untried_bytes >= asked.bytes || shortfall_->is_unknown ||
                          shortfall_->is_on_its_way;

@@ -107,7 +107,7 @@ TEST_P(Caches, AreNotEmptiedDuringACapture) {
   must(device->set_capturing(stream.native(), true));
   EXPECT_FALSE(cache.allocator->allocate(4 * kMiB, {.stream = stream}));
   must(device->set_capturing(stream.native(), false));
-  EXPECT_GE(cache.blocks.size(), 15U);
+  EXPECT_GE(cache.blocks.size(), 14U);
 }
 
 TEST_P(Caches, AreNotShrunkToNothingWhereThatFreesNothing) {
@@ -197,6 +197,16 @@ TEST(CachesOfAPool, AreAskedUntilScatteredEntriesHaveFreedPages) {
   });
   must(pool->allocate(kPage));
   EXPECT_EQ(evicted, 63U);
+}
+
+TEST(CachesOfAPool, MakeRoomInPlaceWhileAnotherStreamIsCapturing) {
+  const auto device = must(SimulatedDevice::create());
+  const Stream own = must(Stream::create(device));
+  const Stream capturing = must(Stream::create(device));
+  Entries cache(must(BfcAllocator::create(device, {.limit = {16 * kPage}})), 16, own);
+  must(device->set_capturing(capturing.native(), true));
+  EXPECT_TRUE(cache.allocator->allocate(2 * kPage, {.stream = own}));
+  must(device->set_capturing(capturing.native(), false));
 }
 
 TEST(CachesOfAPool, MayUseTheScratchThatAsks) {

@@ -37,7 +37,10 @@ Error Guard::explain_failure(const Error& inner_error, std::size_t bytes, std::s
   OutOfMemoryReport report = inner;
   report.requested_bytes = bytes;
   if (report.is_optional) {
-    const std::size_t asleep = minus(inner_->stats().live_bytes, inner.live_bytes);
+    const Result<std::vector<Holder>> all = inner_->holders();
+    std::size_t awake_or_not = 0;
+    for (const Holder& holder : all ? *all : inner.holders) awake_or_not += holder.bytes;
+    const std::size_t asleep = minus(awake_or_not, inner.live_bytes);
     const std::lock_guard lock(mutex_);
     report.live_bytes = minus(ledger_.stats().live_bytes, asleep);
     return Error(report);
