@@ -39,7 +39,7 @@ Result<Pool::Resizable> Pool::find_resizable(void* pointer) const {
              books.nodes()[id].state == kStitched};
     if (const Result<NodeId> found = books.find_again(block.seen); !found) is_awake = found.error();
   }));
-  SNUGFIT_TRY(is_awake);
+  if (!is_awake) return is_awake.error();
   SNUGFIT_TRY(usable());
   return block;
 }
