@@ -97,11 +97,13 @@ bool Eviction::ask(const Cache& cache, const std::atomic<bool>& is_cancelled) {
     collect_freed_memory(asked.bytes + urgency_.page_bytes);
     const Usage after = usage_of(cache);
     std::size_t freed = minus(taken_bytes(before), taken_bytes(after));
-    // Only the device's callbacks free what no allocator counts.
-    if (cache.owner_id != 0 && freed == 0 && after.frees == before.frees)
-      return untried_bytes == 0 || try_again();
-
     shortfall_ = measure();
+    // Releasing a graph frees no block, and shows only in the shortfall.
+    const bool may_have_helped =
+        freed > 0 || after.frees != before.frees || *shortfall_ != asked || asked.is_unknown;
+    // Only the device's callbacks free what no allocator counts.
+    if (cache.owner_id != 0 && !may_have_helped) return untried_bytes == 0 || try_again();
+
     if (freed == 0) freed = minus(asked.bytes, shortfall_->bytes);
     freed_bytes += freed;
     untried_bytes += freed;
@@ -129,10 +131,23 @@ bool Eviction::is_worth_asking(const Cache& cache) {
     return elsewhere == 0 || usage_of(cache).live_bytes >= elsewhere;
   }
   // An announced graph keeps whatever is freed during its capture.
-  if (asker_.owner->device()->active_captures() > 0 || usage_of(cache).live_blocks == 0)
-    return false;
+  if (asker_.owner->device()->active_captures() > 0 || is_all_idle(cache)) return false;
   if (!could_caches_cover_it_) could_caches_cover_it_ = could_caches_cover_it();
   return *could_caches_cover_it_;
+}
+
+/// An allocator with no live block may still keep memory for a graph.
+bool Eviction::is_all_idle(const Cache& cache) {
+  const Usage usage = usage_of(cache);
+  if (usage.live_blocks > 0) return false;
+  std::size_t idle_bytes = 0;
+  listeners_.offers.visit([&](const Offer& offer) {
+    if (offer.owner_id != cache.owner_id || usage.held_bytes == 0) return false;
+    const IdleBytes idle = offer.idle(usage.held_bytes);
+    idle_bytes += idle.finished + idle.pending;
+    return false;
+  });
+  return idle_bytes >= usage.held_bytes;
 }
 
 /// Whether it would fit if all the allocators that have a cache were empty.

@@ -55,12 +55,15 @@ class Eviction {
     /// Its bytes do not show whether a free helps: during a capture, for want of addresses, or
     /// where the driver refuses what it says that it has.
     bool is_unknown = false;
+
+    bool operator==(const Shortfall&) const = default;
   };
 
   /// False once there is no more point in asking anyone.
   bool ask(const Cache& cache, const std::atomic<bool>& is_cancelled);
   bool try_again();
   bool is_worth_asking(const Cache& cache);
+  bool is_all_idle(const Cache& cache);
   bool could_caches_cover_it();
   void collect_freed_memory(std::size_t bytes);
   Shortfall measure();

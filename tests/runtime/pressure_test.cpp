@@ -209,6 +209,42 @@ TEST(CachesOfAPool, MakeRoomInPlaceWhileAnotherStreamIsCapturing) {
   must(device->set_capturing(capturing.native(), false));
 }
 
+TEST(CachesOfAPool, MayMakeRoomWithoutFreeingABlock) {
+  const auto check = [](PoolMode mode, bool sleeps, bool has_live_block, bool is_own) {
+    const auto device = must(SimulatedDevice::create());
+    const Limit limit{.budget = std::make_shared<Budget>(50 * kMiB)};
+    const auto pool = must(BfcAllocator::create(device, {.limit = limit, .mode = mode}));
+    const auto asker = is_own ? pool : must(BfcAllocator::create(device, {.limit = limit}));
+    const Stream stream = must(Stream::create(device));
+    if (has_live_block) must(pool->allocate(kKiB));
+    std::vector<Group> groups;
+    while (groups.size() < 3) {
+      const Group group = groups.emplace_back(must(pool->create_group()));
+      if (!sleeps) must(pool->begin_capture(group, stream));
+      void* const block = must(pool->allocate(14 * kMiB, {.stream = stream, .group = group}));
+      if (sleeps) continue;
+      must(pool->deallocate(block, stream));
+      must(pool->end_capture(group));
+    }
+    const Subscription cache = pool->on_pressure([&](const Pressure&) {
+      if (groups.empty()) return;
+      must(sleeps ? pool->sleep(groups.back(), SleepMode::kDiscardContents)
+                  : pool->release_group(groups.back(), stream));
+      groups.pop_back();
+    });
+    EXPECT_TRUE(asker->allocate(28 * kMiB).ok() && groups.size() == 1)
+        << (mode == PoolMode::kPages) << sleeps << has_live_block << is_own << ": " << groups.size()
+        << " are left";
+  };
+  for (const bool has_live_block : {false, true}) {
+    for (const bool is_own : {false, true}) {
+      check(PoolMode::kPages, /*sleeps=*/true, has_live_block, is_own);
+      check(PoolMode::kPages, /*sleeps=*/false, has_live_block, is_own);
+      check(PoolMode::kRegions, /*sleeps=*/false, has_live_block, is_own);
+    }
+  }
+}
+
 TEST(CachesOfAPool, MayUseTheScratchThatAsks) {
   const auto pool =
       must(BfcAllocator::create(must(SimulatedDevice::create()), {.limit = {4 * kPage}}));
