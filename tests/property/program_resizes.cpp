@@ -105,6 +105,8 @@ void Program::reallocate(Block& block, const BlockInfo& old, std::size_t bytes) 
     model_.moved(old.address, now, bytes, allocator_.stats());
     outcome_.remaps += now.max_bytes != 0 ? 1 : 0;
   }
+  // A call that changes nothing has not made the default stream one of the block's.
+  if (*address == old.address && bytes == old.requested_bytes) return;
   block.contents.address = *address;
   block.contents.bytes = std::min(bytes, block.contents.bytes);
   work_.read(block.contents, {});
