@@ -62,6 +62,22 @@ TEST_P(NoStream, DestroyingTheAllocatorWaitsForTheDefaultStream) {
   EXPECT_EQ(stand_in::queued_work(), 0U);
 }
 
+TEST_P(NoStream, AnOptionalRequestGetsAHoleWheneverItsWorkIsSeenToFinish) {
+  const Stream side = stream();
+  // The stand-in finishes work once it has been asked about often enough.
+  for (int queries = 0; queries < 8; ++queries) {
+    const auto allocator = make(2 * kMiB);
+    must(allocator->deallocate(must(allocator->allocate(2 * kMiB))));
+    void* const hole = must(allocator->allocate(kMiB + kMiB / 2));
+    must(allocator->allocate(kKiB));
+    must(device()->fill(hole, 1, kMiB, NativeStream{}));
+    must(allocator->deallocate(hole));
+    for (int query = 0; query < queries; ++query) must(device()->stream_idle(nullptr));
+    const AllocationOptions options{.stream = side, .synchronous = true, .optional = true};
+    EXPECT_TRUE(allocator->allocate(kMiB + kMiB / 2, options)) << queries;
+  }
+}
+
 TEST_P(NoStream, ASynchronousBlockHasNoWorkLeftOnIt) {
   const auto allocator = make(kBlock);
   void* const block = must(allocator->allocate(kBlock));

@@ -47,8 +47,9 @@ class Engine::Placement : Attempt {
     const bool can_wait = request_.may_block || (request_.may_queue_a_wait && may_use_views());
     const std::size_t usable = idle.finished + (can_wait ? idle.pending : 0);
     if (new_memory_bytes() <= room_.bytes() - memory_.spare_bytes() + usable) return {};
-    if (Rung blocked = request_.may_block ? wait_in_place(arena_, room_.bytes()) : Rung())
-      return blocked;
+    // Those polls may have seen a hole's work finish, which leaves nothing to wait for.
+    if (Rung outcome = make_do(room_.bytes())) return outcome;
+    if (Rung blocked = request_.may_block ? wait_for_a_hole(room_.bytes()) : Rung()) return blocked;
     return Refused{.idle_bytes = usable};
   }
 
@@ -233,9 +234,8 @@ class Engine::Placement : Attempt {
     if (!outcome) return {};
     const bool lacks_addresses = is<Refused>(*outcome) && std::get<Refused>(*outcome).for_addresses;
     if (is<Refused>(*outcome)) {
-      Rung blocked = wait_in_place(arena_, lacks_addresses ? kMaxRequestBytes : room_.bytes());
-      if (!blocked && arena_.kind == ArenaKind::kSmall) blocked = wait_in_place({arena_.group}, 0);
-      if (blocked) outcome = blocked;
+      if (Rung blocked = wait_for_a_hole(lacks_addresses ? kMaxRequestBytes : room_.bytes()))
+        outcome = blocked;
     }
     if (lacks_addresses && is<Refused>(*outcome) && depth_ == Depth::kWhole) {
       const std::size_t unlent = engine_.addresses_.unlent_bytes();
@@ -284,6 +284,12 @@ class Engine::Placement : Attempt {
     if (!waits) return waits.error();
     if (memory_.held_bytes() < held) return {};
     return waits->empty() ? Outcome(Refused{}) : Blocked{*std::move(waits)};
+  }
+
+  /// A small block may wait to borrow from the large ones.
+  Rung wait_for_a_hole(std::size_t new_bytes) {
+    if (Rung blocked = wait_in_place(arena_, new_bytes)) return blocked;
+    return arena_.kind == ArenaKind::kSmall ? wait_in_place({arena_.group}, 0) : Rung();
   }
 
   /// The work after which the block would fit where free blocks lie, with nothing moved.
