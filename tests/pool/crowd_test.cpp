@@ -210,7 +210,8 @@ TEST_F(Interleaving, AFreeJustBeforeARetrySleepsWakesIt) {
   // A retry also looks every 20 ms, but that alone would need longer than it is given.
   open({.limit = {8 * kPage}, .retry_time = 10s});
   std::vector<void*> blocks = allocate_many(*pool, 600, kKiB);
-  const Subscription callback = device->on_pressure([&](std::size_t) {
+  const Subscription callback = pool->on_pressure([&](const Pressure& pressure) {
+    if (pressure.freed_bytes > 0) return;  // One free for each retry.
     give(blocks.back());
     blocks.pop_back();
   });
