@@ -3,7 +3,8 @@ if(NOT SNUGFIT_HAS_CUDA)
 endif()
 
 # In a folder of its own, so that only the programs that ask for it find it.
-set(sources capture.cpp contexts.cpp mapping.cpp memory.cpp state.cpp streams.cpp)
+set(sources capture.cpp contexts.cpp ipc.cpp mapping.cpp memory.cpp pages.cpp sharing.cpp state.cpp
+            streams.cpp)
 add_library(cuda_stand_in SHARED ${sources})
 set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/cuda-stand-in")

@@ -43,6 +43,9 @@ void describe_error(CUresult error, const char** name) {
     NAMED(CUDA_ERROR_INVALID_CONTEXT)
     NAMED(CUDA_ERROR_INVALID_HANDLE)
     NAMED(CUDA_ERROR_ILLEGAL_ADDRESS)
+    NAMED(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED)
+    NAMED(CUDA_ERROR_OPERATING_SYSTEM)
+    NAMED(CUDA_ERROR_NOT_PERMITTED)
     NAMED(CUDA_ERROR_NOT_SUPPORTED)
     NAMED(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
     NAMED(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
@@ -65,6 +68,13 @@ Context& current_context() { return living_context(current_context_id()); }
 
 void require_gpu(int gpu) {
   require(gpu >= 0 && gpu < state().config.gpus, "no such GPU", CUDA_ERROR_INVALID_DEVICE);
+}
+
+int identity_of(int gpu) { return state().config.first_gpu_identity + gpu; }
+
+std::optional<int> visible_gpu(int identity) {
+  const int gpu = identity - state().config.first_gpu_identity;
+  return gpu >= 0 && gpu < state().config.gpus ? std::optional(gpu) : std::nullopt;
 }
 
 }  // namespace cuda_stand_in
@@ -114,6 +124,14 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice gpu) {
   });
 }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice gpu) {
+  return enter(__func__, Needs::kInit, [&] {
+    require_gpu(gpu);
+    *uuid = {};
+    std::snprintf(uuid->bytes, sizeof uuid->bytes, "GPU-%011d", identity_of(gpu));
+  });
+}
+
 CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice gpu) {
   return enter(__func__, Needs::kInit, [&] {
     require_gpu(gpu);
@@ -130,11 +148,14 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
       *value = config.maps_pages;
     } else if (attribute == CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY) {
       *value = config.has_unified_memory;
+    } else if (const std::optional<bool> claims = claims_handle_flag(attribute)) {
+      *value = *claims;
     } else {
       *value = attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING ||
-               attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
-               attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED ||
-               attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED;
+               attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
+#if CUDA_VERSION >= 12000
+      *value |= attribute == CU_DEVICE_ATTRIBUTE_IPC_EVENT_SUPPORTED;
+#endif
     }
   });
 }

@@ -1,5 +1,4 @@
 // Virtual memory: reservations, physical handles and mappings.
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -8,14 +7,6 @@
 
 namespace cuda_stand_in {
 namespace {
-
-CUresult enter_mapping(const char* function, const std::function<void()>& body) {
-  return enter(function, Needs::kContext, [&] {
-    require(state().config.maps_pages && state().config.driver_version >= 10020,
-            "this driver does not map pages", CUDA_ERROR_NOT_SUPPORTED);
-    body();
-  });
-}
 
 int gpu_of(const CUmemLocation& location) {
   require(location.type == CU_MEM_LOCATION_TYPE_DEVICE, "the location must be a GPU");
@@ -39,11 +30,26 @@ Range& mapping_at(CUdeviceptr address, const char* rule) {
   return range;
 }
 
-Physical& physical(CUmemGenericAllocationHandle handle) {
+}  // namespace
+
+CUresult enter_mapping(const char* function, const std::function<void()>& body) {
+  return enter(function, Needs::kContext, [&] {
+    require(state().config.maps_pages && state().config.driver_version >= 10020,
+            "this driver does not map pages", CUDA_ERROR_NOT_SUPPORTED);
+    body();
+  });
+}
+
+CUmemGenericAllocationHandle add_physical(Physical physical) {
+  physical.born = ++state().clock;
+  state().handles[state().clock] = std::make_shared<Physical>(std::move(physical));
+  return state().clock;
+}
+
+const std::shared_ptr<Physical>& find_physical(CUmemGenericAllocationHandle handle) {
   return living(state().handles, handle, "no such physical handle", CUDA_ERROR_INVALID_VALUE);
 }
 
-}  // namespace
 }  // namespace cuda_stand_in
 
 using namespace cuda_stand_in;
@@ -93,51 +99,58 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes,
     require(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, "the type must be pinned");
     require(flags == 0, "the flags must be 0");
     const int gpu = gpu_of(properties->location);
-    const Physical created{take_device_pages(gpu, bytes), gpu, ++state().clock,
-                           properties->requestedHandleTypes};
-    state().handles.emplace(created.born, created);
-    *handle = created.born;
+    require_flags_offered(*properties);
+    *handle = add_physical({take_device_pages(gpu, bytes), *properties});
   });
 }
 
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
   return enter_mapping(__func__, [&] {
-    const Physical& released = physical(handle);
-    require_not_kept_by_capture(released.born);
-    if (const bool is_mapped = released.pages.use_count() > 1; is_mapped) {
-      report_if_pages_in_use(*released.pages);
+    Physical& released = *find_physical(handle);
+    if (released.references == 1) {
+      require_not_kept_by_capture(released.born);
+      if (const bool is_mapped = find_physical(handle).use_count() > 1; is_mapped) {
+        report_if_mappings_in_use(released);
+      }
     }
-    state().handles.erase(handle);
+    if (--released.references == 0) state().handles.erase(handle);
   });
 }
 
-// Nothing can import the descriptor.
-CUresult cuMemExportToShareableHandle(void* exported, CUmemGenericAllocationHandle handle,
-                                      CUmemAllocationHandleType type, unsigned long long flags) {
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
   return enter_mapping(__func__, [&] {
-    require(flags == 0, "the flags must be 0");
-    require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR &&
-                (physical(handle).exports_as & type) != 0,
-            "the handle was not created for that kind of export");
-    *static_cast<int*>(exported) = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    const auto found = range_at(id_of(address));
+    // A failure is promised, and NCCL tells mapped memory from the rest by it.
+    if (found == state().ranges.end() || !found->second.physical) answer(CUDA_ERROR_INVALID_VALUE);
+    const std::shared_ptr<Physical>& retained = found->second.physical;
+    ++retained->references;
+    state().handles[retained->born] = retained;
+    *handle = retained->born;
   });
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                                CUmemGenericAllocationHandle handle) {
+  return enter_mapping(__func__, [&] { *properties = find_physical(handle)->properties; });
 }
 
 CUresult cuMemMap(CUdeviceptr address, std::size_t bytes, std::size_t offset,
                   CUmemGenericAllocationHandle handle, unsigned long long flags) {
   return enter_mapping(__func__, [&] {
     require_relaxed_mode();
-    const Physical& mapped = physical(handle);
+    const std::shared_ptr<Physical>& mapped = find_physical(handle);
     require(offset == 0, "the offset must be 0", CUDA_ERROR_NOT_SUPPORTED);
     require(flags == 0, "the flags must be 0");
     require_granular(address);
-    require(bytes == mapped.pages->bytes(), "a handle is mapped whole", CUDA_ERROR_NOT_SUPPORTED);
+    require(bytes == mapped->pages->bytes(), "a handle is mapped whole", CUDA_ERROR_NOT_SUPPORTED);
     const Reservation* reservation = reservation_at(address);
     require(reservation != nullptr && reservation_at(address + bytes - 1) == reservation,
             "the range is not reserved");
     require(!holds_a_mapping(address, bytes), "the range is already mapped");
-    state().ranges.emplace(
-        address, Range{Range::Kind::kMapping, mapped.pages, ++state().clock, 0, mapped.gpu});
+    Range mapping{Range::Kind::kMapping, mapped->pages, ++state().clock};
+    mapping.gpu = mapped->properties.location.id;
+    mapping.physical = mapped;
+    state().ranges.emplace(address, std::move(mapping));
   });
 }
 
@@ -152,6 +165,10 @@ CUresult cuMemSetAccess(CUdeviceptr address, std::size_t bytes, const CUmemAcces
       mappings.push_back(&mapping_at(address + covered, rule));
     }
     require(bytes != 0 && covered == bytes, rule);
+    for (const Range* mapping : mappings) {
+      const bool for_rdma = mapping->physical->properties.allocFlags.gpuDirectRDMACapable != 0;
+      if (for_rdma && state().config.rdma == Offer::kOnlyClaims) answer(CUDA_ERROR_UNKNOWN);
+    }
     for (Range* mapping : mappings) {
       for (std::size_t index = 0; index < count; ++index) {
         const int gpu = gpu_of(access[index].location);

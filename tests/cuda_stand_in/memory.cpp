@@ -14,9 +14,6 @@ namespace {
 
 using Kind = Range::Kind;
 
-// Allocations start this far into a page, so that nobody can count on more alignment.
-constexpr std::size_t kSkew = 256;
-
 // Too much managed memory can hang a GPU, and too much pinned memory the machine.
 constexpr std::size_t kMostPinnedAndManagedBytes = std::size_t{1} << 30;
 
@@ -29,13 +26,6 @@ void abort_if_unsafe(std::size_t bytes) {
   std::abort();
 }
 
-void* map_anonymous(std::size_t bytes, int protection) {
-  void* address =
-      mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (address == MAP_FAILED) answer(CUDA_ERROR_OUT_OF_MEMORY);
-  return address;
-}
-
 std::size_t free_device_bytes(int gpu) {
   return state().config.memory_bytes - state().device_bytes[gpu];
 }
@@ -44,34 +34,16 @@ CUdeviceptr allocate(Kind kind, std::size_t bytes) {
   require_relaxed_mode();
   require(bytes != 0, "the size must not be 0");
   Range range{kind, nullptr, ++state().clock, current_context_id(), current_context().gpu};
-  CUdeviceptr address = 0;
-  if (kind == Kind::kPinned || kind == Kind::kUnified) {
-    abort_if_unsafe(bytes);
-    if (bytes > state().config.memory_bytes - state().host_bytes) answer(CUDA_ERROR_OUT_OF_MEMORY);
-    range.pages = std::make_shared<Pages>(bytes, state().host_bytes);
-    address = id_of(range.pages->data());
-  } else {
+  if (kind != Kind::kPinned && kind != Kind::kUnified) {
     range.pages = take_device_pages(range.gpu, bytes);
-    const Reservation addresses(kSkew + bytes, 1);
-    range.addresses = addresses.owner;
-    address = addresses.begin + kSkew;
+    return add_device_range(std::move(range));
   }
+  abort_if_unsafe(bytes);
+  if (bytes > state().config.memory_bytes - state().host_bytes) answer(CUDA_ERROR_OUT_OF_MEMORY);
+  range.pages = std::make_shared<Pages>(bytes, state().host_bytes);
+  const CUdeviceptr address = id_of(range.pages->data());
   state().ranges.emplace(address, std::move(range));
   return address;
-}
-
-Range& allocation_at(CUdeviceptr address, std::initializer_list<Kind> kinds) {
-  const char* rule = "the address is not the base of an allocation of the right kind";
-  Range& range = living(state().ranges, address, rule, CUDA_ERROR_INVALID_VALUE);
-  require(std::count(kinds.begin(), kinds.end(), range.kind) != 0, rule);
-  return range;
-}
-
-void deallocate(CUdeviceptr address, std::initializer_list<Kind> kinds) {
-  const Range& range = allocation_at(address, kinds);
-  require_not_kept_by_capture(range.born);
-  report_if_in_use({address, range.pages->bytes()});
-  state().ranges.erase(address);
 }
 
 /// One side of a fill or a copy.
@@ -169,19 +141,6 @@ void queue_write(const Operand& to, const std::optional<Operand>& from, unsigned
 
 }  // namespace
 
-Pages::Pages(std::size_t bytes, std::size_t& account)
-    : data_(static_cast<std::byte*>(map_anonymous(kSkew + bytes, PROT_READ | PROT_WRITE)) + kSkew),
-      bytes_(bytes),
-      account_(account) {
-  account_ += bytes_;
-  std::memset(data_, 0xCD, std::min(bytes, kSkew));  // New memory is not cleared.
-}
-
-Pages::~Pages() {
-  munmap(data_ - kSkew, kSkew + bytes_);
-  account_ -= bytes_;
-}
-
 Reservation::Reservation(std::size_t size, std::size_t alignment)
     : owner(map_anonymous(size + alignment, PROT_NONE),
             [mapped = size + alignment](void* address) { munmap(address, mapped); }),
@@ -192,6 +151,30 @@ Reservation::Reservation(std::size_t size, std::size_t alignment)
 std::shared_ptr<Pages> take_device_pages(int gpu, std::size_t bytes) {
   if (bytes > free_device_bytes(gpu)) answer(CUDA_ERROR_OUT_OF_MEMORY);
   return std::make_shared<Pages>(bytes, state().device_bytes[gpu]);
+}
+
+CUdeviceptr add_device_range(Range range) {
+  const Reservation addresses(kSkew + range.pages->bytes(), 1);
+  range.addresses = addresses.owner;
+  state().ranges.emplace(addresses.begin + kSkew, std::move(range));
+  return addresses.begin + kSkew;
+}
+
+Range& allocation_at(CUdeviceptr address, std::initializer_list<Kind> kinds) {
+  const char* rule = "the address is not the base of an allocation of the right kind";
+  Range& range = living(state().ranges, address, rule, CUDA_ERROR_INVALID_VALUE);
+  require(std::count(kinds.begin(), kinds.end(), range.kind) != 0, rule);
+  return range;
+}
+
+void deallocate(CUdeviceptr address, std::initializer_list<Kind> kinds) {
+  const Range& range = allocation_at(address, kinds);
+  require_not_kept_by_capture(range.born);
+  report_if_in_use({address, range.pages->bytes()});
+  if (range.kind == Kind::kPlain && !range.pages->withdraw_ticket()) {
+    report("another process still has the memory open");
+  }
+  state().ranges.erase(address);
 }
 
 std::map<CUdeviceptr, Range>::iterator range_at(CUdeviceptr address) {
@@ -267,14 +250,6 @@ CUresult cuMemGetAddressRange(CUdeviceptr* base, std::size_t* bytes, CUdeviceptr
     if (found == state().ranges.end()) answer(CUDA_ERROR_NOT_FOUND);
     *base = found->first;
     *bytes = found->second.pages->bytes();
-  });
-}
-
-CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
-  return enter(__func__, Needs::kContext, [&] {
-    allocation_at(address, {Kind::kPlain});
-    *handle = {};
-    std::memcpy(handle->reserved, &address, sizeof address);
   });
 }
 

@@ -17,9 +17,18 @@
 /// after fork or after shutdown aborts, even when lenient, and so does asking for more than 1 GiB
 /// of pinned and managed memory in all.
 ///
+/// Memory can be shared between real processes. What has been exported, or is open through legacy
+/// IPC, costs one descriptor while it lives; imported memory counts only in its exporter. Another
+/// process cannot make this one's work run, so the work before a shared event runs as it is
+/// exported or recorded, even on a stalled stream, and an opened event reads as complete.
+///
 /// A program that is not linked to it finds it through LD_LIBRARY_PATH, and may set
-/// CUDA_STAND_IN_GPUS, CUDA_STAND_IN_MEMORY_MIB, and CUDA_STAND_IN_LENIENT=1 to ignore violations.
+/// CUDA_STAND_IN_GPUS, CUDA_STAND_IN_MEMORY_MIB, CUDA_STAND_IN_FIRST_GPU, CUDA_STAND_IN_LENIENT=1
+/// to ignore violations, and CUDA_STAND_IN_RDMA, _DESCRIPTORS and _FABRIC to an Offer's number.
 namespace cuda_stand_in {
+
+/// What a GPU makes of a flag of cuMemCreate. Its attribute is 1 unless that is kNone.
+enum class Offer { kNone, kWorks, kOnlyClaims };
 
 struct Config {
   int gpus = 2;
@@ -31,6 +40,10 @@ struct Config {
   bool has_unified_memory = true;
   bool has_peer_access = true;
   CUresult init_result = CUDA_SUCCESS;
+  int first_gpu_identity = 0;  ///< Which of the machine's GPUs is 0, as CUDA_VISIBLE_DEVICES sets.
+  Offer rdma = Offer::kWorks;  ///< A mere claim fails in cuMemSetAccess, as on WSL2.
+  Offer descriptors = Offer::kWorks;  ///< A mere claim fails in the export and the import.
+  Offer fabric = Offer::kOnlyClaims;  ///< A mere claim fails in cuMemCreate, as without IMEX.
 };
 
 /// What the driver holds for the process, over all GPUs.
@@ -38,7 +51,8 @@ struct Usage {
   std::size_t device_bytes = 0;
   std::size_t host_bytes = 0;  ///< Pinned or unified.
   std::size_t reserved_bytes = 0;
-  std::size_t mappings = 0;
+  std::size_t mappings = 0;  ///< Allocations that are open through legacy IPC included.
+  std::size_t handles = 0;   ///< Physical ones that are not yet released, imports included.
   std::size_t streams = 0;
   std::size_t events = 0;
   std::size_t contexts = 0;

@@ -29,12 +29,20 @@ long from_environment(const char* name, long fallback) {
   return text != nullptr ? std::atol(text) : fallback;
 }
 
+Offer from_environment(const char* name, Offer fallback) {
+  return static_cast<Offer>(from_environment(name, static_cast<long>(fallback)));
+}
+
 struct Driver {
   Driver() {
     Config& config = state->config;
     config.gpus = from_environment("CUDA_STAND_IN_GPUS", config.gpus);
     config.memory_bytes = from_environment("CUDA_STAND_IN_MEMORY_MIB", config.memory_bytes >> 20)
                           << 20;
+    config.first_gpu_identity = from_environment("CUDA_STAND_IN_FIRST_GPU", 0);
+    config.rdma = from_environment("CUDA_STAND_IN_RDMA", config.rdma);
+    config.descriptors = from_environment("CUDA_STAND_IN_DESCRIPTORS", config.descriptors);
+    config.fabric = from_environment("CUDA_STAND_IN_FABRIC", config.fabric);
   }
 
   std::mutex mutex;
@@ -151,13 +159,14 @@ void reset(const Config& config) {
 Usage usage() {
   const std::lock_guard lock(driver().mutex);
   Usage usage{.host_bytes = state().host_bytes,
+              .handles = state().handles.size(),
               .streams = state().streams.size(),
               .events = state().events.size(),
               .abandoned = state().abandoned};
   for (const auto& [gpu, bytes] : state().device_bytes) usage.device_bytes += bytes;
   for (const auto& [begin, reserved] : state().reservations) usage.reserved_bytes += reserved.bytes;
   for (const auto& [begin, range] : state().ranges) {
-    usage.mappings += range.kind == Range::Kind::kMapping;
+    usage.mappings += range.kind == Range::Kind::kMapping || range.kind == Range::Kind::kOpened;
   }
   for (const auto& [id, context] : state().contexts) usage.contexts += context.references > 0;
   return usage;

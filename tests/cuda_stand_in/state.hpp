@@ -4,8 +4,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 
+#include "pages.hpp"
 #include "stand_in.hpp"
 
 namespace cuda_stand_in {
@@ -20,23 +22,6 @@ Id id_of(Handle* handle) {
 struct Stream;
 struct Capture;
 
-/// Private host pages, counted in `account` while they live.
-class Pages {
- public:
-  Pages(std::size_t bytes, std::size_t& account);
-  Pages(const Pages&) = delete;
-  Pages& operator=(const Pages&) = delete;
-  ~Pages();
-
-  std::byte* data() const { return data_; }
-  std::size_t bytes() const { return bytes_; }
-
- private:
-  std::byte* data_;
-  std::size_t bytes_;
-  std::size_t& account_;
-};
-
 /// Addresses on which the host faults.
 struct Reservation {
   Reservation(std::size_t size, std::size_t alignment);
@@ -47,9 +32,18 @@ struct Reservation {
   std::uint64_t born = 0;
 };
 
-/// An allocation or a mapping.
+/// What a physical handle names. Its mappings keep it, as they can give the handle back.
+struct Physical {
+  std::shared_ptr<Pages> pages;
+  CUmemAllocationProp properties{};
+  bool imported = false;
+  std::uint64_t born = 0;  ///< Also its handle.
+  int references = 1;
+};
+
+/// An allocation, a mapping, or another process's allocation that is open here.
 struct Range {
-  enum class Kind { kPlain, kPooled, kPinned, kUnified, kMapping };
+  enum class Kind { kPlain, kPooled, kPinned, kUnified, kMapping, kOpened };
 
   Kind kind;
   std::shared_ptr<Pages> pages;
@@ -58,13 +52,9 @@ struct Range {
   int gpu = 0;
   std::set<int> readers{};  ///< Of a mapping: the GPUs that were granted access.
   std::shared_ptr<void> addresses{};
-};
-
-struct Physical {
-  std::shared_ptr<Pages> pages;
-  int gpu;
-  std::uint64_t born;
-  CUmemAllocationHandleType exports_as;
+  std::shared_ptr<Physical> physical{};  ///< Of a mapping.
+  pid_t exporter = 0;
+  int openings = 0;
 };
 
 struct Span {
@@ -101,6 +91,8 @@ struct Event {
   Id context = 0;
   Point point{};
   std::shared_ptr<Capture> capture{};  ///< Set if it was last recorded inside one.
+  bool may_be_exported = false;
+  bool is_shared = false;  ///< Exported or opened.
 };
 
 /// Its end calls the destructor of a user object.
@@ -148,7 +140,8 @@ struct State {
   std::map<int, Id> primary_contexts;
   std::map<CUdeviceptr, Reservation> reservations;
   std::map<CUdeviceptr, Range> ranges;
-  std::map<CUmemGenericAllocationHandle, Physical> handles;
+  std::map<CUmemGenericAllocationHandle, std::shared_ptr<Physical>> handles;
+  std::map<ino_t, std::weak_ptr<Pages>> shared_pages;
   std::map<Id, std::shared_ptr<Stream>> streams;
   std::vector<Id> dead_stream_handles;
   std::set<std::shared_ptr<Stream>> busy_streams;
@@ -188,16 +181,35 @@ auto& living(Map& map, typename Map::key_type key, const char* rule,
 Id current_context_id();
 Context& current_context();
 void require_gpu(int gpu);
+/// The same for a GPU in every process, whatever its ordinal there.
+int identity_of(int gpu);
+std::optional<int> visible_gpu(int identity);
 
 // memory.cpp
 std::shared_ptr<Pages> take_device_pages(int gpu, std::size_t bytes);
+/// Gives the range addresses on which the host faults.
+CUdeviceptr add_device_range(Range range);
+Range& allocation_at(CUdeviceptr address, std::initializer_list<Range::Kind> kinds);
+void deallocate(CUdeviceptr address, std::initializer_list<Range::Kind> kinds);
 /// The range that holds `address`, or the end.
 std::map<CUdeviceptr, Range>::iterator range_at(CUdeviceptr address);
 const Reservation* reservation_at(CUdeviceptr address);
 /// Whether any byte of the one is also a byte of the other, through a different address.
 bool are_aliased(Span first, Span second);
 
+// mapping.cpp
+CUresult enter_mapping(const char* function, const std::function<void()>& body);
+CUmemGenericAllocationHandle add_physical(Physical physical);
+const std::shared_ptr<Physical>& find_physical(CUmemGenericAllocationHandle handle);
+
+// sharing.cpp
+/// Empty if the attribute is about something else.
+std::optional<bool> claims_handle_flag(int attribute);
+void require_flags_offered(const CUmemAllocationProp& properties);
+
 // streams.cpp
+Event& find_event(CUevent event);
+void finish_if_shared(const Event& event);
 /// The stream that a handle names in this thread and context.
 std::shared_ptr<Stream> find_stream(CUstream handle);
 /// Adds to the stream's queue, or to its capture.
@@ -205,8 +217,8 @@ void submit(CUstream handle, Operation operation);
 void finish(const std::shared_ptr<Stream>& stream);
 void finish_context(Id context);
 void report_if_in_use(Span span);
-/// The same, through any of their addresses.
-void report_if_pages_in_use(const Pages& pages);
+/// The same, through any mapping of one handle.
+void report_if_mappings_in_use(const Physical& physical);
 
 // capture.cpp
 /// A call that is allowed during a capture only in relaxed mode.

@@ -82,8 +82,6 @@ void require_no_capture_in(Id context) {
   }
 }
 
-Event& find_event(CUevent event) { return living(state().events, id_of(event), "no such event"); }
-
 /// What a query or a wait on the host is about.
 Point observed(CUstream handle) {
   const std::shared_ptr<Stream> stream = find_stream(handle);
@@ -119,6 +117,12 @@ void report_if_work_uses(IsGoing is_going) {
 }
 
 }  // namespace
+
+Event& find_event(CUevent event) { return living(state().events, id_of(event), "no such event"); }
+
+void finish_if_shared(const Event& event) {
+  if (event.is_shared) advance(event.point, Effort::kEverything);
+}
 
 std::shared_ptr<Stream> find_stream(CUstream handle) {
   const bool legacy = handle == nullptr || handle == CU_STREAM_LEGACY;
@@ -156,11 +160,11 @@ void report_if_in_use(Span span) {
   });
 }
 
-void report_if_pages_in_use(const Pages& pages) {
+void report_if_mappings_in_use(const Physical& physical) {
   report_if_work_uses([&](Span used) {
     const CUdeviceptr end = used.begin + used.bytes;
     for (auto at = range_at(used.begin); at != state().ranges.end() && at->first < end; ++at) {
-      if (at->second.pages.get() == &pages) return true;
+      if (at->second.physical.get() == &physical) return true;
     }
     return false;
   });
@@ -249,9 +253,13 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent awaited, unsigned flags) {
   });
 }
 
-CUresult cuEventCreate(CUevent* handle, unsigned) {
+CUresult cuEventCreate(CUevent* handle, unsigned flags) {
   return enter(__func__, Needs::kContext, [&] {
-    state().events[++state().clock].context = current_context_id();
+    const bool interprocess = (flags & CU_EVENT_INTERPROCESS) != 0;
+    require(!interprocess || (flags & CU_EVENT_DISABLE_TIMING) != 0,
+            "an event for other processes must have timing disabled");
+    state().events[++state().clock] = {.context = current_context_id(),
+                                       .may_be_exported = interprocess};
     *handle = reinterpret_cast<CUevent>(state().clock);
   });
 }
@@ -272,6 +280,7 @@ CUresult cuEventRecord(CUevent recorded, CUstream handle) {
     require_legacy_stream_usable(*stream);
     event.capture = stream->capture;
     event.point = stream->capture ? Point{} : join_implicitly(stream);
+    finish_if_shared(event);
   });
 }
 
@@ -285,7 +294,9 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent recorded) {
     const std::shared_ptr<Stream> join = new_stream();
     join->blocking = false;
     for (const auto& busy : busy_streams_of(event.context)) push(join, {.awaited = end_of(busy)});
-    event = {event.context, end_of(join)};
+    event.capture = nullptr;
+    event.point = end_of(join);
+    finish_if_shared(event);
   });
 }
 #endif
