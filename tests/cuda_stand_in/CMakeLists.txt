@@ -13,5 +13,12 @@ target_include_directories(cuda_stand_in SYSTEM PUBLIC "${SNUGFIT_CUDA_INCLUDE_D
 target_link_options(cuda_stand_in PRIVATE "LINKER:-z,nodelete")
 
 if(SNUGFIT_HAS_GOOGLETEST)
-  snugfit_add_test(cuda_stand_in_test stand_in_test.cpp LIBRARIES cuda_stand_in)
+  add_executable(cuda_stand_in_peer peer.cpp)
+  target_link_libraries(cuda_stand_in_peer PRIVATE cuda_stand_in)
+  target_compile_options(cuda_stand_in_peer PRIVATE -O0)
+
+  snugfit_add_test(cuda_stand_in_test sharing_test.cpp stand_in_test.cpp LIBRARIES cuda_stand_in)
+  add_dependencies(cuda_stand_in_test cuda_stand_in_peer)
+  target_compile_definitions(cuda_stand_in_test
+                             PRIVATE PEER_PROGRAM="$<TARGET_FILE:cuda_stand_in_peer>")
 endif()
