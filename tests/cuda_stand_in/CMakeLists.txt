@@ -12,6 +12,11 @@ target_compile_options(cuda_stand_in PRIVATE -O0)
 target_include_directories(cuda_stand_in SYSTEM PUBLIC "${SNUGFIT_CUDA_INCLUDE_DIR}")
 target_link_options(cuda_stand_in PRIVATE "LINKER:-z,nodelete")
 
+add_library(nvml_stand_in SHARED nvml.cpp)
+set_target_properties(nvml_stand_in PROPERTIES OUTPUT_NAME nvidia-ml SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/cuda-stand-in")
+add_dependencies(cuda_stand_in nvml_stand_in)
+
 if(SNUGFIT_HAS_GOOGLETEST)
   add_executable(cuda_stand_in_peer peer.cpp)
   target_link_libraries(cuda_stand_in_peer PRIVATE cuda_stand_in)

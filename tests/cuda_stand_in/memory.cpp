@@ -253,6 +253,21 @@ CUresult cuMemGetAddressRange(CUdeviceptr* base, std::size_t* bytes, CUdeviceptr
   });
 }
 
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
+  return enter(__func__, Needs::kInit, [&] {
+    const auto found = range_at(address);
+    if (found == state().ranges.end()) answer(CUDA_ERROR_INVALID_VALUE);
+    const Range& range = found->second;
+    if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL) {
+      *static_cast<int*>(value) = range.gpu;
+    } else {
+      require(attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE, "the stand-in lacks this attribute");
+      *static_cast<unsigned*>(value) =
+          range.kind == Kind::kPinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+    }
+  });
+}
+
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, std::size_t bytes, CUstream stream) {
   return enter(__func__, Needs::kContext, [&] {
     queue_write({{to, bytes}, false}, {}, value, stream);

@@ -84,5 +84,6 @@ std::size_t queued_work();
 void fault(CUcontext context);
 /// As the driver's own exit handler does.
 void shut_down();
+bool has_shut_down();
 
 }  // namespace cuda_stand_in

@@ -285,6 +285,15 @@ TEST_F(StandIn, AContextEventCoversEveryStreamAndBreaksACapture) {
 }
 #endif
 
+TEST_F(StandIn, TellsTheGpuOfAnAddressThatItKnows) {
+  properties.location.id = 1;
+  int gpu = -1;
+  ok(cuPointerGetAttribute(&gpu, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, map(1) + 1));
+  EXPECT_EQ(gpu, 1);
+  EXPECT_EQ(cuPointerGetAttribute(&gpu, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, reserve(1)),
+            CUDA_ERROR_INVALID_VALUE);
+}
+
 TEST_F(StandIn, ExportsOnlyAHandleThatWasMadeForIt) {
   constexpr auto kType = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
   int descriptor = -1;

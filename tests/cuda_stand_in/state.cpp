@@ -224,4 +224,6 @@ void fault(CUcontext context) {
 
 void shut_down() { was_shut_down = true; }
 
+bool has_shut_down() { return was_shut_down; }
+
 }  // namespace cuda_stand_in
