@@ -1,14 +1,16 @@
-// As much of the CUDA runtime as PyTorch needs for tensors, copies, streams and graphs, on the
-// stand-in driver. The real runtime cannot use that driver, as it calls private entry points.
+// As much of the CUDA runtime as PyTorch needs for tensors, copies, streams, graphs and sharing, on
+// the stand-in driver. The real runtime cannot use that driver, as it calls private entry points.
 // Kernels are accepted and never run.
 
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 
 #include <atomic>
+#include <bit>
 #include <cstdio>
-#include <cstdlib>
 #include <map>
 #include <mutex>
+#include <string>
 
 #include "cuda_stand_in/stand_in.hpp"
 
@@ -34,9 +36,24 @@ void enter_context() {
 
 CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
 
+CUresult unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
+
+/// The stand-in has one version of each function, under the name that cuda.h gives it.
+void* driver_function(const std::string& name) {
+  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
+  for (const char* version : {"", "_v2", "_v3", "_v4"}) {
+    if (void* found = dlsym(driver, (name + version).c_str())) return found;
+  }
+  // PyTorch insists on finding these, but calls them only in collectives.
+  const bool is_required = name == "cuMemsetD32Async" || name == "cuStreamWriteValue32";
+  return is_required ? reinterpret_cast<void*>(unsupported) : nullptr;
+}
+
 }  // namespace
 
-#define DRIVER(call) (enter_context(), plain(call))
+// PyTorch's static destructors release shared tensors, and count on this answer from the runtime.
+#define DRIVER(call) \
+  (cuda_stand_in::has_shut_down() ? cudaErrorCudartUnloading : (enter_context(), plain(call)))
 
 extern "C" {
 
@@ -46,7 +63,10 @@ cudaError_t cudaGetDeviceCount(int* count) {
   cuInit(0);
   return plain(cuDeviceGetCount(count));
 }
-cudaError_t cudaGetDevice(int* device) { return *device = current_device, cudaSuccess; }
+cudaError_t cudaGetDevice(int* device) {
+  *device = current_device;
+  return cuda_stand_in::has_shut_down() ? cudaErrorCudartUnloading : cudaSuccess;
+}
 cudaError_t cudaSetDevice(int device) {
   current_device = device;
   return DRIVER(CUDA_SUCCESS);
@@ -58,7 +78,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
   properties->multiProcessorCount = 1;
   properties->warpSize = 32;
   properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = 1024;
-  return plain(cuDeviceTotalMem(&properties->totalGlobalMem, device));
+  const CUresult named = cuDeviceGetUuid(&properties->uuid, device);
+  return plain(named != CUDA_SUCCESS ? named
+                                     : cuDeviceTotalMem(&properties->totalGlobalMem, device));
 }
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
   return plain(cuDeviceCanAccessPeer(can, device, peer));
@@ -67,16 +89,34 @@ cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
 cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) { return cudaSuccess; }
 cudaError_t cudaDeviceSynchronize() { return DRIVER(cuCtxSynchronize()); }
 cudaError_t cudaDriverGetVersion(int* version) { return plain(cuDriverGetVersion(version)); }
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned,
+                                             unsigned long long,
+                                             cudaDriverEntryPointQueryResult* status) {
+  enter_context();  // The stand-in wants one for every call about memory.
+  *function = driver_function(name);
+  if (status != nullptr) {
+    *status =
+        *function != nullptr ? cudaDriverEntryPointSuccess : cudaDriverEntryPointSymbolNotFound;
+  }
+  return cudaSuccess;
+}
+// The real runtime would start the driver to answer, even at exit.
+const char* cudaGetErrorString(cudaError_t error) {
+  if (cuda_stand_in::has_shut_down()) return "driver shutting down";
+  const char* name = nullptr;
+  cuGetErrorName(static_cast<CUresult>(error), &name);
+  return name != nullptr ? name : "an error of the stand-in";
+}
+const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(error); }
 cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaPeekAtLastError() { return cudaSuccess; }
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return DRIVER(cuMemGetInfo(free, total));
 }
 
-// Memory. PyTorch's own allocator gets none unless a test asks, so it cannot pass as snugfit.
+// Memory.
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
-  if (std::getenv("CUDA_STAND_IN_MALLOC") == nullptr) return cudaErrorNotSupported;
   return DRIVER(cuMemAlloc(reinterpret_cast<CUdeviceptr*>(pointer), bytes));
 }
 cudaError_t cudaFree(void* pointer) {
@@ -84,6 +124,18 @@ cudaError_t cudaFree(void* pointer) {
   // PyTorch relies on this wait, which the stand-in driver's free does not make.
   const cudaError_t waited = cudaDeviceSynchronize();
   return waited != cudaSuccess ? waited : plain(cuMemFree(address(pointer)));
+}
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  *attributes = {};
+  const auto ask = [&](void* value, CUpointer_attribute attribute) {
+    return DRIVER(cuPointerGetAttribute(value, attribute, address(pointer)));
+  };
+  // The two APIs give host and device memory the same numbers, too.
+  const cudaError_t result = ask(&attributes->type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE);
+  if (result == cudaErrorInvalidValue) return cudaSuccess;  // Unregistered.
+  attributes->devicePointer = const_cast<void*>(pointer);
+  return result != cudaSuccess ? result
+                               : ask(&attributes->device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL);
 }
 
 // Copies.
@@ -94,6 +146,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 }
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
   return DRIVER(cuMemsetD8Async(address(to), static_cast<unsigned char>(value), bytes, stream));
+}
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  const cudaError_t queued = cudaMemcpyAsync(to, from, bytes, kind, nullptr);
+  return queued != cudaSuccess ? queued : cudaStreamSynchronize(nullptr);
+}
+cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return cudaMemsetAsync(to, value, bytes, nullptr);
 }
 
 // Streams and events.
@@ -125,6 +184,25 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 cudaError_t cudaEventQuery(cudaEvent_t event) { return DRIVER(cuEventQuery(event)); }
 cudaError_t cudaEventSynchronize(cudaEvent_t event) { return DRIVER(cuEventSynchronize(event)); }
 cudaError_t cudaEventDestroy(cudaEvent_t event) { return DRIVER(cuEventDestroy(event)); }
+
+// Sharing with other processes.
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* pointer) {
+  return DRIVER(cuIpcGetMemHandle(reinterpret_cast<CUipcMemHandle*>(handle), address(pointer)));
+}
+cudaError_t cudaIpcOpenMemHandle(void** pointer, cudaIpcMemHandle_t handle, unsigned flags) {
+  return DRIVER(cuIpcOpenMemHandle(reinterpret_cast<CUdeviceptr*>(pointer),
+                                   std::bit_cast<CUipcMemHandle>(handle), flags));
+}
+cudaError_t cudaIpcCloseMemHandle(void* pointer) {
+  return DRIVER(cuIpcCloseMemHandle(address(pointer)));
+}
+cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t* handle, cudaEvent_t event) {
+  return DRIVER(cuIpcGetEventHandle(reinterpret_cast<CUipcEventHandle*>(handle), event));
+}
+cudaError_t cudaIpcOpenEventHandle(cudaEvent_t* event, cudaIpcEventHandle_t handle) {
+  return DRIVER(cuIpcOpenEventHandle(event, std::bit_cast<CUipcEventHandle>(handle)));
+}
 
 // Graphs.
 

@@ -79,8 +79,7 @@ def test_random_programs_on_the_stand_in_driver(torch_release, stand_in_gpus):
 
 
 def test_random_programs_are_right_on_pytorchs_own_allocator(stand_in_gpus):
-    env = stand_in_gpus | {"CUDA_STAND_IN_MALLOC": 1}
-    hooked_tests("program_model", "torch_programs", env=env, under=[sys.executable])
+    hooked_tests("program_model", "torch_programs", env=stand_in_gpus, under=[sys.executable])
 
 
 def test_a_host_that_runs_ahead_on_the_stand_in_driver(torch_release, stand_in_gpus):
