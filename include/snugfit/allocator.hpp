@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,6 +17,10 @@
 #include "snugfit/tag.hpp"
 
 namespace snugfit {
+
+namespace detail {
+class Exports;
+}  // namespace detail
 
 /// How an allocator learns that a stream is capturing a graph.
 enum class Captures {
@@ -77,7 +82,7 @@ class Allocator {
  public:
   Allocator(const Allocator&) = delete;
   Allocator& operator=(const Allocator&) = delete;
-  virtual ~Allocator() = default;
+  virtual ~Allocator();
 
   /// Uninitialised memory. Zero bytes succeeds with null, unless there is a `max_bytes`.
   Result<void*> allocate(std::size_t bytes, const AllocationOptions& options = {}) noexcept {
@@ -85,8 +90,11 @@ class Allocator {
   }
 
   /// Frees a block once the work queued so far has finished with it: the work of `stream`, of the
-  /// stream it was allocated on, and of those named to record_use. Null does nothing.
+  /// stream it was allocated on, and of those named to record_use. One that another process has
+  /// imported stays live until that lets go. Null does nothing.
   Status deallocate(void* pointer, const StreamRef& stream = {}) noexcept {
+    if (has_exports()) [[unlikely]]
+      return deallocate_beside_exports(pointer, stream);
     return do_deallocate(pointer, stream);
   }
 
@@ -94,6 +102,8 @@ class Allocator {
   /// deallocate frees them. It grows up to its `max_bytes`, and past that is kPastMaxBytes. Without
   /// one it grows into free room after it, or is kNoRoomInPlace, and it cannot shrink to 0.
   Status resize(void* pointer, std::size_t bytes, const ResizeOptions& options = {}) noexcept {
+    if (has_exports()) [[unlikely]]
+      return resize_beside_exports(pointer, bytes, options);
     return do_resize(pointer, bytes, options);
   }
 
@@ -110,7 +120,7 @@ class Allocator {
   virtual Status record_use(void* pointer, const StreamRef& stream) noexcept = 0;
 
   /// Gives idle memory back to the device, and returns how many bytes that was.
-  Result<std::size_t> trim(const TrimOptions& options = {}) noexcept { return do_trim(options); }
+  Result<std::size_t> trim(const TrimOptions& options = {}) noexcept;
 
   virtual const std::string& name() const noexcept = 0;
   virtual const std::shared_ptr<Device>& device() const noexcept = 0;
@@ -152,6 +162,18 @@ class Allocator {
   virtual Result<void*> do_reallocate(void* pointer, std::size_t bytes,
                                       std::size_t alignment) noexcept;
   virtual Result<std::size_t> do_trim(const TrimOptions& options) noexcept = 0;
+
+ private:
+  friend class detail::Exports;
+
+  bool has_exports() const noexcept {
+    return exported_blocks_.load(std::memory_order_relaxed) != 0;
+  }
+  Status deallocate_beside_exports(void* pointer, const StreamRef& stream) noexcept;
+  Status resize_beside_exports(void* pointer, std::size_t bytes,
+                               const ResizeOptions& options) noexcept;
+
+  std::atomic<std::size_t> exported_blocks_{0};
 };
 
 }  // namespace snugfit

@@ -74,6 +74,8 @@ class BfcAllocator : public Allocator {
   /// its memory back and keeps its addresses. Its blocks may be freed meanwhile, but not touched.
   /// Sleeping twice does nothing. Needs pages.
   virtual Status sleep(Group group, SleepMode mode = SleepMode::kKeepContents) noexcept = 0;
+  /// Fails if sleep would refuse now, and changes nothing: for groups that must sleep together.
+  virtual Status check_sleep(Group group) noexcept = 0;
   /// Backs the same addresses again, or fails and leaves the group asleep.
   virtual Status wake(Group group) noexcept = 0;
   /// True from when a sleep starts to take its memory until a wake has brought all of it back.
@@ -86,6 +88,8 @@ class BfcAllocator : public Allocator {
   virtual Status begin_capture(Group graph, const StreamRef& stream) noexcept = 0;
   /// Call just after the driver's own end-capture.
   virtual Status end_capture(Group graph) noexcept = 0;
+  /// Keeps an awake group's memory, free or not, in place until release_group, as a graph's is.
+  virtual Status keep_in_place(Group group) noexcept = 0;
 
  protected:
   BfcAllocator() = default;

@@ -18,6 +18,7 @@ namespace snugfit {
 namespace detail {
 class KnownStreams;
 struct PressureListeners;
+class Sharing;
 }  // namespace detail
 
 enum class MemoryType { kDevice = 1, kPageableHost = 2, kPinnedHost = 3, kUnified = 4 };
@@ -173,6 +174,8 @@ class Device {
   /// For the library's own use.
   detail::KnownStreams& known_streams() noexcept { return *known_streams_; }
   std::shared_ptr<detail::PressureListeners> pressure_listeners() const noexcept;
+  /// Null unless other processes can be given its memory.
+  virtual detail::Sharing* sharing() noexcept { return nullptr; }
 
   Subscription observe(RegionObserver observer);
   /// For memory of the device that no allocator has given. A cache of an allocator's blocks uses

@@ -91,6 +91,8 @@ struct OutOfMemoryReport {
   /// The request was optional. Of the figures there are only its size, the shortfall, the live,
   /// held and shared bytes, the limit and the device's size, and there are no holders.
   bool is_optional = false;
+  /// Freed under the same budget, but live for as long as other processes have them imported.
+  std::size_t imported_bytes = 0;
 };
 
 /// One screen: the figures, the cause, the largest holders, and advice that applies.

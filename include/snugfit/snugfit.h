@@ -33,6 +33,7 @@ typedef struct snugfit_device snugfit_device;
 typedef struct snugfit_stream snugfit_stream;
 typedef struct snugfit_allocator snugfit_allocator;
 typedef struct snugfit_subscription snugfit_subscription;
+typedef struct snugfit_import snugfit_import;
 typedef struct snugfit_trace snugfit_trace;
 struct snugfit_plugin;
 
@@ -324,6 +325,25 @@ snugfit_status snugfit_group_wake(snugfit_allocator* allocator, snugfit_group gr
 snugfit_status snugfit_capture_begin(snugfit_allocator* allocator, snugfit_group graph,
                                      const snugfit_stream* stream);
 snugfit_status snugfit_capture_end(snugfit_allocator* allocator, snugfit_group graph);
+
+/* ---- Sharing CUDA device memory between the processes of one user ---- */
+
+enum { SNUGFIT_HANDLE_SIZE = 160 };
+enum { SNUGFIT_EXPORT_NO_WAIT = 1 }; /* Do not wait for the device's queued work. */
+
+/* Writes to `handle`, which has room for SNUGFIT_HANDLE_SIZE characters, the text with which other
+ * processes can import a live block. While one has it, a free is put off, the block cannot shrink,
+ * and its group cannot sleep. */
+snugfit_status snugfit_export(snugfit_allocator* allocator, void* pointer, uint32_t flags,
+                              char* handle);
+/* `device` is the hardware that the block lies on. A `timeout_ms` of 0 means 30 seconds. */
+snugfit_status snugfit_import_open(const snugfit_device* device, const char* handle,
+                                   uint32_t timeout_ms, snugfit_import** imported);
+/* `bytes` may be null. */
+snugfit_status snugfit_import_get_block(const snugfit_import* imported, void** pointer,
+                                        size_t* bytes);
+/* Waits for the device's queued work, and lets go. Null does nothing. */
+void snugfit_import_destroy(snugfit_import* imported);
 
 /* ---- Traces. An allocator records one if its options have trace=FILE. ---- */
 

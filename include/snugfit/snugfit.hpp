@@ -25,6 +25,7 @@
 #include "snugfit/replay.hpp"
 #include "snugfit/result.hpp"
 #include "snugfit/scratch.hpp"
+#include "snugfit/sharing.hpp"
 #include "snugfit/simulated_device.hpp"
 #include "snugfit/snapshot.hpp"
 #include "snugfit/stream.hpp"

@@ -14,7 +14,7 @@
 
 #include "core/status.hpp"
 #include "last_acts.hpp"
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 namespace snugfit::python {
 namespace {

@@ -2,9 +2,37 @@
 #include "snugfit/allocator.hpp"
 
 #include "allocator/request.hpp"
+#include "allocator/sharing/export_server.hpp"
+#include "allocator/sharing/exports.hpp"
 #include "core/address.hpp"
+#include "core/status.hpp"
 
 namespace snugfit {
+
+Allocator::~Allocator() {
+  if (has_exports()) detail::exports().forget(*this);
+}
+
+Status Allocator::deallocate_beside_exports(void* pointer, const StreamRef& stream) noexcept {
+  return detail::catching([&]() -> Status {
+    const std::optional<Status> put_off = detail::exports().put_off_free(*this, pointer, stream);
+    return put_off ? *put_off : do_deallocate(pointer, stream);
+  });
+}
+
+Status Allocator::resize_beside_exports(void* pointer, std::size_t bytes,
+                                        const ResizeOptions& options) noexcept {
+  return detail::catching([&]() -> Status {
+    detail::hear_from_importers();
+    SNUGFIT_TRY(detail::exports().allow_resize(*this, pointer, bytes));
+    return do_resize(pointer, bytes, options);
+  });
+}
+
+Result<std::size_t> Allocator::trim(const TrimOptions& options) noexcept {
+  if (has_exports()) detail::hear_from_importers();
+  return do_trim(options);
+}
 
 Result<std::vector<Holder>> Allocator::holders() const noexcept {
   Result<Snapshot> all = snapshot();

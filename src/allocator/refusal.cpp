@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "allocator/request.hpp"
+#include "allocator/sharing/exports.hpp"
 #include "core/status.hpp"
 
 namespace snugfit::detail {
@@ -78,6 +79,7 @@ OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Ref
   report.allocator = allocator.name();
   report.device = device.info().name;
   report.driver_refused = refused.by_driver;
+  report.imported_bytes = exports().bytes_kept_for_importers(budget);
   report.bytes_at_hand = refused.bytes_at_hand;
   report.device_total_bytes = device.info().total_bytes;
   report.address_quota_bytes = address_quota_left(device);

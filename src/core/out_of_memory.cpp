@@ -303,6 +303,10 @@ std::string explain(const OutOfMemoryReport& report) {
     text += "; the device has " + format_bytes(*report.device_free_bytes) + " free";
     if (report.device_total_bytes != 0) text += " of " + format_bytes(report.device_total_bytes);
   }
+  if (report.imported_bytes != 0) {
+    text += "\n  Freed, but live until the processes that imported it let go: " +
+            format_bytes(report.imported_bytes);
+  }
   const Explanation explanation = explain_cause(report);
   return text + "\n" + list_neighbours(report) + "  Cause: " + explanation.cause + "\n" +
          list_holders(report) + "  Advice: " + explanation.advice;

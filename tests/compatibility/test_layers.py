@@ -14,7 +14,7 @@ LAYERS = {
     "placement": "",
     "device": "cuda_device device host_device opencl_device plugin plugin_device "
     "simulated_device stream",
-    "allocator": "allocator bfc_allocator budget direct_allocator guard_allocator snapshot",
+    "allocator": "allocator bfc_allocator budget direct_allocator guard_allocator sharing snapshot",
     "runtime": "adapter binding memory_resource owning_device_memory scratch",
     "trace": "recording_allocator replay trace trace_file",
     "config": "config cuda_allocators",

@@ -186,12 +186,14 @@ class FlawedPool final : public BfcAllocator {
     return inner_->release_group(group, last);
   }
   Status sleep(Group group, SleepMode mode) noexcept override { return inner_->sleep(group, mode); }
+  Status check_sleep(Group group) noexcept override { return inner_->check_sleep(group); }
   Status wake(Group group) noexcept override { return inner_->wake(group); }
   Result<bool> is_asleep(Group group) const noexcept override { return inner_->is_asleep(group); }
   Status begin_capture(Group graph, const StreamRef& stream) noexcept override {
     return inner_->begin_capture(graph, stream);
   }
   Status end_capture(Group graph) noexcept override { return inner_->end_capture(graph); }
+  Status keep_in_place(Group group) noexcept override { return inner_->keep_in_place(group); }
 
  private:
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& asked) noexcept override {

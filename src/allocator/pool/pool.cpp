@@ -1,6 +1,8 @@
 #include "allocator/pool/pool.hpp"
 
 #include "allocator/shared_allocator.hpp"
+#include "allocator/sharing/export_server.hpp"
+#include "allocator/sharing/exports.hpp"
 #include "allocator/tenants.hpp"
 
 namespace snugfit {
@@ -240,17 +242,31 @@ Status Pool::release_group(Group group, const StreamRef& last_use) noexcept {
   });
 }
 
-Status Pool::sleep(Group group, SleepMode mode) noexcept {
-  if (!fallback_reason_.empty()) {
-    return catching([&]() -> Status {
+Result<Pool::SleepPlan> Pool::prepare_sleep(Group group) noexcept {
+  return catching([&]() -> Result<SleepPlan> {
+    if (!fallback_reason_.empty()) {
       return Error(ErrorCode::kUnsupported,
                    "sleep needs a pool that maps pages, not regions: " + fallback_reason_);
-    });
-  }
-  const Result<Waits> waits =
-      exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
-  if (!waits) return waits.error();
-  for (const PendingWork& work : *waits) SNUGFIT_TRY(work.wait());
+    }
+    hear_from_importers();
+    Result<Subscription> no_imports = exports().bar_imports(group);
+    if (!no_imports) return no_imports.error();
+    Result<Waits> waits =
+        exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
+    if (!waits) return waits.error();
+    return SleepPlan{*std::move(no_imports), *std::move(waits)};
+  });
+}
+
+Status Pool::check_sleep(Group group) noexcept {
+  const Result<SleepPlan> plan = prepare_sleep(group);
+  return plan ? Status() : plan.error();
+}
+
+Status Pool::sleep(Group group, SleepMode mode) noexcept {
+  const Result<SleepPlan> plan = prepare_sleep(group);
+  if (!plan) return plan.error();
+  for (const PendingWork& work : plan->waits) SNUGFIT_TRY(work.wait());
   return exclusively([&](Engine& engine) {
     return while_copying([&] { return engine.groups().sleep(group, mode); });
   });
@@ -283,6 +299,10 @@ Status Pool::begin_capture(Group graph, const StreamRef& stream) noexcept {
     const auto timeline = streams_.timeline_of(stream);
     return timeline ? engine.groups().begin_capture(graph, *timeline) : timeline.error();
   });
+}
+
+Status Pool::keep_in_place(Group group) noexcept {
+  return exclusively([&](Engine& engine) { return engine.groups().keep_in_place(group); });
 }
 
 Status Pool::end_capture(Group graph) noexcept {

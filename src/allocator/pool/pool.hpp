@@ -47,12 +47,20 @@ class Pool final : public BfcAllocator {
   Result<Group> create_group() noexcept override;
   Status release_group(Group group, const StreamRef& last_use) noexcept override;
   Status sleep(Group group, SleepMode mode) noexcept override;
+  Status check_sleep(Group group) noexcept override;
   Status wake(Group group) noexcept override;
   Result<bool> is_asleep(Group group) const noexcept override;
   Status begin_capture(Group graph, const StreamRef& stream) noexcept override;
   Status end_capture(Group graph) noexcept override;
+  Status keep_in_place(Group group) noexcept override;
 
  private:
+  struct SleepPlan {
+    Subscription no_imports;
+    Waits waits;
+  };
+  Result<SleepPlan> prepare_sleep(Group group) noexcept;
+
   /// What a request or a wake must find.
   struct Need {
     std::size_t bytes = 0;

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <string_view>
-
 #include "core/fork.hpp"
 #include "device/cuda/process_life.hpp"
 
@@ -58,9 +56,10 @@ const char* advice_for(CUresult result) {
 template <typename Function>
 bool resolve(void* library, const char* symbol, Function& function) {
   function = reinterpret_cast<Function>(dlsym(library, symbol));
-  // Before CUDA 11 this one had no suffix, and the same type.
-  if (function == nullptr && std::string_view(symbol) == "cuDevicePrimaryCtxRelease_v2") {
-    return resolve(library, "cuDevicePrimaryCtxRelease", function);
+  // In older drivers these had no suffix, and the same type.
+  for (const char* plain : {"cuDevicePrimaryCtxRelease", "cuDeviceGetUuid", "cuIpcOpenMemHandle"}) {
+    if (function == nullptr && symbol == std::string(plain) + "_v2")
+      return resolve(library, plain, function);
   }
   return function != nullptr;
 }

@@ -18,6 +18,7 @@
   X(cuDeviceGetCount)                  \
   X(cuDeviceGet)                       \
   X(cuDeviceGetName)                   \
+  X(cuDeviceGetUuid) \
   X(cuDeviceGetAttribute)              \
   X(cuDeviceTotalMem)                  \
   X(cuDeviceCanAccessPeer)             \
@@ -35,6 +36,10 @@
   X(cuMemFree)                         \
   X(cuMemHostAlloc)                    \
   X(cuMemFreeHost)                     \
+  X(cuMemGetAddressRange)              \
+  X(cuIpcGetMemHandle)                 \
+  X(cuIpcOpenMemHandle)                \
+  X(cuIpcCloseMemHandle)               \
   X(cuMemcpyAsync)                     \
   X(cuMemsetD8Async)                   \
   X(cuStreamCreate)                    \
@@ -56,6 +61,8 @@
   X(cuMemAddressFree)                 \
   X(cuMemCreate)                      \
   X(cuMemRelease)                     \
+  X(cuMemExportToShareableHandle) \
+  X(cuMemImportFromShareableHandle) \
   X(cuMemMap)                         \
   X(cuMemSetAccess)                   \
   X(cuMemUnmap)

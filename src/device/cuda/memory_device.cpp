@@ -7,17 +7,6 @@
 namespace snugfit::detail::cuda {
 namespace {
 
-CUmemLocation location_of(CUdevice gpu) noexcept {
-  CUmemLocation location{};
-  location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  location.id = gpu;
-  return location;
-}
-
-CUmemAccessDesc full_access(CUdevice gpu) noexcept {
-  return {location_of(gpu), CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-}
-
 /// For a call whose arguments are sound, where "invalid value" can only mean too large a size.
 Status too_large_if_invalid(Status status) {
   if (status || status.error().code() != ErrorCode::kInvalidArgument) return status;
@@ -26,15 +15,8 @@ Status too_large_if_invalid(Status status) {
 
 }  // namespace
 
-CUmemAllocationProp handle_properties(CUdevice gpu) noexcept {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = location_of(gpu);
-  return properties;
-}
-
-MemoryDevice::MemoryDevice(DeviceInfo info, Context context)
-    : StreamDevice(std::move(info), std::move(context)), access_{full_access(gpu())} {}
+MemoryDevice::MemoryDevice(DeviceInfo info, Context context, HandleKind handle_kind, std::string identity)
+    : StreamDevice(std::move(info), std::move(context)), handle_kind_(std::move(handle_kind)), identity_(std::move(identity)), access_{full_access(gpu())} {}
 
 Result<std::size_t> MemoryDevice::free_bytes() {
   return context_.run([&](const Driver& cu) -> Result<std::size_t> {
@@ -102,9 +84,8 @@ Status MemoryDevice::unreserve(void* address, std::size_t bytes) {
 Result<PhysicalHandle> MemoryDevice::create_handle(std::size_t bytes) {
   SNUGFIT_TRY(check_whole_pages(bytes));
   return context_.run([&](const Driver& cu) -> Result<PhysicalHandle> {
-    const CUmemAllocationProp properties = handle_properties(gpu());
     CUmemGenericAllocationHandle handle = 0;
-    SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemCreate, &handle, bytes, &properties, 0));
+    SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemCreate, &handle, bytes, &handle_kind_.properties, 0));
     return PhysicalHandle{handle, bytes};
   });
 }
@@ -118,7 +99,7 @@ Status MemoryDevice::do_map(void* address, PhysicalHandle handle) {
   SNUGFIT_TRY(check_whole_pages(handle.bytes));
   return context_.run([&](const Driver& cu) -> Status {
     const std::lock_guard lock(mapping_mutex_);
-    const auto entry = mappings_.emplace(to_device_pointer(address), handle.bytes);
+    const auto entry = mappings_.emplace(to_device_pointer(address), handle);
     if (!entry.second) return Error(ErrorCode::kInvalidArgument, "the address is already mapped");
     Status status = SNUGFIT_CU(cu, cuMemMap, entry.first->first, handle.bytes, 0, handle.value, 0);
     if (!status) mappings_.erase(entry.first);
@@ -159,8 +140,8 @@ Status MemoryDevice::grant_peer(CUdevice peer) {
     SNUGFIT_TRY(SNUGFIT_CU(cu, cuDeviceCanAccessPeer, &reachable, peer, gpu()));
     if (reachable == 0) return {};
     const CUmemAccessDesc access = full_access(peer);
-    for (const auto& [address, bytes] : mappings_) {
-      const CUresult result = cu.cuMemSetAccess(address, bytes, &access, 1);
+    for (const auto& [address, handle] : mappings_) {
+      const CUresult result = cu.cuMemSetAccess(address, handle.bytes, &access, 1);
       if (result == CUDA_ERROR_TOO_MANY_PEERS) return {};
       SNUGFIT_TRY(cu.check(result, "cuMemSetAccess"));
     }

@@ -3,14 +3,16 @@
 #include <map>
 #include <vector>
 
+#include "device/cuda/handle_kind.hpp"
 #include "device/cuda/stream_device.hpp"
+#include "device/sharing.hpp"
 
 namespace snugfit::detail::cuda {
 
 /// Plain memory of the kind that info() names, and page mapping if it has a page size.
-class MemoryDevice final : public StreamDevice {
+class MemoryDevice final : public StreamDevice, private Sharing {
  public:
-  MemoryDevice(DeviceInfo info, Context context);
+  MemoryDevice(DeviceInfo info, Context context, HandleKind handle_kind, std::string identity);
 
   CUdevice gpu() const noexcept { return context_.gpu(); }
   /// Lets `peer` reach this device's mappings, present and future, if the hardware can.
@@ -21,6 +23,7 @@ class MemoryDevice final : public StreamDevice {
   Status unreserve(void* address, std::size_t bytes) override;
   Result<PhysicalHandle> create_handle(std::size_t bytes) override;
   Status release_handle(PhysicalHandle handle) override;
+  Sharing* sharing() noexcept override;
 
  private:
   Result<void*> do_allocate(std::size_t bytes) override;
@@ -31,12 +34,21 @@ class MemoryDevice final : public StreamDevice {
 
   Status check_whole_pages(std::size_t bytes) const;
 
+  // sharing.cpp
+  const std::string& identity() const noexcept override { return identity_; }
+  Result<ExportedPiece> export_piece(Address address) override;
+  Result<PhysicalHandle> import_handle(const Descriptor& descriptor, std::size_t bytes) override;
+  Result<Address> map_imported(std::span<const PhysicalHandle> handles) override;
+  Status unmap_imported(Address address, std::span<const PhysicalHandle> handles) override;
+  Result<Address> open_region(const RegionToken& token) override;
+  Status close_region(Address address) override;
+  Status unmap_each(Address address, std::span<const PhysicalHandle> handles);
+
+  const HandleKind handle_kind_;
+  const std::string identity_;
   std::vector<CUmemAccessDesc> access_;          // This GPU, then its peers.
-  std::map<CUdeviceptr, std::size_t> mappings_;  // For peers that are opened later.
+  std::map<CUdeviceptr, PhysicalHandle> mappings_;  // For exports, and peers opened later.
   ForkSafeMutex mapping_mutex_{LockRank::kDevice};
 };
-
-/// What a physical handle of `gpu` is made with.
-CUmemAllocationProp handle_properties(CUdevice gpu) noexcept;
 
 }  // namespace snugfit::detail::cuda

@@ -1,4 +1,5 @@
 #include <array>
+#include <cstdio>
 #include <vector>
 
 #include "device/cuda/memory_device.hpp"
@@ -17,7 +18,7 @@ Result<bool> supports(const Driver& cu, CUdevice gpu, CUdevice_attribute attribu
 }
 
 /// Sets the page size, or adds to the description why there is none.
-Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& info) {
+Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& info, HandleKind& handle_kind) {
   if (version < kFirstVersionWithMapping || !cu.has_mapping_calls) {
     info.description += "; no page mapping, for which the driver is too old (it needs CUDA 10.2)";
     return {};
@@ -29,12 +30,30 @@ Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& i
     return {};
   }
   info.maps_handles_twice = true;  // "Virtual Aliasing Support" in the CUDA programming guide.
-  const CUmemAllocationProp properties = handle_properties(gpu);
-  return SNUGFIT_CU(cu, cuMemGetAllocationGranularity, &info.page_bytes, &properties,
-                    CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+  Result<HandleKind> chosen = choose_handle_kind(cu, gpu, version);
+  if (!chosen) return chosen.error();
+  handle_kind = *std::move(chosen);
+  info.page_bytes = handle_kind.page_bytes;
+  info.description += handle_kind.fallback;
+  return {};
 }
 
-Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOptions& options) {
+/// As nvidia-smi prints it.
+Result<std::string> uuid_of(const Driver& cu, CUdevice gpu) {
+  CUuuid uuid{};
+  SNUGFIT_TRY(SNUGFIT_CU(cu, cuDeviceGetUuid, &uuid, gpu));
+  std::string text = "GPU";
+  for (std::size_t index = 0; index < sizeof uuid.bytes; ++index) {
+    const bool starts_a_part = index % 2 == 0 && index != 2 && index <= 10;
+    std::array<char, 4> digits{};
+    std::snprintf(digits.data(), digits.size(), starts_a_part ? "-%02x" : "%02x",
+                  static_cast<unsigned char>(uuid.bytes[index]));
+    text += digits.data();
+  }
+  return text;
+}
+
+Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOptions& options, HandleKind& handle_kind) {
   std::array<char, 256> model{};
   int version = 0;
   DeviceInfo info;
@@ -52,7 +71,7 @@ Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOpti
   info.has_default_stream = true;
 
   if (options.memory_type == MemoryType::kDevice) {
-    SNUGFIT_TRY(describe_pages(cu, gpu, version, info));
+    SNUGFIT_TRY(describe_pages(cu, gpu, version, info, handle_kind));
   } else if (options.memory_type == MemoryType::kPinnedHost) {
     info.name += ":pinned";
     info.total_bytes = system_memory_bytes();
@@ -73,10 +92,13 @@ Result<std::shared_ptr<MemoryDevice>> make_device(const Driver& driver,
   SNUGFIT_TRY(SNUGFIT_CU(driver, cuDeviceGet, &gpu, options.ordinal));
   Result<Context> context = Context::open(driver, gpu, static_cast<CUcontext>(options.context));
   if (!context) return context.error();
+  HandleKind handle_kind;
   Result<DeviceInfo> info =
-      context->run([&](const Driver& cu) { return describe(cu, gpu, options); });
+      context->run([&](const Driver& cu) { return describe(cu, gpu, options, handle_kind); });
   if (!info) return info.error();
-  return std::make_shared<MemoryDevice>(std::move(*info), std::move(*context));
+  Result<std::string> uuid = uuid_of(driver, gpu);
+  if (!uuid) return uuid.error();
+  return std::make_shared<MemoryDevice>(std::move(*info), std::move(*context), std::move(handle_kind), std::move(*uuid));
 }
 
 /// The living devices: equal options share one, and each is made known to its peers.

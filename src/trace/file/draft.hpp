@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 namespace snugfit::detail {
 

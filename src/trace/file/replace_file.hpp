@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 namespace snugfit::detail {
 

@@ -4,7 +4,7 @@
 
 #include "core/status.hpp"
 #include "trace/file/cells.hpp"
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 #include "trace/file/line_splitter.hpp"
 #include "trace/file/replace_file.hpp"
 #include "trace/file/row_reader.hpp"

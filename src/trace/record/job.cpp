@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "core/fork.hpp"
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 namespace snugfit::detail {
 namespace {

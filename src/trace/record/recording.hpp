@@ -10,7 +10,7 @@
 #include "core/fork.hpp"
 #include "snugfit/allocator.hpp"
 #include "snugfit/trace.hpp"
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 namespace snugfit::detail {
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "snugfit/device.hpp"
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 namespace snugfit::detail {
 

@@ -108,6 +108,14 @@ Status Groups::end_capture(Group graph) {
   return {};
 }
 
+Status Groups::keep_in_place(Group group) {
+  const Result<GroupState> state = state_of(group);
+  if (!state) return state.error();
+  if (state->is_asleep) return Error(ErrorCode::kFailedPrecondition, "wake the group first");
+  set_state(group, {.is_graph = true});
+  return {};
+}
+
 void Groups::finish(const Capture& capture) noexcept {
   for (const auto& stream : capture.streams) stream->end_capture();
   end_announced_capture(memory_.device());

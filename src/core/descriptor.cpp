@@ -1,4 +1,4 @@
-#include "trace/file/descriptor.hpp"
+#include "core/descriptor.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>

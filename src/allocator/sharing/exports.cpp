@@ -1,0 +1,147 @@
+#include "allocator/sharing/exports.hpp"
+
+#include "core/status.hpp"
+#include "core/text.hpp"
+
+namespace snugfit::detail {
+namespace {
+
+Error freed_before_error(const void* pointer) {
+  return Error(ErrorCode::kDoubleFree, "the block at " + format_address(pointer) +
+                                           " has been freed, though another process still has it");
+}
+
+}  // namespace
+
+Error exported_block_is_asleep() {
+  return Error(ErrorCode::kFailedPrecondition, "the block's group is asleep; wake it first");
+}
+
+Exports::Blocks::iterator Exports::find(Allocator& allocator, void* pointer) {
+  const auto ticket = tickets_.find({&allocator, to_address(pointer)});
+  return ticket != tickets_.end() ? blocks_.find(ticket->second) : blocks_.end();
+}
+
+void Exports::erase(Blocks::iterator block) noexcept {
+  --block->second.place.first->exported_blocks_;
+  tickets_.erase(block->second.place);
+  blocks_.erase(block);
+}
+
+Result<Exports::Ticket> Exports::add(const std::shared_ptr<Allocator>& allocator,
+                                     const BlockInfo& block) {
+  const std::lock_guard lock(mutex_);
+  if (const auto known = find(*allocator, block.address); known != blocks_.end()) {
+    if (known->second.is_freed) return freed_before_error(block.address);
+    known->second.bytes = block.requested_bytes;
+    return known->first;
+  }
+  const Place place(allocator.get(), to_address(block.address));
+  const Ticket ticket = ++last_ticket_;
+  Blocks added{{ticket, {place, block.requested_bytes, block.group, allocator}}};
+  tickets_.emplace(place, ticket);
+  blocks_.merge(added);
+  ++allocator->exported_blocks_;
+  return ticket;
+}
+
+void Exports::forget(Allocator& allocator) noexcept {
+  const std::lock_guard lock(mutex_);
+  while (allocator.has_exports()) erase(blocks_.find(tickets_.lower_bound({&allocator, 0})->second));
+}
+
+Result<Exports::Held> Exports::hold(Ticket ticket, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto gone = [] {
+    return Error(ErrorCode::kNotFound,
+                 "the block has been freed or has shrunk since it was exported; its process must "
+                 "keep it until it has been imported");
+  };
+  const auto found = blocks_.find(ticket);
+  if (found == blocks_.end() || found->second.is_freed || bytes > found->second.bytes)
+    return gone();
+  Block& block = found->second;
+  if (barred_groups_.contains(block.group)) return exported_block_is_asleep();
+  if (block.holds == 0) block.owner_while_held = block.owner.lock();
+  if (!block.owner_while_held) return gone();
+  ++block.holds;
+  return Held{block.place.second, block.owner_while_held->device()};
+}
+
+std::shared_ptr<Allocator> Exports::release(Ticket ticket) noexcept {
+  std::unique_lock lock(mutex_);
+  const auto found = blocks_.find(ticket);
+  Block& block = found->second;
+  if (--block.holds > 0) return nullptr;
+  std::shared_ptr<Allocator> owner = std::move(block.owner_while_held);
+  if (!block.is_freed) return owner;
+  void* const pointer = to_pointer(block.place.second);
+  erase(found);
+  lock.unlock();
+  (void)owner->deallocate(pointer);  // Nobody is left to tell, and a guard prints its own findings.
+  return owner;
+}
+
+std::optional<Status> Exports::put_off_free(Allocator& allocator, void* pointer,
+                                            const StreamRef& stream) {
+  std::unique_lock lock(mutex_);
+  const auto found = find(allocator, pointer);
+  if (found == blocks_.end()) return std::nullopt;
+  Block& block = found->second;
+  if (block.is_freed) return Status(freed_before_error(pointer));
+  if (block.holds == 0) {
+    erase(found);
+    return std::nullopt;
+  }
+  ++block.holds;  // Until its stream has been declared, which may be gone by the real free.
+  block.is_freed = true;
+  lock.unlock();
+  Status declared = stream.is_none() ? Status() : allocator.record_use(pointer, stream);
+  lock.lock();
+  block.is_freed = declared.ok();
+  lock.unlock();
+  (void)release(found->first);
+  return declared;
+}
+
+Status Exports::allow_resize(Allocator& allocator, void* pointer, std::size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  const auto found = find(allocator, pointer);
+  if (found == blocks_.end()) return {};
+  if (found->second.is_freed) return freed_before_error(pointer);
+  if (bytes >= found->second.bytes) return {};
+  if (found->second.holds > 0) {
+    return Error(ErrorCode::kFailedPrecondition,
+                 "the block cannot shrink while another process has it imported");
+  }
+  erase(found);
+  return {};
+}
+
+Result<Subscription> Exports::bar_imports(Group group) {
+  if (group == Group{}) return Subscription();  // It is none, and the pool says so.
+  const auto unbar = [this, group] {
+    const std::lock_guard lock(mutex_);
+    barred_groups_.erase(barred_groups_.find(group));
+  };
+  std::function<void()> cancel(unbar);
+  const std::lock_guard lock(mutex_);
+  for (const auto& [ticket, block] : blocks_) {
+    if (block.group != group || block.holds == 0) continue;
+    return Error(ErrorCode::kFailedPrecondition,
+                 "the group cannot sleep while another process has one of its blocks imported");
+  }
+  barred_groups_.insert(group);
+  return Subscription(std::move(cancel));
+}
+
+std::size_t Exports::bytes_kept_for_importers(const Budget& budget) {
+  std::size_t bytes = 0;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [ticket, block] : blocks_) {
+    if (block.is_freed && block.owner_while_held->budget().get() == &budget) bytes += block.bytes;
+  }
+  return bytes;
+}
+
+}  // namespace snugfit::detail
