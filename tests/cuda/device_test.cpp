@@ -79,8 +79,9 @@ TEST_F(CudaDeviceTest, AFailureAnywhereInOpeningLeavesNothing) {
     stand_in::fail_call(nth, CUDA_ERROR_UNKNOWN);
     const auto gpu = CudaDevice::open({1});
     if (stand_in::failure_is_pending()) break;
-    ASSERT_TRUE(fails_with(gpu, ErrorCode::kDeviceError, "CUDA_ERROR_UNKNOWN")) << nth;
-    ASSERT_EQ(stand_in::usage().contexts, 1u);
+    // A failure of the trial page only costs abilities.
+    ASSERT_TRUE(gpu || fails_with(gpu, ErrorCode::kDeviceError, "CUDA_ERROR_UNKNOWN")) << nth;
+    ASSERT_EQ(stand_in::usage().contexts, gpu ? 2u : 1u);
     ASSERT_EQ(current_context(), nullptr);
   }
   stand_in::fail_call(0, CUDA_SUCCESS);
@@ -172,7 +173,7 @@ TEST_F(CudaDeviceTest, GpusThatAreNotPeersAreGrantedNothing) {
   const MappedPage before(*device());
   const auto other = open(1);
   const MappedPage theirs(*other);
-  EXPECT_EQ(stand_in::calls("cuMemSetAccess"), 2u);
+  EXPECT_EQ(stand_in::calls("cuMemSetAccess"), 4u);  // For each GPU's own page and trial page.
 }
 
 // Without NVSwitch a GPU takes eight peers, whatever cuDeviceCanAccessPeer says.

@@ -18,7 +18,7 @@
   X(cuDeviceGetCount)                  \
   X(cuDeviceGet)                       \
   X(cuDeviceGetName)                   \
-  X(cuDeviceGetUuid) \
+  X(cuDeviceGetUuid)                   \
   X(cuDeviceGetAttribute)              \
   X(cuDeviceTotalMem)                  \
   X(cuDeviceCanAccessPeer)             \
@@ -61,8 +61,8 @@
   X(cuMemAddressFree)                 \
   X(cuMemCreate)                      \
   X(cuMemRelease)                     \
-  X(cuMemExportToShareableHandle) \
-  X(cuMemImportFromShareableHandle) \
+  X(cuMemExportToShareableHandle)     \
+  X(cuMemImportFromShareableHandle)   \
   X(cuMemMap)                         \
   X(cuMemSetAccess)                   \
   X(cuMemUnmap)

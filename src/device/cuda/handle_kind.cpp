@@ -13,11 +13,14 @@ enum Ability : unsigned { kFabricExport = 1, kRdmaAccess = 2, kDescriptorExport 
 constexpr unsigned kFabricHandleType = 8;
 struct AbilityAttribute {
   Ability ability;
+  const char* name;
   int attribute;
   int first_driver_version;
 };
 constexpr std::array<AbilityAttribute, 3> kAbilityAttributes = {
-    {{kDescriptorExport, 103, 10020}, {kRdmaAccess, 110, 11030}, {kFabricExport, 128, 12040}}};
+    {{kDescriptorExport, "export", 103, 10020},
+     {kRdmaAccess, "RDMA", 110, 11030},
+     {kFabricExport, "fabric handles", 128, 12040}}};
 
 Result<unsigned> claimed_abilities(const Driver& cu, CUdevice gpu, int version) {
   unsigned abilities = 0;
@@ -44,17 +47,26 @@ Result<HandleKind> kind_with(const Driver& cu, CUdevice gpu, unsigned abilities)
   return kind;
 }
 
-/// WSL2 refuses RDMA only when access is granted, and a machine without IMEX refuses fabric at once.
+/// Nobody could try again later, so one failure must not lose the page.
+template <typename Call>
+auto undoing_with(Call call) {
+  return ScopeExit([call] {
+    if (call() != CUDA_SUCCESS) call();
+  });
+}
+
+/// WSL2 refuses RDMA only when access is granted, and a machine without IMEX refuses fabric at
+/// once.
 Status try_a_page(const Driver& cu, CUdevice gpu, const HandleKind& kind) {
   const std::size_t page = kind.page_bytes;
   CUmemGenericAllocationHandle handle = 0;
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemCreate, &handle, page, &kind.properties, 0));
-  const ScopeExit release([&] { cu.cuMemRelease(handle); });
+  const auto release = undoing_with([&] { return cu.cuMemRelease(handle); });
   CUdeviceptr address = 0;
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemAddressReserve, &address, page, page, 0, 0));
-  const ScopeExit unreserve([&] { cu.cuMemAddressFree(address, page); });
+  const auto unreserve = undoing_with([&] { return cu.cuMemAddressFree(address, page); });
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemMap, address, page, 0, handle, 0));
-  const ScopeExit unmap([&] { cu.cuMemUnmap(address, page); });
+  const auto unmap = undoing_with([&] { return cu.cuMemUnmap(address, page); });
   const CUmemAccessDesc access = full_access(gpu);
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemSetAccess, address, page, &access, 1));
   if (!kind.is_exportable()) return {};
@@ -65,12 +77,13 @@ Status try_a_page(const Driver& cu, CUdevice gpu, const HandleKind& kind) {
   return {};
 }
 
-/// Most machines that claim fabric are not set up for it, and lose nothing by that.
-std::string describe_fallback(unsigned lost) {
-  std::string text;
-  if ((lost & kRdmaAccess) != 0) text += "; no RDMA, which the driver offers but refuses";
-  if ((lost & kDescriptorExport) != 0) text += "; no export, which the driver offers but refuses";
-  return text;
+std::string name_abilities(unsigned abilities) {
+  std::string names;
+  for (const AbilityAttribute& each : kAbilityAttributes) {
+    if ((abilities & each.ability) != 0)
+      names += (names.empty() ? "" : " or ") + std::string(each.name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -83,7 +96,9 @@ CUmemAccessDesc full_access(CUdevice gpu) noexcept {
   return access;
 }
 
-Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu, int driver_version) {
+Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu) {
+  int driver_version = 0;
+  SNUGFIT_TRY(SNUGFIT_CU(cu, cuDriverGetVersion, &driver_version));
   const Result<unsigned> claimed = claimed_abilities(cu, gpu, driver_version);
   if (!claimed) return claimed.error();
   // Every subset, so that the least valuable abilities are the first to go.
@@ -92,10 +107,16 @@ Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu, int driver
     if (!kind && abilities == 0) return kind;
     if (!kind) continue;
     const Status tried = abilities != 0 ? try_a_page(cu, gpu, *kind) : Status();
-    // A full GPU shows nothing, so its claims stand, but for the one that is mostly false.
-    const bool is_unknown = !tried && tried.error().code() == ErrorCode::kOutOfMemory;
-    if (!tried && !(is_unknown && (abilities & kFabricExport) == 0)) continue;
-    kind->fallback = describe_fallback(*claimed & ~abilities);
+    kind->is_untried = !tried && tried.error().code() == ErrorCode::kOutOfMemory;
+    if (!tried && !kind->is_untried) continue;
+    if (abilities != *claimed) {
+      kind->fallback =
+          "; no " + name_abilities(*claimed & ~abilities) + ", which the driver offers but refuses";
+    }
+    if (kind->is_untried) {
+      kind->fallback += "; no room for a trial page, so its first handle may go without " +
+                        name_abilities(abilities);
+    }
     return kind;
   }
 }

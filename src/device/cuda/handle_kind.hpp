@@ -15,12 +15,13 @@ struct HandleKind {
 
   CUmemAllocationProp properties{};
   std::size_t page_bytes = 0;
-  std::string fallback{};  ///< What the driver offers and then refuses, for the description.
+  bool is_untried = false;  ///< There was no page to try it on, so it is only what is claimed.
+  std::string fallback{};   ///< What the driver offers and then refuses, for the description.
 };
 
 /// The most capable handles that really work: RDMA stacks and NCCL refuse any others. It tries a
 /// page, because drivers claim abilities that they lack. The GPU's context must be current.
-Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu, int driver_version);
+Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu);
 
 CUmemAccessDesc full_access(CUdevice gpu) noexcept;
 

@@ -15,8 +15,12 @@ Status too_large_if_invalid(Status status) {
 
 }  // namespace
 
-MemoryDevice::MemoryDevice(DeviceInfo info, Context context, HandleKind handle_kind, std::string identity)
-    : StreamDevice(std::move(info), std::move(context)), handle_kind_(std::move(handle_kind)), identity_(std::move(identity)), access_{full_access(gpu())} {}
+MemoryDevice::MemoryDevice(DeviceInfo info, Context context, HandleKind handle_kind,
+                           std::string identity)
+    : StreamDevice(std::move(info), std::move(context)),
+      identity_(std::move(identity)),
+      handle_kind_(std::move(handle_kind)),
+      access_{full_access(gpu())} {}
 
 Result<std::size_t> MemoryDevice::free_bytes() {
   return context_.run([&](const Driver& cu) -> Result<std::size_t> {
@@ -81,11 +85,24 @@ Status MemoryDevice::unreserve(void* address, std::size_t bytes) {
   });
 }
 
+/// A false claim that stood because the GPU was full would fail every request for good.
+Result<CUmemAllocationProp> MemoryDevice::tried_handle_properties(const Driver& cu) {
+  const std::lock_guard lock(mapping_mutex_);
+  if (handle_kind_.is_untried) {
+    Result<HandleKind> chosen = choose_handle_kind(cu, gpu());
+    if (!chosen) return chosen.error();
+    if (info().page_bytes % chosen->page_bytes == 0) handle_kind_ = *std::move(chosen);
+  }
+  return handle_kind_.properties;
+}
+
 Result<PhysicalHandle> MemoryDevice::create_handle(std::size_t bytes) {
   SNUGFIT_TRY(check_whole_pages(bytes));
   return context_.run([&](const Driver& cu) -> Result<PhysicalHandle> {
+    const Result<CUmemAllocationProp> properties = tried_handle_properties(cu);
+    if (!properties) return properties.error();
     CUmemGenericAllocationHandle handle = 0;
-    SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemCreate, &handle, bytes, &handle_kind_.properties, 0));
+    SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemCreate, &handle, bytes, &*properties, 0));
     return PhysicalHandle{handle, bytes};
   });
 }

@@ -33,6 +33,7 @@ class MemoryDevice final : public StreamDevice, private Sharing {
   Status do_unmap(void* address, PhysicalHandle handle) override;
 
   Status check_whole_pages(std::size_t bytes) const;
+  Result<CUmemAllocationProp> tried_handle_properties(const Driver& cu);
 
   // sharing.cpp
   const std::string& identity() const noexcept override { return identity_; }
@@ -44,9 +45,9 @@ class MemoryDevice final : public StreamDevice, private Sharing {
   Status close_region(Address address) override;
   Status unmap_each(Address address, std::span<const PhysicalHandle> handles);
 
-  const HandleKind handle_kind_;
   const std::string identity_;
-  std::vector<CUmemAccessDesc> access_;          // This GPU, then its peers.
+  HandleKind handle_kind_;                          // Under the mutex.
+  std::vector<CUmemAccessDesc> access_;             // This GPU, then its peers.
   std::map<CUdeviceptr, PhysicalHandle> mappings_;  // For exports, and peers opened later.
   ForkSafeMutex mapping_mutex_{LockRank::kDevice};
 };

@@ -18,7 +18,8 @@ Result<bool> supports(const Driver& cu, CUdevice gpu, CUdevice_attribute attribu
 }
 
 /// Sets the page size, or adds to the description why there is none.
-Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& info, HandleKind& handle_kind) {
+Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& info,
+                      HandleKind& handle_kind) {
   if (version < kFirstVersionWithMapping || !cu.has_mapping_calls) {
     info.description += "; no page mapping, for which the driver is too old (it needs CUDA 10.2)";
     return {};
@@ -30,7 +31,7 @@ Status describe_pages(const Driver& cu, CUdevice gpu, int version, DeviceInfo& i
     return {};
   }
   info.maps_handles_twice = true;  // "Virtual Aliasing Support" in the CUDA programming guide.
-  Result<HandleKind> chosen = choose_handle_kind(cu, gpu, version);
+  Result<HandleKind> chosen = choose_handle_kind(cu, gpu);
   if (!chosen) return chosen.error();
   handle_kind = *std::move(chosen);
   info.page_bytes = handle_kind.page_bytes;
@@ -53,7 +54,8 @@ Result<std::string> uuid_of(const Driver& cu, CUdevice gpu) {
   return text;
 }
 
-Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOptions& options, HandleKind& handle_kind) {
+Result<DeviceInfo> describe(const Driver& cu, CUdevice gpu, const CudaDeviceOptions& options,
+                            HandleKind& handle_kind) {
   std::array<char, 256> model{};
   int version = 0;
   DeviceInfo info;
@@ -98,7 +100,8 @@ Result<std::shared_ptr<MemoryDevice>> make_device(const Driver& driver,
   if (!info) return info.error();
   Result<std::string> uuid = uuid_of(driver, gpu);
   if (!uuid) return uuid.error();
-  return std::make_shared<MemoryDevice>(std::move(*info), std::move(*context), std::move(handle_kind), std::move(*uuid));
+  return std::make_shared<MemoryDevice>(std::move(*info), std::move(*context),
+                                        std::move(handle_kind), std::move(*uuid));
 }
 
 /// The living devices: equal options share one, and each is made known to its peers.

@@ -94,14 +94,21 @@ Status MemoryDevice::unmap_imported(Address address, std::span<const PhysicalHan
 Result<Address> MemoryDevice::open_region(const RegionToken& token) {
   return context_.run([&](const Driver& cu) -> Result<Address> {
     CUdeviceptr address = 0;
-    SNUGFIT_TRY(SNUGFIT_CU(cu, cuIpcOpenMemHandle, &address, std::bit_cast<CUipcMemHandle>(token),
-                           CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
+    const CUresult opened = cu.cuIpcOpenMemHandle(&address, std::bit_cast<CUipcMemHandle>(token),
+                                                  CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+    if (opened == CUDA_ERROR_INVALID_CONTEXT) {
+      return Error(ErrorCode::kUnsupported,
+                   "the driver opens plain memory only in another process than its own, and there "
+                   "in one context of each GPU");
+    }
+    SNUGFIT_TRY(cu.check(opened, "cuIpcOpenMemHandle"));
     return address;
   });
 }
 
 Status MemoryDevice::close_region(Address address) {
-  return context_.run([&](const Driver& cu) { return SNUGFIT_CU(cu, cuIpcCloseMemHandle, address); });
+  return context_.run(
+      [&](const Driver& cu) { return SNUGFIT_CU(cu, cuIpcCloseMemHandle, address); });
 }
 
 }  // namespace snugfit::detail::cuda
