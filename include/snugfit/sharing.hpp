@@ -23,7 +23,7 @@ struct ExportOptions {
 };
 
 /// Gives a line of text with which other processes can import the live block at `pointer`, until it
-/// is freed or shrinks. A block's handle is the same each time.
+/// is freed or shrinks. A block's handle is the same each time, unless it has grown.
 ///
 /// While any process has it imported, its bytes stay where they are: a free takes effect only once
 /// the last has let go or died, it cannot shrink, its group cannot sleep, and the allocator lives.

@@ -73,6 +73,7 @@ typedef struct snugfit_out_of_memory {
   size_t pinned_bytes;    /* Free, but in handles or regions that live blocks touch. */
   size_t shared_bytes;    /* Held by other allocators under the same budget. */
   size_t shortfall_bytes; /* With this much more room the request would fit. */
+  size_t imported_bytes;  /* Freed, but live until the processes that imported it let go. */
 } snugfit_out_of_memory;
 
 /* The figures behind this thread's last failure; SNUGFIT_NOT_FOUND unless that was an allocator

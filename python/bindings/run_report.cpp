@@ -12,9 +12,9 @@
 #include <string_view>
 #include <utility>
 
+#include "core/descriptor.hpp"
 #include "core/status.hpp"
 #include "last_acts.hpp"
-#include "core/descriptor.hpp"
 
 namespace snugfit::python {
 namespace {

@@ -30,7 +30,8 @@ Status Allocator::resize_beside_exports(void* pointer, std::size_t bytes,
 }
 
 Result<std::size_t> Allocator::trim(const TrimOptions& options) noexcept {
-  if (has_exports()) detail::hear_from_importers();
+  // With no exports left too: the server's thread may be in the midst of freeing the last.
+  detail::hear_from_importers();
   return do_trim(options);
 }
 

@@ -56,10 +56,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       const std::lock_guard lock(mutex_);
       const Result<Entry> block = ledger_.find_live(pointer);
       if (!block || forked()) return block ? Status() : block.error();
-      const Result<PendingWork> use = streams_.declared_use(stream);
-      if (!use) return use.error();
-      BlockLedger::add_use(*block, *use);
-      return {};
+      return declare_use(*block, stream);
     });
   }
 

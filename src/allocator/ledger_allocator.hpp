@@ -49,6 +49,18 @@ class LedgerAllocator : public Interface {
         mutex_(rank),
         escalation_(*this, retry_time) {}
 
+  /// Needs the lock.
+  Status declare_use(Entry block, const StreamRef& stream) {
+    const Result<PendingWork> use = streams_.declared_use(stream);
+    if (!use) return use.error();
+    BlockLedger::add_use(block, *use);
+    if (!PutOffFree::is_on()) return {};
+    const Result<Waits> graphs = streams_.graphs_at_free(block->uses, stream);
+    if (!graphs) return graphs.error();
+    for (const PendingWork& graph : *graphs) BlockLedger::add_use(block, graph);
+    return {};
+  }
+
   /// Resizes in place, or else copies.
   Result<void*> reallocate_from_ledger(void* pointer, std::size_t bytes, std::size_t alignment) {
     SNUGFIT_TRY(check_reallocation(*device_, bytes, alignment));

@@ -10,6 +10,7 @@ namespace snugfit::detail {
 namespace {
 
 constinit const std::atomic<int> kNeverLook{0};
+constinit thread_local int put_off_frees = 0;
 constinit const std::atomic<int> kAlwaysLook{1};
 
 constexpr std::uint64_t kNoThread = 0;
@@ -40,6 +41,10 @@ Result<Stamp> stamp_of(const CallStream& call, const StreamRef& stream) {
 }
 
 }  // namespace
+
+PutOffFree::PutOffFree() noexcept { ++put_off_frees; }
+PutOffFree::~PutOffFree() { --put_off_frees; }
+bool PutOffFree::is_on() noexcept { return put_off_frees != 0; }
 
 StreamTracker::StreamTracker(std::shared_ptr<Device> device, Captures captures,
                              std::function<bool(const Timeline&)> was_announced)
@@ -231,6 +236,16 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
     }
   }
   return waits;
+}
+
+Result<Waits> StreamTracker::graphs_at_free(const Waits& users, const StreamRef& stream) const {
+  const Result<Waits> waits = work_at_free(users, stream);
+  if (!waits) return waits.error();
+  Waits graphs;
+  for (const PendingWork& work : *waits) {
+    if (work.timeline->is_graph()) graphs.push_back({work.timeline});
+  }
+  return graphs;
 }
 
 bool StreamTracker::is_any_capture_on() const noexcept {

@@ -19,6 +19,18 @@ struct CallStream {
   bool is_blocked = false;             ///< Another stream's capture forbids its use.
 };
 
+/// While it lives, this thread's record_use stands for a free that has to take effect later,
+/// through whatever wrappers. The captures that would keep the block now may have ended by then.
+class PutOffFree {
+ public:
+  PutOffFree() noexcept;
+  PutOffFree(const PutOffFree&) = delete;
+  PutOffFree& operator=(const PutOffFree&) = delete;
+  ~PutOffFree();
+
+  static bool is_on() noexcept;
+};
+
 /// Works out, for one allocator, what work a block must wait for. Its calls may reach the driver.
 ///
 /// A block's users are timelines. A bare one's stamp is its mark when it was last declared, or 0.
@@ -56,6 +68,8 @@ class StreamTracker {
   /// What `stream` has queued so far.
   Result<PendingWork> work_on(const StreamRef& stream) const;
   Result<Waits> work_at_free(const Waits& users, const StreamRef& stream) const;
+  /// Of that, the unannounced graphs, as users.
+  Result<Waits> graphs_at_free(const Waits& users, const StreamRef& stream) const;
   /// Adds what a user has queued so far. False if some of that can never be waited for.
   static bool add_work_so_far(Waits& waits, const PendingWork& user);
 

@@ -70,7 +70,8 @@ snugfit_out_of_memory snugfit::detail::figures_of(const OutOfMemoryReport& repor
           .graph_bytes = report.graph_bytes,
           .pinned_bytes = report.pinned_bytes,
           .shared_bytes = report.shared_bytes,
-          .shortfall_bytes = report.shortfall_bytes};
+          .shortfall_bytes = report.shortfall_bytes,
+          .imported_bytes = report.imported_bytes};
 }
 
 const char* snugfit_version(void) { return SNUGFIT_VERSION; }

@@ -18,7 +18,8 @@ snugfit_status snugfit_export(snugfit_allocator* allocator, void* pointer, uint3
     SNUGFIT_REQUIRE(handle);
     *handle = '\0';
     SNUGFIT_TRY(check_flags(flags, SNUGFIT_EXPORT_NO_WAIT));
-    const Result<std::string> text = export_block(allocator->stack.top, pointer, {.wait = flags == 0});
+    const Result<std::string> text =
+        export_block(allocator->stack.top, pointer, {.wait = flags == 0});
     if (!text) return text.error();
     handle[text->copy(handle, kMaxHandleLength)] = '\0';
     return {};

@@ -307,7 +307,9 @@ std::string explain(const OutOfMemoryReport& report) {
     text += "\n  Freed, but live until the processes that imported it let go: " +
             format_bytes(report.imported_bytes);
   }
-  const Explanation explanation = explain_cause(report);
+  Explanation explanation = explain_cause(report);
+  if (report.shortfall_bytes != 0 && report.imported_bytes >= report.shortfall_bytes)
+    explanation.advice.insert(0, "have the importers close what has been freed, or ");
   return text + "\n" + list_neighbours(report) + "  Cause: " + explanation.cause + "\n" +
          list_holders(report) + "  Advice: " + explanation.advice;
 }

@@ -173,12 +173,7 @@ Status Guard::record_use(void* pointer, const StreamRef& stream) noexcept {
     const Result<Entry> block = find_for_use(pointer, lock);
     if (!block) return block.error();
     if (forked()) return {};
-    if ((*block)->guarded) {
-      const Result<PendingWork> use = streams_.declared_use(stream);
-      if (!use) return use.error();
-      BlockLedger::add_use(*block, *use);
-      return {};
-    }
+    if ((*block)->guarded) return declare_use(*block, stream);
     void* const base = (*block)->base;
     lock.unlock();
     return inner_->record_use(base, stream);

@@ -242,33 +242,34 @@ Status Pool::release_group(Group group, const StreamRef& last_use) noexcept {
   });
 }
 
-Result<Pool::SleepPlan> Pool::prepare_sleep(Group group) noexcept {
-  return catching([&]() -> Result<SleepPlan> {
+Result<Waits> Pool::work_before_sleep(Group group) noexcept {
+  return catching([&]() -> Result<Waits> {
     if (!fallback_reason_.empty()) {
       return Error(ErrorCode::kUnsupported,
                    "sleep needs a pool that maps pages, not regions: " + fallback_reason_);
     }
     hear_from_importers();
-    Result<Subscription> no_imports = exports().bar_imports(group);
-    if (!no_imports) return no_imports.error();
     Result<Waits> waits =
         exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
-    if (!waits) return waits.error();
-    return SleepPlan{*std::move(no_imports), *std::move(waits)};
+    if (waits) SNUGFIT_TRY(exports().allow_sleep(group));
+    return waits;
   });
 }
 
 Status Pool::check_sleep(Group group) noexcept {
-  const Result<SleepPlan> plan = prepare_sleep(group);
-  return plan ? Status() : plan.error();
+  SNUGFIT_TRY(work_before_sleep(group));
+  return {};
 }
 
 Status Pool::sleep(Group group, SleepMode mode) noexcept {
-  const Result<SleepPlan> plan = prepare_sleep(group);
-  if (!plan) return plan.error();
-  for (const PendingWork& work : plan->waits) SNUGFIT_TRY(work.wait());
-  return exclusively([&](Engine& engine) {
-    return while_copying([&] { return engine.groups().sleep(group, mode); });
+  return catching([&]() -> Status {
+    const Subscription no_imports = exports().bar_imports(group);
+    const Result<Waits> waits = work_before_sleep(group);
+    if (!waits) return waits.error();
+    for (const PendingWork& work : *waits) SNUGFIT_TRY(work.wait());
+    return exclusively([&](Engine& engine) {
+      return while_copying([&] { return engine.groups().sleep(group, mode); });
+    });
   });
 }
 
@@ -277,6 +278,8 @@ Status Pool::wake(Group group) noexcept {
       exclusively([&](Engine& engine) { return engine.groups().bytes_to_wake(group); });
   if (!bytes) return bytes.error();
   return catching([&]() -> Status {
+    // A wake that fails takes back the handles that it had mapped.
+    const Subscription no_imports = exports().bar_imports(*bytes != 0 ? group : Group{});
     SNUGFIT_TRY(obtain({*bytes}, {}, [&](Engine& engine) {
       return while_copying([&] { return engine.wake(group); });
     }));

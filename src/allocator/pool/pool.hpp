@@ -55,11 +55,8 @@ class Pool final : public BfcAllocator {
   Status keep_in_place(Group group) noexcept override;
 
  private:
-  struct SleepPlan {
-    Subscription no_imports;
-    Waits waits;
-  };
-  Result<SleepPlan> prepare_sleep(Group group) noexcept;
+  /// Fails if the group cannot sleep.
+  Result<Waits> work_before_sleep(Group group) noexcept;
 
   /// What a request or a wake must find.
   struct Need {
@@ -127,6 +124,8 @@ class Pool final : public BfcAllocator {
   Result<Address> allocate_in_lane(Books& books, const Request& request) const;
   Status deallocate_slowly(void* pointer, const StreamRef& stream) noexcept;
   Result<Freed> free_in_books(void* pointer, const Waits& waits);
+  /// For a PutOffFree.
+  Status promise_to_graphs(void* pointer, const StreamRef& stream);
   void after_a_free(const Freed& freed, const Waits& waits) noexcept;
   /// Runs `body(books, node)` on a live block under its shard's lock, or names the misuse.
   template <typename Body>

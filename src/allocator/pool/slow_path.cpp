@@ -237,9 +237,22 @@ Status Pool::record_use(void* pointer, const StreamRef& stream) noexcept {
     SNUGFIT_TRY(usable());
     const Result<PendingWork> use = streams_.declared_use(stream);
     if (!use) return use.error();
-    return with_live_block(pointer, [&](Books& books, NodeId id) {
+    SNUGFIT_TRY(with_live_block(pointer, [&](Books& books, NodeId id) {
       if (use->timeline) books.declare_use(id, *use);
-    });
+    }));
+    return PutOffFree::is_on() ? promise_to_graphs(pointer, stream) : Status();
+  });
+}
+
+Status Pool::promise_to_graphs(void* pointer, const StreamRef& stream) {
+  Waits users;
+  SNUGFIT_TRY(with_live_block(
+      pointer, [&](Books& books, NodeId id) { users = books.live().users_of(books.nodes(), id); }));
+  const Result<Waits> unannounced = streams_.graphs_at_free(users, stream);
+  if (!unannounced) return unannounced.error();
+  return with_live_block(pointer, [&](Books& books, NodeId id) {
+    for (const PendingWork& graph : *unannounced) books.declare_use(id, graph);
+    books.promise_to_captures(id, users);
   });
 }
 

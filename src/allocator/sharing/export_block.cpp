@@ -20,7 +20,8 @@ Result<std::string> export_block(const std::shared_ptr<Allocator>& allocator, vo
     if (block->requested_bytes == 0) return empty();
     // What the driver will not export is better known here than in another process.
     if (const Result<ExportedPiece> piece = (*sharing)->export_piece(to_address(pointer)); !piece)
-      return piece.error().code() == ErrorCode::kNotFound ? exported_block_is_asleep() : piece.error();
+      return piece.error().code() == ErrorCode::kNotFound ? exported_block_is_asleep()
+                                                          : piece.error();
     if (options.wait) SNUGFIT_TRY(interruptibly([device] { return device->synchronize(); }));
 
     Result<BlockHandle> handle = start_export_server();

@@ -18,6 +18,9 @@ namespace snugfit {
 namespace detail {
 namespace {
 
+/// One importer's turn, so that it cannot starve the others.
+constexpr int kMostAnswersInATurn = 64;
+
 using AbandonmentCallback = std::function<void(std::string_view)>;
 
 struct AbandonmentListeners {
@@ -130,7 +133,8 @@ class ExportServer {
     // Anyone on the machine can find an abstract socket.
     if (!*accepted || !importer->socket.is_peer_the_same_user()) return {};
     const int number = importer->socket.number();
-    const LocalSocket& socket = importers_.emplace(number, std::move(importer)).first->second->socket;
+    const LocalSocket& socket =
+        importers_.emplace(number, std::move(importer)).first->second->socket;
     Status watched = watch(socket);
     if (!watched) importers_.erase(number);
     return watched;
@@ -139,7 +143,7 @@ class ExportServer {
   void hear(int number, Released& released) {
     Importer& importer = *importers_.at(number);
     std::vector<Descriptor> unwanted;
-    for (;;) {
+    for (int answers = 0;;) {
       if (released.capacity() <= released.size() + importer.holds.size())
         released.reserve(2 * (released.size() + importer.holds.size()) + 1);
       ImportQuestion question;
@@ -147,9 +151,12 @@ class ExportServer {
           importer.socket.receive(std::as_writable_bytes(std::span(&question, 1)), unwanted);
       if (!heard) break;
       if (!*heard) return;
-      if (question.kind != ImportQuestion::Kind::kLetGo) return answer(importer, question);
-      if (const auto hold = importer.holds.extract(question.import_id))
+      if (question.kind != ImportQuestion::Kind::kLetGo) {
+        answer(importer, question);
+        if (++answers == kMostAnswersInATurn) return;
+      } else if (const auto hold = importer.holds.extract(question.import_id)) {
         released.push_back(exports().release(hold.mapped().ticket));
+      }
     }
     auto& listeners = *process_wide<AbandonmentListeners>().list;
     for (const auto& entry : importer.holds) {
@@ -180,26 +187,26 @@ class ExportServer {
   /// After a failure too, the hold lasts until the importer lets go.
   static void answer(Importer& importer, const ImportQuestion& question) noexcept {
     ExportAnswer answer{.import_id = question.import_id};
-    std::vector<Descriptor> descriptors;
-    const Status status = catching([&]() -> Status {
+    // If its socket is full, the importer is not reading, and gives up in its own time.
+    const auto send = [&](std::span<const int> descriptors) -> Status {
+      SNUGFIT_TRY(importer.socket.send(std::as_bytes(std::span(&answer, 1)), descriptors));
+      return {};
+    };
+    const Status answered = catching([&]() -> Status {
       if (question.kind == ImportQuestion::Kind::kHold) SNUGFIT_TRY(add_hold(importer, question));
       const auto hold = importer.holds.find(question.import_id);
       if (hold == importer.holds.end()) return Error(ErrorCode::kNotFound, "no such import");
-      return export_pieces(hold->second, question.offset, answer, descriptors);
+      std::vector<Descriptor> descriptors;
+      SNUGFIT_TRY(export_pieces(hold->second, question.offset, answer, descriptors));
+      std::array<int, kPiecesPerAnswer> numbers{};
+      std::ranges::transform(descriptors, numbers.begin(), &Descriptor::number);
+      return send(std::span(numbers).first(descriptors.size()));
     });
-    if (!status) {
-      descriptors.clear();
-      answer.error_code = static_cast<std::int64_t>(status.error().code());
-      std::string_view(status.error().message())
-          .copy(answer.error_message.data(), answer.error_message.size() - 1);
-    }
-    std::array<int, kPiecesPerAnswer> numbers{};
-    std::ranges::transform(descriptors, numbers.begin(), &Descriptor::number);
-    // An importer that gets no answer gives up in its own time.
-    (void)catching([&] {
-      return importer.socket.send(std::as_bytes(std::span(&answer, 1)),
-                                  std::span(numbers).first(descriptors.size()));
-    });
+    if (answered) return;
+    answer.error_code = static_cast<std::int64_t>(answered.error().code());
+    std::string_view(answered.error().message())
+        .copy(answer.error_message.data(), answer.error_message.size() - 1);
+    (void)catching([&] { return send({}); });
   }
 
   // A forked child takes neither lock.

@@ -59,11 +59,40 @@ Status ExporterLink::send(const ImportQuestion& question, LocalSocket::Deadline 
   }
 }
 
+Status ExporterLink::send_unsent(LocalSocket::Deadline deadline) {
+  for (;;) {
+    {
+      const std::lock_guard lock(unsent_mutex_);
+      for (; !unsent_.empty(); unsent_.pop_back()) {
+        const ImportQuestion message{ImportQuestion::Kind::kLetGo, unsent_.back()};
+        const Result<bool> sent = socket_.send(std::as_bytes(std::span(&message, 1)));
+        if (!sent) return sent.error();
+        if (!*sent) break;
+      }
+      if (unsent_.empty()) return {};
+    }
+    SNUGFIT_TRY(socket_.wait(POLLOUT, deadline));
+  }
+}
+
+Status ExporterLink::take_turn_to_ask(LocalSocket::Deadline deadline) {
+  for (;;) {
+    const std::uint64_t turns = turn_ended_.count();
+    if (!is_asking_.exchange(true)) return {};
+    SNUGFIT_TRY(LocalSocket::check_wait(deadline));
+    turn_ended_.wait_past(turns, Caller::kPatience);
+  }
+}
+
 Result<ExportAnswer> ExporterLink::ask(const ImportQuestion& question, Timeout timeout,
                                        std::vector<Descriptor>& descriptors) {
   const LocalSocket::Deadline deadline = deadline_after(timeout);
-  prepare_to_wait();
-  const std::lock_guard lock(asking_);
+  SNUGFIT_TRY(take_turn_to_ask(deadline));
+  const ScopeExit end_turn([&] {
+    is_asking_ = false;
+    turn_ended_.raise();
+  });
+  SNUGFIT_TRY(send_unsent(deadline));
   SNUGFIT_TRY(send(question, deadline));
   for (ExportAnswer answer;;) {
     const Result<bool> heard =
@@ -79,9 +108,14 @@ Result<ExportAnswer> ExporterLink::ask(const ImportQuestion& question, Timeout t
 }
 
 void ExporterLink::let_go(std::uint64_t import_id, Timeout timeout) noexcept {
-  const ImportQuestion message{.kind = ImportQuestion::Kind::kLetGo, .import_id = import_id};
   const auto deadline = deadline_after(is_stalled_ ? Timeout() : timeout);
-  is_stalled_ = !catching([&] { return send(message, deadline); });
+  is_stalled_ = !catching([&] {
+    {
+      const std::lock_guard lock(unsent_mutex_);
+      unsent_.push_back(import_id);
+    }
+    return send_unsent(deadline);
+  });
 }
 
 }  // namespace snugfit::detail

@@ -2,10 +2,11 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
+#include <vector>
 
 #include "allocator/sharing/protocol.hpp"
 #include "allocator/sharing/socket.hpp"
+#include "allocator/signal.hpp"
 
 namespace snugfit::detail {
 
@@ -21,16 +22,22 @@ class ExporterLink {
   /// An answer that is an error is given as one.
   Result<ExportAnswer> ask(const ImportQuestion& question, Timeout timeout,
                            std::vector<Descriptor>& descriptors);
-  /// If the exporter cannot be told, it learns when the link closes.
+  /// If the exporter cannot be told now, it learns with the next message, or when the link closes.
   void let_go(std::uint64_t import_id, Timeout timeout) noexcept;
 
  private:
   Status send(const ImportQuestion& question, LocalSocket::Deadline deadline);
+  Status send_unsent(LocalSocket::Deadline deadline);
+  Status take_turn_to_ask(LocalSocket::Deadline deadline);
 
   LocalSocket socket_;
-  std::mutex asking_;  // A forked child never takes it.
   std::atomic<std::uint64_t> last_import_id_{0};
+  // No mutex, as the wait for it could neither time out nor be interrupted.
+  std::atomic<bool> is_asking_{false};
+  Signal turn_ended_;
   std::atomic<bool> is_stalled_{false};  // So that only the first of many sends waits in vain.
+  ForkSafeMutex unsent_mutex_{LockRank::kLeaf};
+  std::vector<std::uint64_t> unsent_;  // Imports that have let go.
 };
 
 }  // namespace snugfit::detail

@@ -1,5 +1,6 @@
 #include "allocator/sharing/exports.hpp"
 
+#include "allocator/stream_tracker.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
 
@@ -47,7 +48,8 @@ Result<Exports::Ticket> Exports::add(const std::shared_ptr<Allocator>& allocator
 
 void Exports::forget(Allocator& allocator) noexcept {
   const std::lock_guard lock(mutex_);
-  while (allocator.has_exports()) erase(blocks_.find(tickets_.lower_bound({&allocator, 0})->second));
+  while (allocator.has_exports())
+    erase(blocks_.find(tickets_.lower_bound({&allocator, 0})->second));
 }
 
 Result<Exports::Held> Exports::hold(Ticket ticket, std::size_t bytes) {
@@ -89,14 +91,18 @@ std::optional<Status> Exports::put_off_free(Allocator& allocator, void* pointer,
   if (found == blocks_.end()) return std::nullopt;
   Block& block = found->second;
   if (block.is_freed) return Status(freed_before_error(pointer));
-  if (block.holds == 0) {
+  // In a forked child the holds are the parent's, and nobody would end them.
+  if (block.holds == 0 || block.generation != fork_generation()) {
     erase(found);
     return std::nullopt;
   }
   ++block.holds;  // Until its stream has been declared, which may be gone by the real free.
   block.is_freed = true;
   lock.unlock();
-  Status declared = stream.is_none() ? Status() : allocator.record_use(pointer, stream);
+  Status declared = [&] {
+    const PutOffFree standing_for_it;
+    return allocator.record_use(pointer, stream);
+  }();
   lock.lock();
   block.is_freed = declared.ok();
   lock.unlock();
@@ -118,21 +124,25 @@ Status Exports::allow_resize(Allocator& allocator, void* pointer, std::size_t by
   return {};
 }
 
-Result<Subscription> Exports::bar_imports(Group group) {
-  if (group == Group{}) return Subscription();  // It is none, and the pool says so.
-  const auto unbar = [this, group] {
+Subscription Exports::bar_imports(Group group) {
+  if (group == Group{}) return {};  // It is none, and the pool says so.
+  std::function<void()> unbar([this, group] {
     const std::lock_guard lock(mutex_);
     barred_groups_.erase(barred_groups_.find(group));
-  };
-  std::function<void()> cancel(unbar);
+  });
+  const std::lock_guard lock(mutex_);
+  barred_groups_.insert(group);
+  return Subscription(std::move(unbar));
+}
+
+Status Exports::allow_sleep(Group group) {
   const std::lock_guard lock(mutex_);
   for (const auto& [ticket, block] : blocks_) {
     if (block.group != group || block.holds == 0) continue;
     return Error(ErrorCode::kFailedPrecondition,
                  "the group cannot sleep while another process has one of its blocks imported");
   }
-  barred_groups_.insert(group);
-  return Subscription(std::move(cancel));
+  return {};
 }
 
 std::size_t Exports::bytes_kept_for_importers(const Budget& budget) {

@@ -35,8 +35,10 @@ class Exports {
   /// Gives the result of the free if the block is held. Otherwise the caller must go on to free it.
   std::optional<Status> put_off_free(Allocator& allocator, void* pointer, const StreamRef& stream);
   Status allow_resize(Allocator& allocator, void* pointer, std::size_t bytes);
-  /// Fails if a block of the group is held. Otherwise none can be, while the result lives.
-  Result<Subscription> bar_imports(Group group);
+  /// No block of the group gets a new hold while the result lives.
+  Subscription bar_imports(Group group);
+  /// Fails if a block of the group is held.
+  Status allow_sleep(Group group);
 
   std::size_t bytes_kept_for_importers(const Budget& budget);
 
@@ -51,6 +53,7 @@ class Exports {
     std::shared_ptr<Allocator> owner_while_held{};
     std::size_t holds = 0;
     bool is_freed = false;
+    std::uint64_t generation = fork_generation();
   };
   using Blocks = std::map<Ticket, Block>;
 

@@ -31,7 +31,8 @@ class ImportedBlock::Mapping {
     (void)detail::catching([&]() -> Status {
       if (base_ == 0) return {};
       detail::Sharing& sharing = *device_->sharing();
-      return handles_.empty() ? sharing.close_region(base_) : sharing.unmap_imported(base_, handles_);
+      return handles_.empty() ? sharing.close_region(base_)
+                              : sharing.unmap_imported(base_, handles_);
     });
     for (const PhysicalHandle& handle : handles_)
       (void)detail::catching([&] { return device_->release_handle(handle); });
@@ -126,7 +127,8 @@ Result<BlockHandle> check_import(Device* device, std::string_view text,
   if (device == nullptr) return invalid("an import needs a device");
   if (options.timeout.count() <= 0) return invalid("an import's timeout must be more than 0");
   if (options.note.size() > kMaxNoteLength || options.note.find('\0') != options.note.npos)
-    return invalid("an import's note is text of " + std::to_string(kMaxNoteLength) + " bytes at most");
+    return invalid("an import's note is text of " + std::to_string(kMaxNoteLength) +
+                   " bytes at most");
   Result<BlockHandle> handle = BlockHandle::parse(text);
   if (!handle) return handle;
   const Result<detail::Sharing*> sharing = detail::sharing_of(*device);
@@ -155,7 +157,8 @@ Result<ImportedBlock> ImportedBlock::open(std::shared_ptr<Device> device, std::s
     Mapping::close_those_left_open();
     const auto link = detail::ExporterLink::to(*block, options.timeout);
     if (!link) return from_the_exporter(link.error());
-    auto mapping = std::make_unique<Mapping>(std::move(device), *link, block->bytes, options.timeout);
+    auto mapping =
+        std::make_unique<Mapping>(std::move(device), *link, block->bytes, options.timeout);
     if (const Status mapped = mapping->map(block->ticket, options.note); !mapped)
       return from_the_exporter(mapped.error());
     return ImportedBlock(std::move(mapping));

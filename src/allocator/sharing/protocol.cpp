@@ -58,9 +58,9 @@ std::string BlockHandle::socket_name() const {
 
 Result<Sharing*> sharing_of(Device& device) {
   if (Sharing* const sharing = device.sharing()) return sharing;
-  return Error(ErrorCode::kUnsupported,
-               "only CUDA device memory can be shared between processes, not that of " +
-                   device.info().name);
+  return Error(
+      ErrorCode::kUnsupported,
+      "only CUDA device memory can be shared between processes, not that of " + device.info().name);
 }
 
 }  // namespace detail

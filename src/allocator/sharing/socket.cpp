@@ -114,7 +114,8 @@ Result<bool> LocalSocket::receive(std::span<std::byte> message,
   Envelope envelope(message.data(), message.size());
   ssize_t size = ::recvmsg(number(), &envelope.header, MSG_CMSG_CLOEXEC);
   // An end that closed with messages unread is reported ahead of those that it sent.
-  if (size < 0 && errno == ECONNRESET) size = ::recvmsg(number(), &envelope.header, MSG_CMSG_CLOEXEC);
+  if (size < 0 && errno == ECONNRESET)
+    size = ::recvmsg(number(), &envelope.header, MSG_CMSG_CLOEXEC);
   if (size < 0) return after_a_failure("hear from the other process");
   if (size == 0) return other_end_has_gone();
   const cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
@@ -129,11 +130,14 @@ Result<bool> LocalSocket::receive(std::span<std::byte> message,
   return true;
 }
 
-Status LocalSocket::wait(short events, Deadline deadline) const {
+Status LocalSocket::check_wait(Deadline deadline) {
   if (std::chrono::steady_clock::now() >= deadline)
     return Error(ErrorCode::kIoError, "it does not answer, so it may be stopped or stuck");
-  prepare_to_wait();
-  SNUGFIT_TRY(check_interruption());
+  return check_interruption();
+}
+
+Status LocalSocket::wait(short events, Deadline deadline) const {
+  SNUGFIT_TRY(check_wait(deadline));
   pollfd watched{events != 0 ? number() : -1, events, 0};
   ::poll(&watched, 1, static_cast<int>(Caller::kPatience.count()));
   return {};

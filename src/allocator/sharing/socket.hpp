@@ -28,7 +28,9 @@ class LocalSocket {
   Result<bool> send(std::span<const std::byte> message, std::span<const int> descriptors = {});
   Result<bool> receive(std::span<std::byte> message, std::vector<Descriptor>& descriptors);
 
-  /// Waits a moment for poll(2)'s `events`. Fails at the deadline, or if the caller is interrupted.
+  /// Fails at the deadline, or if the caller is interrupted.
+  static Status check_wait(Deadline deadline);
+  /// That, and then waits a moment for poll(2)'s `events`.
   Status wait(short events, Deadline deadline) const;
 
   bool is_peer_the_same_user() const noexcept;

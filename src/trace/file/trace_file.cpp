@@ -2,9 +2,9 @@
 
 #include <fcntl.h>
 
+#include "core/descriptor.hpp"
 #include "core/status.hpp"
 #include "trace/file/cells.hpp"
-#include "core/descriptor.hpp"
 #include "trace/file/line_splitter.hpp"
 #include "trace/file/replace_file.hpp"
 #include "trace/file/row_reader.hpp"

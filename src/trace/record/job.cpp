@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <optional>
 
-#include "core/fork.hpp"
 #include "core/descriptor.hpp"
+#include "core/fork.hpp"
 
 namespace snugfit::detail {
 namespace {

@@ -7,10 +7,10 @@
 #include <string>
 #include <unordered_map>
 
+#include "core/descriptor.hpp"
 #include "core/fork.hpp"
 #include "snugfit/allocator.hpp"
 #include "snugfit/trace.hpp"
-#include "core/descriptor.hpp"
 
 namespace snugfit::detail {
 

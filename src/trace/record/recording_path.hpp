@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "snugfit/device.hpp"
 #include "core/descriptor.hpp"
+#include "snugfit/device.hpp"
 
 namespace snugfit::detail {
 

@@ -168,7 +168,18 @@ std::vector<Group> Books::graphs_that_keep(NodeId id, const Waits& waits) const 
       graphs.push_back(capture.graph);
     }
   }
+  for (auto next = promised_.lower_bound({id, {}}); next != promised_.end() && next->first == id;
+       ++next) {
+    if (std::ranges::find(graphs, next->second) == graphs.end()) graphs.push_back(next->second);
+  }
   return graphs;
+}
+
+void Books::promise_to_captures(NodeId id, const Waits& users) {
+  for (const Group graph : graphs_that_keep(id, users)) {
+    promised_.emplace(id, graph);
+    if (nodes_[id].state == kLive) nodes_[id].state = kShared;
+  }
 }
 
 /// Does all that can fail of freeing `pieces`, which are all of a live block or its end.
@@ -216,6 +227,7 @@ Freed Books::free(NodeId id, const Waits& waits) {
 
   if (home.group().is_asleep) sleeping_bytes_ -= LiveBlocks::requested_bytes(node);
   live_.forget_users(id);
+  promised_.erase(promised_.lower_bound({id, {}}), promised_.lower_bound({id + 1, {}}));
   live_.remove(nodes_, live_.link_to(nodes_, node.offset));
   leave_span(home, {node.offset, node.end()});
   if (node.size == 0) nodes_.absorb_after(node.before);
@@ -301,6 +313,9 @@ void Books::add_wait_to_kept(Group graph, const PendingWork& work) {
   for (auto [kept, end] = kept_in_views_.equal_range(graph); kept != end; ++kept) {
     views_.add_use(kept->second, {work});
   }
+  for (const auto& [id, keeper] : promised_) {
+    if (keeper == graph) declare_use(id, work);
+  }
 }
 
 void Books::stop_keeping(Group graph) noexcept {
@@ -311,6 +326,7 @@ void Books::stop_keeping(Group graph) noexcept {
        kept = kept_in_views_.erase(kept)) {
     views_.unpin(kept->second);
   }
+  std::erase_if(promised_, [&](const auto& promise) { return promise.second == graph; });
 }
 
 bool Books::has_many_new_lanes() const noexcept {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <set>
 
 #include "allocator/pool/books/arena.hpp"
 #include "allocator/pool/books/live_blocks.hpp"
@@ -256,6 +257,8 @@ class Books {
   void set_captures(CaptureList captures) noexcept;
   const CaptureList& captures() const noexcept { return captures_; }
   const Capture* capture_of(const Timeline* timeline) const noexcept;
+  /// The graphs that would keep the block if it were freed now will do so whenever it is.
+  void promise_to_captures(NodeId id, const Waits& users);
   /// Makes the blocks that are kept for a graph wait for `work` too.
   void add_wait_to_kept(Group graph, const PendingWork& work);
   void stop_keeping(Group graph) noexcept;
@@ -378,6 +381,7 @@ class Books {
   CaptureList captures_;
   std::multimap<Group, NodeId> kept_;
   std::multimap<Group, Address> kept_in_views_;
+  std::set<std::pair<NodeId, Group>> promised_;  // Live blocks.
   Views views_{nodes_.litter()};
   Round round_;
   Trough trough_;

@@ -38,6 +38,7 @@ class Groups {
     return shards_.first().with([&](const Books& books) { return books.group_state(group); });
   }
   Result<GroupState> state_for_sleep(Group group) const;
+  bool keeps_a_region(Group group, const GroupState& state) const;
   void set_state(Group group, const GroupState& state) noexcept {
     shards_.first().with([&](Books& books) { books.set_group_state(group, state); });
   }

@@ -3,6 +3,14 @@
 #include "core/caller.hpp"
 
 namespace snugfit::detail {
+namespace {
+
+Error has_shareable_blocks_error() {
+  return Error(ErrorCode::kFailedPrecondition,
+               "the group has shareable blocks, which can never be remapped");
+}
+
+}  // namespace
 
 Result<GroupState> Groups::state_for_sleep(Group group) const {
   Result<GroupState> state = state_of(group);
@@ -25,10 +33,20 @@ std::vector<Range> Groups::spans_of(Group group) const {
   return spans;
 }
 
+/// Only a graph's keeps the regions of freed blocks.
+bool Groups::keeps_a_region(Group group, const GroupState& state) const {
+  bool found = false;
+  const auto note = [&](Range range) { found |= memory_.is_region(range.begin); };
+  if (state.is_graph) std::ranges::for_each(spans_of(group), note);
+  shards_.first().with([&](const Books& books) { books.for_each_live_in(group, std::ref(note)); });
+  return found;
+}
+
 Result<Waits> Groups::work_before_sleep(Group group) {
   const Result<GroupState> state = state_for_sleep(group);
   if (!state) return state.error();
   if (state->is_asleep) return Waits();
+  if (keeps_a_region(group, *state)) return has_shareable_blocks_error();
   bool is_complete = true;
   Waits waits = queued_work(group, is_complete);
   if (is_complete) return waits;
@@ -53,10 +71,7 @@ Status Groups::sleep(Group group, SleepMode mode) {
   Status status = catching([&]() -> Status {
     if (!state->is_graph) SNUGFIT_TRY(reclaimer_.empty_group(group));
     const auto is_region = [&](Range span) { return memory_.is_region(span.begin); };
-    if (std::ranges::any_of(spans_of(group), is_region)) {
-      return Error(ErrorCode::kFailedPrecondition,
-                   "the group has shareable blocks, which can never be remapped");
-    }
+    if (std::ranges::any_of(spans_of(group), is_region)) return has_shareable_blocks_error();
     return memory_.sleep(spans, mode == SleepMode::kKeepContents);
   });
   if (!status && !state->is_asleep) {
