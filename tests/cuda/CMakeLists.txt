@@ -11,8 +11,8 @@ endif()
 
 snugfit_add_test(cuda_no_driver_test absent_test.cpp)
 snugfit_add_test(cuda_test bare_handle_test.cpp capture_test.cpp default_stream_test.cpp
-                 device_test.cpp pool_test.cpp process_life_test.cpp traces_test.cpp
-                 LIBRARIES cuda_stand_in snugfit_conformance)
+                 device_test.cpp handle_kind_test.cpp pool_test.cpp process_life_test.cpp
+                 traces_test.cpp LIBRARIES cuda_stand_in snugfit_conformance)
 if(SNUGFIT_SANITIZE)
   set_source_files_properties(traces_test.cpp PROPERTIES COMPILE_DEFINITIONS SANITIZED)
 endif()
@@ -29,4 +29,23 @@ target_link_libraries(gpu_conformance_test PRIVATE ${suites} GTest::gtest_main)
 foreach(test cuda_conformance_test gpu_conformance_test)
   target_include_directories(${test} PRIVATE "${PROJECT_SOURCE_DIR}/tools")
   target_link_libraries(${test} PRIVATE ${CMAKE_DL_LIBS})
+endforeach()
+
+add_executable(cuda_sharing_peer sharing/peer.cpp)
+target_link_libraries(cuda_sharing_peer PRIVATE snugfit_test_settings)
+
+set(on_any_driver sharing/blocks_test.cpp sharing/capi_test.cpp sharing/holds_test.cpp
+                  sharing/refusals_test.cpp)
+snugfit_add_test(cuda_sharing_test ${on_any_driver} sharing/driver_test.cpp LIBRARIES cuda_stand_in)
+target_compile_definitions(cuda_sharing_test
+                           PRIVATE STAND_IN_FOLDER="$<TARGET_FILE_DIR:cuda_stand_in>")
+
+add_executable(gpu_sharing_test EXCLUDE_FROM_ALL ${on_any_driver})
+target_include_directories(gpu_sharing_test SYSTEM PRIVATE "${SNUGFIT_CUDA_INCLUDE_DIR}")
+target_link_libraries(gpu_sharing_test PRIVATE snugfit_test_settings GTest::gtest_main)
+add_dependencies(gpu_conformance_test gpu_sharing_test)
+
+foreach(test cuda_sharing_test gpu_sharing_test)
+  add_dependencies(${test} cuda_sharing_peer)
+  target_compile_definitions(${test} PRIVATE PEER_PROGRAM="$<TARGET_FILE:cuda_sharing_peer>")
 endforeach()

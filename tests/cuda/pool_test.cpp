@@ -45,6 +45,61 @@ TEST_F(CudaPool, SleepGivesEverythingBackAndWakeFailsCleanlyOrRestores) {
   must(shared->check_invariants());
 }
 
+TEST_F(CudaPool, CheckSleepRefusesWhatSleepWouldAndChangesNothing) {
+  const auto shared = pool(8 * kBlock);
+  const Group group = must(shared->create_group());
+  slow_fill(must(shared->allocate(kBlock, {.group = group})), 1, kBlock, nullptr);
+  must(shared->check_sleep(group));
+  EXPECT_FALSE(must(shared->is_asleep(group)));
+  EXPECT_EQ(stand_in::queued_work(), 1u);
+
+  const auto both_refuse = [](BfcAllocator& asked, Group which, ErrorCode code, const char* why) {
+    EXPECT_TRUE(fails_with(asked.check_sleep(which), code, why));
+    EXPECT_TRUE(fails_with(asked.sleep(which), code, why));
+  };
+  both_refuse(*shared, Group{}, ErrorCode::kNotFound, "group");
+  const auto regions = must(BfcAllocator::create(device(), {.mode = PoolMode::kRegions}));
+  both_refuse(*regions, must(regions->create_group()), ErrorCode::kUnsupported, "regions");
+
+  const Stream captured = stream();
+  const Group graph = must(shared->create_group());
+  must(shared->begin_capture(graph, captured));
+  both_refuse(*shared, group, ErrorCode::kCapturing, "capture");
+  must(shared->end_capture(graph));
+
+  for (const Group each : {group, graph}) {
+    void* const plain = must(shared->allocate(kBlock, {.group = each, .shareable = true}));
+    both_refuse(*shared, each, ErrorCode::kFailedPrecondition, "shareable");
+    must(shared->deallocate(plain));
+  }
+  both_refuse(*shared, graph, ErrorCode::kFailedPrecondition, "shareable");
+  must(shared->check_sleep(group));
+  must(shared->sleep(group));
+  must(shared->check_sleep(group));
+}
+
+TEST_F(CudaPool, AGroupThatIsKeptInPlaceGivesUpNothingUntilItIsReleased) {
+  const auto full = pool(4 * kBlock);
+  const Group group = must(full->create_group());
+  void* const block = must(full->allocate(2 * kBlock, {.group = group}));
+  must(device()->fill(block, 5, 2 * kBlock, {}));
+  must(full->keep_in_place(group));
+  must(full->deallocate(block));
+  EXPECT_EQ(must(full->trim({.wait = true})), 0u);
+  EXPECT_TRUE(fails_with(full->allocate(3 * kBlock), ErrorCode::kOutOfMemory));
+
+  must(full->sleep(group));
+  EXPECT_TRUE(fails_with(full->keep_in_place(group), ErrorCode::kFailedPrecondition, "wake"));
+  must(full->wake(group));
+  EXPECT_EQ(must(full->trim({.wait = true})), 0u);
+  EXPECT_TRUE(holds(block, 5, 2 * kBlock));
+
+  must(full->release_group(group));
+  EXPECT_TRUE(fails_with(full->keep_in_place(group), ErrorCode::kNotFound));
+  must(full->allocate(4 * kBlock));
+  must(full->check_invariants());
+}
+
 TEST_F(CudaPool, AStreamWithADeadStreamsHandleInheritsNoBusyBlock) {
   for (const bool borrowed : {false, true}) {
     const auto tight = pool(kBlock);

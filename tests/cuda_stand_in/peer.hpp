@@ -9,6 +9,7 @@
 #include <csignal>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace cuda_stand_in {
@@ -60,14 +61,21 @@ class Peer {
   }
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
-  ~Peer() {
-    close(socket_);
-    waitpid(pid_, nullptr, 0);
+  ~Peer() { finish(); }
+
+  /// Lets it end, and gives waitpid's status.
+  int finish() {
+    if (socket_ < 0) return status_;
+    close(std::exchange(socket_, -1));
+    resume();
+    waitpid(pid_, &status_, 0);
+    return status_;
   }
 
   pid_t pid() const { return pid_; }
 
-  Message ask(Message message) const {
+  template <typename Plain = Message>
+  Plain ask(Plain message) const {
     constexpr ssize_t kSize = sizeof message;
     if (send(socket_, &message, kSize, MSG_NOSIGNAL) != kSize) fail();
     if (recv(socket_, &message, kSize, 0) != kSize) fail();
@@ -75,17 +83,22 @@ class Peer {
   }
 
   /// Leaves it unreaped, which is the harder death to notice.
-  void crash() const {
-    kill(pid_, SIGKILL);
-    siginfo_t ending;
-    waitid(P_PID, pid_, &ending, WEXITED | WNOWAIT);
-  }
+  void crash() const { signal_and_await(SIGKILL, WEXITED | WNOWAIT); }
+  void stop() const { signal_and_await(SIGSTOP, WSTOPPED); }
+  void resume() const { kill(pid_, SIGCONT); }
 
  private:
+  void signal_and_await(int signal, int change) const {
+    kill(pid_, signal);
+    siginfo_t changed;
+    waitid(P_PID, pid_, &changed, change);
+  }
+
   [[noreturn]] static void fail() { throw std::runtime_error("the peer does not answer"); }
 
   pid_t pid_ = 0;
   int socket_ = -1;
+  int status_ = 0;
 };
 
 }  // namespace cuda_stand_in
