@@ -84,6 +84,7 @@ Tag context_tag() noexcept;
 void bind_context_tag(nb::module_& module);
 void bind_pool(nb::module_& module);
 void bind_block(nb::module_& module);
+void bind_import(nb::module_& module);
 void bind_hooks(nb::module_& module);
 void bind_trace(nb::module_& module);
 void bind_replay(nb::module_& module);

@@ -9,6 +9,7 @@
 
 #include "bindings.hpp"
 #include "device/timeline.hpp"
+#include "snugfit/sharing.hpp"
 
 namespace snugfit::python {
 namespace {
@@ -201,6 +202,14 @@ void record_use(const Block& block, const StreamRef& stream) {
   without_gil([&] { return memory->allocator().record_use(memory->address, stream); });
 }
 
+nb::str export_handle(const Block& block, bool wait) {
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): another thread may free the block.
+  const std::shared_ptr<Memory> memory = block.live();
+  const View keeps_its_size(memory);
+  return to_str(
+      without_gil([&] { return export_block(memory->layers->top, memory->address, {wait}); }));
+}
+
 void pin(Block& block) {
   block.live()->check_not_resizing();
   block.pinned = block.live();
@@ -307,6 +316,7 @@ void bind_block(nb::module_& module) {
            [](const Block& block, std::uintptr_t handle) {
              record_use(block, StreamRef::bare(reinterpret_cast<NativeStream>(handle)));
            })
+      .def("_export", export_handle)
       .def("_pin", pin)
       .def("_array", to_array)
       .def("_copied_array", copy_to_array);

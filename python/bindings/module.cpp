@@ -31,6 +31,7 @@ nb::object to_exception(const Error& error) {
     figures["live_bytes"] = report->live_bytes;
     figures["held_bytes"] = report->held_bytes;
     figures["limit_bytes"] = report->limit_bytes;
+    figures["imported_bytes"] = report->imported_bytes;
   }
   const nb::object errors = parking_at_exit([] { return nb::module_::import_("snugfit._errors"); });
   const nb::object make_error = errors.attr("make_error");
@@ -73,6 +74,7 @@ NB_MODULE(_core, module) {
   bind_context_tag(module);
   bind_pool(module);
   bind_block(module);
+  bind_import(module);
   bind_hooks(module);
   bind_trace(module);
   bind_replay(module);

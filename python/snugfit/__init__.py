@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from snugfit import _core
 from snugfit._buffer import Buffer
 from snugfit._errors import Error, OutOfMemoryError
+from snugfit._imported import ImportedBuffer, import_buffer
 from snugfit._pool import Group, Pool
 from snugfit._records import Alias, Block, Holder, Region, Snapshot, Stats
 from snugfit._stream import Stream
@@ -19,12 +20,14 @@ __all__ = [
     "Error",
     "Group",
     "Holder",
+    "ImportedBuffer",
     "OutOfMemoryError",
     "Pool",
     "Region",
     "Snapshot",
     "Stats",
     "Stream",
+    "import_buffer",
     "tag",
 ]
 

@@ -10,10 +10,21 @@ if TYPE_CHECKING:
     from snugfit._pool import Pool
 
 _DLPACK_CPU = 1
-_DLPACK_CUDA = 2
+DLPACK_CUDA = 2
 _CUDA_LEGACY_STREAM = 1
 _CUDA_PER_THREAD_STREAM = 2
 _NO_SYNCHRONISATION = -1
+
+
+def cuda_array(address: int, nbytes: int, stream: int | None) -> dict[str, Any]:
+    return {
+        "version": 3,
+        "shape": (nbytes,),
+        "typestr": "|u1",
+        "data": (address, False),
+        "strides": None,
+        "stream": stream,
+    }
 
 
 class Buffer(_core.Block):
@@ -41,6 +52,14 @@ class Buffer(_core.Block):
         """Declares that another stream uses the buffer, so that its free waits for that one too."""
         self._record_use(instance("stream", stream, Stream)._native)
 
+    def export(self, *, wait: bool = True) -> str:
+        """Gives the text with which other processes can `import_buffer` it, until it is freed.
+
+        While one has it, a free is put off, it cannot shrink, and its group cannot sleep. Unless
+        `wait` is off, the device's queued work finishes first. Only for CUDA device memory.
+        """
+        return self._export(bool(wait))
+
     def __enter__(self) -> "Buffer":
         return self
 
@@ -56,7 +75,7 @@ class Buffer(_core.Block):
         info = self._pool._info
         # PyTorch knows neither of DLPack's codes for pinned and unified memory.
         if info["backend"] == "cuda" and info["memory_type"] != "pinned_host":
-            return _DLPACK_CUDA, info["ordinal"]
+            return DLPACK_CUDA, info["ordinal"]
         if info["host_accessible"]:
             return _DLPACK_CPU, 0
         raise BufferError(f"memory on {info['name']} cannot be shared through DLPack")
@@ -68,7 +87,7 @@ class Buffer(_core.Block):
         if copy:
             return self._dlpack_copy(device, options)
         capsule = self._array(*device).__dlpack__(**options)
-        if device[0] == _DLPACK_CUDA and stream != _NO_SYNCHRONISATION:
+        if device[0] == DLPACK_CUDA and stream != _NO_SYNCHRONISATION:
             self._hand_to(stream or _CUDA_LEGACY_STREAM)
         return capsule
 
@@ -99,11 +118,4 @@ class Buffer(_core.Block):
         # The interface has no release: a consumer just keeps this object, so that keeps the memory.
         self._pin()
         self._hand_to(_CUDA_LEGACY_STREAM)
-        return {
-            "version": 3,
-            "shape": (self.size,),
-            "typestr": "|u1",
-            "data": (self.address, False),
-            "strides": None,
-            "stream": self._producer(),
-        }
+        return cuda_array(self.address, self.size, self._producer())

@@ -16,6 +16,7 @@ class OutOfMemoryError(Error, MemoryError):
     live_bytes: int | None = None
     held_bytes: int | None = None
     limit_bytes: int | None = None
+    imported_bytes: int | None = None
 
 
 class BadValueError(Error, ValueError):
