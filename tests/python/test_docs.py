@@ -1,3 +1,4 @@
+import os
 import re
 import shlex
 import subprocess
@@ -8,6 +9,7 @@ from unittest.mock import Mock
 import pytest
 from manual import blocks_of_page
 from samples import GIB, failed_snapshot
+from test_cuda import STAND_IN
 
 import snugfit
 
@@ -20,7 +22,9 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("example", blocks("docs/python.md", "python"), ids=lambda _: "")
 def test_an_example_runs(example, tmp_path):
-    subprocess.run([sys.executable, "-c", example], cwd=tmp_path, check=True)
+    (tmp_path / "example.py").write_text(example)  # A spawned worker reads it again.
+    environment = {**os.environ, "LD_LIBRARY_PATH": str(STAND_IN)}
+    subprocess.run([sys.executable, "example.py"], cwd=tmp_path, env=environment, check=True)
 
 
 def test_the_examples_pass_a_type_check_against_the_installed_package(tmp_path):
