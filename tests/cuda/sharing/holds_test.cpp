@@ -43,7 +43,7 @@ TEST_P(CudaSharingOnEachStack, ARefusalNamesWhatImportersKeep) {
   EXPECT_TRUE(fails_with(refused, ErrorCode::kOutOfMemory, "Advice: have the importers close"));
   EXPECT_EQ(refused.error().report()->imported_bytes, 40 * kMiB);
   other.close();
-  EXPECT_EQ(allocator->allocate(kLimit).error().report()->imported_bytes, 0u);
+  EXPECT_EQ(allocator->allocate(kLimit - kMiB / 2).error().report()->imported_bytes, 0u);
 }
 
 TEST_P(CudaSharingOnEachStack, AKilledImporterLeavesNothingHeld) {

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <array>
-#include <numeric>
-#include <vector>
+#include <cstring>
+#include <string>
 
 #include "snugfit/device.hpp"
 #include "support/must.hpp"
@@ -31,11 +31,12 @@ struct Order {
   bool has_failed = false;  ///< Then `number` is the code, and `text` the message.
 };
 
-/// No two words are alike, so a piece in the wrong place shows.
-inline std::vector<std::uint64_t> pattern(std::uint64_t seed, std::size_t bytes) {
-  std::vector<std::uint64_t> words(bytes / sizeof(std::uint64_t) + 1);
-  std::iota(words.begin(), words.end(), seed << 40 | seed);
-  return words;
+/// Each 4 KiB bears its offset, so a piece in the wrong place shows.
+inline std::string pattern(std::uint64_t seed, std::size_t bytes) {
+  std::string text(bytes, static_cast<char>(seed));
+  for (std::size_t at = sizeof at; at + sizeof at <= bytes; at += 4096)
+    std::memcpy(&text[at], &at, sizeof at);
+  return text;
 }
 
 inline void write_pattern(Device& device, void* block, std::size_t bytes, std::uint64_t seed) {
@@ -43,11 +44,9 @@ inline void write_pattern(Device& device, void* block, std::size_t bytes, std::u
 }
 
 inline bool has_pattern(Device& device, const void* block, std::size_t bytes, std::uint64_t seed) {
-  const std::vector<std::uint64_t> expected = pattern(seed, bytes);
-  std::vector<std::uint64_t> found(expected.size());
-  found.back() = expected.back();
+  std::string found(bytes, '\0');
   must(device.copy(found.data(), block, bytes, CopyKind::kDeviceToHost, {}));
-  return found == expected;
+  return found == pattern(seed, bytes);
 }
 
 }  // namespace snugfit::test

@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <vector>
+
 #include "core/status.hpp"
 #include "cuda/sharing/orders.hpp"
 #include "snugfit/config.hpp"
