@@ -1,12 +1,14 @@
 """The hook for PyTorch. Importing this module does not import PyTorch."""
 
 import ctypes
+import os
 
-from snugfit.hooks import _pools, _shims
+from snugfit.hooks import _nccl, _pools, _shims, _torch_sharing
 from snugfit.hooks._install import HookError, installing
 from snugfit.hooks._settings import Limit, Settings, TracePath
+from snugfit.hooks._torch_groups import Group, group
 
-__all__ = ["install"]
+__all__ = ["Group", "group", "install"]
 
 
 def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False) -> None:
@@ -21,10 +23,13 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
         if torch.version.hip:
             raise HookError("snugfit has no ROCm back end: use a CPU or CUDA build of PyTorch")
         kinds = ["cuda", "cpu"] if torch.version.cuda and _has_cuda_driver() else ["cpu"]
-        shims = [_shims.build(torch, kind) for kind in kinds]
+        shims = {kind: _shims.build(torch, kind) for kind in kinds}
         _pools.configure(settings)
-        for shim in shims:
-            _shims.install(shim)
+        for kind, shim in shims.items():
+            _shims.install(kind, shim)
+        if "cuda" in shims:
+            _torch_sharing.import_first(torch, _shims.installed["cuda"])
+            os.environ |= _nccl.environment()
 
 
 def _has_cuda_driver() -> bool:

@@ -247,6 +247,13 @@ cudaError_t __cudaPopCallConfiguration() { return cudaSuccess; }
 cudaError_t __cudaGetKernel() { return cudaSuccess; }
 cudaError_t __cudaLaunchKernel() { return cudaSuccess; }
 
+// Enough of cuBLAS for PyTorch to give a handle its workspace.
+
+int cublasCreate_v2(void** handle) { return *handle = new char, 0; }
+int cublasSetStream_v2() { return 0; }
+int cublasSetMathMode() { return 0; }
+int cublasSetWorkspace_v2() { return 0; }
+
 // For the tests, through ctypes.
 
 std::uint64_t stand_in_calls(const char* function) { return cuda_stand_in::calls(function); }

@@ -1,5 +1,6 @@
 """Starts the processes that these tests look at."""
 
+import json
 import os
 import signal
 import subprocess
@@ -46,3 +47,13 @@ def hooked_tests(*names, env=None, under=(*SNUGFIT, "run", "--limit", "256MiB"))
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "--confcutdir", HERE / "hooked"]
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": 1, "PYTEST_ADDOPTS": ""} | (env or {})
     return run(*under, *pytest, *files, env=env)
+
+
+def shim_command(torch_release, source=None):
+    """The command that compiles the CUDA shim, or another source in its place."""
+    program = """
+        import json, torch, snugfit.hooks._shims as shims
+        print(json.dumps(shims.compile_command(torch, "cuda")))
+        """
+    words = json.loads(run(*code(program), env=torch_release).stdout)
+    return [source if source and word.endswith(".cpp") else word for word in words]

@@ -17,6 +17,35 @@ def test_cuda_tensors_on_the_stand_in_driver(torch_release, stand_in_gpus):
     assert re.search(r"cuda:0: .*\n +torch: peak live", result.stderr)
 
 
+def test_pools_history_sleep_and_sharing_on_the_stand_in_driver(torch_release, stand_in_gpus):
+    tests = "torch_pools", "torch_history", "torch_sleep", "torch_sharing"
+    assert "skipped" not in hooked_tests(*tests, env=torch_release | stand_in_gpus).stdout
+
+
+def test_what_pytorch_keeps_for_later_work_stays_awake(torch_release, stand_in_gpus):
+    program = """
+        import snugfit, torch
+        graph = torch.cuda.CUDAGraph()
+        with snugfit.torch.group("model") as group:
+            weights = torch.empty(1 << 20, dtype=torch.uint8, device="cuda")
+            torch.cuda.current_blas_handle()
+            with torch.cuda.graph(graph):
+                torch.cuda.current_blas_handle()
+                result = weights.clone()
+        group.sleep()
+        awake = sum(segment["allocated_size"] for segment in torch.cuda.memory_snapshot())
+        assert awake == torch.cuda.memory_allocated() - weights.nbytes - result.nbytes > 2 << 20
+
+        group.wake()
+        del graph, weights, result
+        torch._C._cuda_clearCublasWorkspaces()
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() == 0
+        """
+    caching = {"TORCH_CUBLAS_WORKSPACE_CACHE": 1}
+    snugfit_run(*code(program), env=torch_release | stand_in_gpus | caching)
+
+
 def test_a_full_pool_that_moves_its_pages(stand_in_gpus):
     hooked_tests("torch_views", env=stand_in_gpus | {"SNUGFIT_CONF": "views=off"})
 

@@ -56,7 +56,8 @@ def test_only_the_steps_that_run_kernels_are_skipped(steps):
     others = {name: step for name, step in steps.items() if step["outcome"] != "passed"}
     assert others.keys() == WITH_KERNELS
     assert all(NEEDS_A_GPU in step["note"] for step in others.values())
-    for name in ("suites", "torch-tests", "torch-programs", "torch-host-ahead", "batch-finders"):
+    on_pytorch = ("tests", "sharing", "sleep", "pools-history", "programs", "host-ahead")
+    for name in ("suites", "sharing", *(f"torch-{name}" for name in on_pytorch), "batch-finders"):
         (counts,) = rows(steps[name], "Tests")
         assert counts["passed"] > 0 == counts["skipped"]
 

@@ -45,8 +45,12 @@ class Plan:
             probe("call-costs"),
             probe("handle-flags"),
             probe("allocation-costs", TRACE),
-            self._suites(),
+            self._googletest("suites", "gpu_conformance_test"),
             tests("torch-tests", ["torch_cuda", "torch_graphs", "torch_streams", "torch_views"]),
+            self._googletest("sharing", "gpu_sharing_test"),
+            tests("torch-sharing", ["torch_sharing"]),
+            tests("torch-sleep", ["torch_sleep"]),
+            tests("torch-pools-history", ["torch_pools", "torch_history"]),
             tests("torch-programs", ["torch_programs"]),
             tests("torch-host-ahead", ["torch_host_ahead"], limit="cuda=4GiB"),
             self._training("same-bits-transformer", "same_bits", "varying-transformer"),
@@ -85,13 +89,13 @@ class Plan:
         environment = {**step.environment, "CUDA_STAND_IN_LENIENT": "1"}
         return replace(step, environment=environment, only_by_name=True)
 
-    def _suites(self) -> Step:
+    def _googletest(self, name: str, program: str) -> Step:
         builds = self._builds
-        report = builds.folder / "suites.xml"
-        command = [builds.native / "bin" / "gpu_conformance_test", f"--gtest_output=xml:{report}"]
+        report = builds.folder / f"{name}.xml"
+        command = [builds.native / "bin" / program, f"--gtest_output=xml:{report}"]
         # Streams that shared a queue of the hardware's would stall together.
         environment = builds.driver_environment | {"CUDA_DEVICE_MAX_CONNECTIONS": "32"}
-        return Step("suites", 90, [command], [builds.suites], [], environment, report)
+        return Step(name, 90, [command], [builds.suites], [], environment, report)
 
     def _examples(self) -> Step:
         programs = self._builds.native / "bin"

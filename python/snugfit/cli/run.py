@@ -18,7 +18,7 @@ from pathlib import Path
 
 from snugfit import _core, _damage, hooks
 from snugfit._errors import BadValueError
-from snugfit.hooks import _reports
+from snugfit.hooks import _nccl, _reports
 from snugfit.hooks._settings import Settings
 from snugfit.hooks._summary import describe_damage, summarise
 from snugfit.hooks._supervise import die_of, hold_signals, supervise
@@ -54,6 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     mask = hold_signals()  # Before there is a folder to leave behind.
     with tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True) as folder:
         environment = os.environ | dataclasses.replace(settings, folder=folder).to_environment()
+        environment |= _nccl.environment()
         environment["SNUGFIT_JOB"] = str(os.getpid())
         _reports.create(folder)
         damage_log = Path(folder, "damage")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from snugfit import _core, _damage, _ending
 from snugfit._errors import BadValueError
 from snugfit._pool import Pool
-from snugfit.hooks import _reports
+from snugfit.hooks import _nccl, _reports
 from snugfit.hooks._install import HookError
 from snugfit.hooks._lock import ForkSafeLock
 from snugfit.hooks._settings import Settings
@@ -41,7 +41,7 @@ def configure(wanted: Settings) -> None:
         settings = Settings.inherited() if indifferent else wanted
         host, cuda = settings.options()
         host_trace, cuda_trace = map(os.fsencode, settings.claim_traces())
-        _core.configure_shared_pools(host, host_trace, cuda, cuda_trace)
+        _core.configure_shared_pools(host, host_trace, _nccl.pool_options(cuda), cuda_trace)
         stack = _core.shared_stack("host")
         if _core.is_guarded(stack):
             _damage.watch_shared_pools()

@@ -15,11 +15,36 @@ from snugfit import _core
 from snugfit.hooks import _shim_cache
 from snugfit.hooks._cuda_headers import cuda_include_flags
 from snugfit.hooks._install import HookError
+from snugfit.hooks._torch_interface import KNOWN_RELEASES, feature_flags
 
 SOURCES = Path(__file__).with_name("shims")
 PACKAGE = Path(_core.__file__).parent
 ERROR_LINES_SHOWN = 10
-KNOWN_RELEASES = "2.11 to 2.16"
+
+installed: dict[str, "Shim"] = {}
+
+
+class Shim:
+    """A loaded shim. Its functions run without the interpreter lock."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            self._library = ctypes.CDLL(str(path))
+        except OSError as error:
+            raise HookError(
+                f"cannot load the PyTorch hook ({error}): delete {path.resolve()} to rebuild it"
+            ) from None
+
+    def call(self, name: str, *arguments: Any) -> str | None:
+        """Returns why the function failed, if it did."""
+        function = getattr(self._library, f"snugfit_{name}")
+        function.restype = ctypes.c_char_p
+        failure = function(*arguments)
+        return failure.decode(errors="replace") if failure else None
+
+    def tell(self, name: str, *arguments: Any) -> None:
+        """For a function that cannot fail."""
+        getattr(self._library, f"snugfit_{name}")(*arguments)
 
 
 def build(torch: Any, kind: str) -> Path:
@@ -28,16 +53,11 @@ def build(torch: Any, kind: str) -> Path:
     return _shim_cache.fetch(name, lambda draft: _compile(torch, kind, draft))
 
 
-def install(shim: Path) -> None:
-    try:
-        entry = ctypes.CDLL(str(shim)).snugfit_install
-    except OSError as error:
-        raise HookError(
-            f"cannot load the PyTorch hook ({error}): delete {shim.resolve()} to rebuild it"
-        ) from None
-    entry.restype = ctypes.c_char_p
-    if failure := entry(ctypes.c_void_p(_core.OPEN_CLIENT)):
-        raise HookError(failure.decode(errors="replace"))
+def install(kind: str, path: Path) -> None:
+    shim = Shim(path)
+    if failure := shim.call("install", ctypes.c_void_p(_core.OPEN_CLIENT)):
+        raise HookError(failure)
+    installed[kind] = shim
 
 
 def _fingerprint(torch: Any) -> str:
@@ -62,18 +82,26 @@ def _compiler() -> list[str]:
     )
 
 
-def _compile(torch: Any, kind: str, draft: Path) -> None:
+def compile_command(torch: Any, kind: str) -> list[str]:
     root = Path(torch.__file__).parent
     command = [
         *_compiler(),
         *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
         *("-I", str(PACKAGE / "include"), "-isystem", str(root / "include")),
-        *(cuda_include_flags(torch.version.cuda) if kind == "cuda" else []),
-        *(str(SOURCES / f"torch_{kind}.cpp"), "-o", str(draft)),
+        str(SOURCES / f"torch_{kind}.cpp"),
         # These are all loaded before the shim is, so it needs no search path of its own.
         *("-L", str(PACKAGE), "-lsnugfit", "-L", str(root / "lib"), "-lc10"),
-        *(["-lc10_cuda"] if kind == "cuda" else []),
     ]
+    if kind == "cuda":
+        command += ["-lc10_cuda", "-ltorch_cpu", *cuda_include_flags(torch.version.cuda)]
+        command += feature_flags(
+            root / "include", SOURCES / "torch_allocator.hpp", torch.__version__
+        )
+    return command
+
+
+def _compile(torch: Any, kind: str, draft: Path) -> None:
+    command = [*compile_command(torch, kind), "-o", str(draft)]
     print(
         f"snugfit: compiling the {kind.upper()} hook for PyTorch {torch.__version__}, once",
         file=sys.stderr,

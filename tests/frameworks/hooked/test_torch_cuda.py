@@ -193,14 +193,58 @@ def test_a_forked_child_may_drop_tensors():
     assert value_of(tensor) == 4
 
 
-@pytest.mark.parametrize(
-    "action",
-    [
-        lambda: empty(100).untyped_storage()._share_cuda_(),
-        lambda: torch.cuda.memory._record_memory_history(),
-        lambda: torch.cuda.caching_allocator_enable(False),
-    ],
-)
-def test_what_is_unsupported_says_so(action):
-    with pytest.raises(NotImplementedError, match="snugfit does not support"):
-        action()
+def test_with_caching_off_each_tensor_is_a_driver_allocation():
+    start, calls = torch.cuda.memory_reserved(), torch.cuda.memory_stats().get("num_device_free", 0)
+    cached = filled(1000, 1)
+    torch.cuda.caching_allocator_enable(False)
+    try:
+        tensors = [filled(1000, 2) for _ in range(3)]
+        assert torch.cuda.memory_allocated() >= 4000
+        bases = {segment["address"] for segment in torch.cuda.memory_snapshot()}
+        assert bases >= {tensor.data_ptr() for tensor in tensors}
+        with pytest.raises(torch.OutOfMemoryError):
+            empty(LIMIT)
+        del cached, tensors[1:]
+    finally:
+        torch.cuda.caching_allocator_enable(True)
+    assert value_of(tensors.pop()) == 2
+    assert torch.cuda.memory_reserved() == start
+    assert torch.cuda.memory_stats()["num_device_free"] == calls + 4
+
+
+def test_what_tensors_pin_counts_as_split():
+    def split(pool="all"):
+        return torch.cuda.memory_stats().get(f"inactive_split_bytes.{pool}.current", 0)
+
+    tensors = [empty(size) for size in (1000, 3 * MIB, 5000, 31 * MIB, 7 * MIB)][::2]
+    torch.cuda.empty_cache()
+    stats = torch.cuda.memory_stats()
+    assert split() == torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > 0
+    assert split() == split("small_pool") + split("large_pool")
+    assert stats["reserved_bytes.small_pool.current"] > 0
+    assert 0 < stats["inactive_split.all.current"] <= stats["segment.all.current"]
+    del tensors
+    assert split() == 0
+
+
+def test_waits_for_the_whole_gpu_are_counted(stall):
+    side = torch.cuda.Stream()
+    source = filled(100 * MIB, 1)
+    torch.cuda.reset_accumulated_memory_stats()
+    stall(side)
+    with torch.cuda.stream(side):
+        source.clone()
+    empty(100 * MIB)
+    stats = torch.cuda.memory_stats()
+    assert (stats["num_alloc_retries"], stats["num_ooms"]) == (1, 0)
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_stats()["num_sync_all_streams"] > stats["num_sync_all_streams"] > 0
+
+
+def test_a_lazy_clone_shares_until_it_is_written():
+    original = filled(MIB, 1)
+    before = torch.cuda.memory_allocated()
+    clone = original._lazy_clone()
+    assert torch.cuda.memory_allocated() == before
+    clone.copy_(torch.full((MIB,), 2, dtype=torch.uint8))
+    assert (value_of(original), value_of(clone)) == (1, 2)

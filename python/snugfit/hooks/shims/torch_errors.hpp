@@ -32,7 +32,7 @@ T checked(Result<T> result) {
 /// Runs the body of an entry point that Python calls. Returns null, or why it failed.
 template <typename Body>
 const char* failure_of(Body body) noexcept {
-  static std::string reason;
+  static thread_local std::string reason;
   try {
     body();
     return nullptr;

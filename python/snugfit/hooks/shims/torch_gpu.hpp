@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
@@ -11,9 +12,11 @@
 #include <vector>
 
 #include "client.hpp"
-#include "torch_private_pools.hpp"
+#include "torch_accounts.hpp"
+#include "torch_callers.hpp"
+#include "torch_native_pools.hpp"
+#include "torch_routes.hpp"
 #include "torch_segments.hpp"
-#include "torch_statistics.hpp"
 #include "torch_streams.hpp"
 
 namespace snugfit::hooks {
@@ -23,29 +26,58 @@ class Gpu {
  public:
   using ExternalReader = std::pair<Gpu*, cudaStream_t>;
 
+  enum class Source {
+    kPool,
+    kUncached,  ///< A plain allocation of its own, which goes back to the driver at its free.
+    kNative,    ///< PyTorch's own allocator.
+  };
+
   struct Block {
+    cudaStream_t handle() const noexcept { return static_cast<cudaStream_t>(stream.native()); }
+
     void* address = nullptr;
     std::size_t bytes = 0;
     StreamRef stream{};
     MempoolId_t pool{};
+    Source source = Source::kPool;
+    History::Frames frames{};
     /// Declared to the pool at the free, when PyTorch too needs them to be valid.
     std::vector<ExternalReader> external_readers{};
+    std::vector<c10::cuda::CUDAStream> native_readers{};
   };
 
-  Gpu(c10::DeviceIndex index, Client& client)
+  /// The snugfit.torch.group that this thread is in.
+  static inline thread_local SleepGroup current_sleep_group = 0;
+
+  Gpu(DeviceIndex index, Client& client, caching::CUDAAllocator& native, History& history)
       : index_(index),
         client_(client),
         allocator_(*client.stack().top),
-        budget_(client.stack().pool ? client.stack().pool->budget()
-                                    : client.stack().direct->budget()),
-        configured_limit_(budget_->ceiling_bytes()),
-        statistics_(client.stack()),
+        history_(history),
+        configured_limit_(allocator_.budget()->ceiling_bytes()),
+        accounts_(index, allocator_, history),
+        native_pools_(native, index),
         pools_(client.stack().pool),
+        routes_(client.stack().pool, pools_),
         streams_(allocator_.device()),
-        pressure_(allocator_.on_pressure([this](const Pressure&) { release_unused_pools(); })) {}
+        own_pressure_(allocator_.on_pressure([this](const Pressure&) {
+          run_free_memory_callbacks();
+          release_unused_pools();
+        })) {}
 
+  DeviceIndex index() const noexcept { return index_; }
+  const AllocatorStack& stack() const noexcept { return client_.stack(); }
   Device& device() const { return *allocator_.device(); }
-  Statistics& statistics() { return statistics_; }
+  Accounts& accounts() { return accounts_; }
+  NativePools& native_pools() { return native_pools_; }
+
+  /// Among them is the one that frees sent tensors which their receivers have dropped.
+  static void run_free_memory_callbacks() noexcept {
+    complaining([] {
+      for (const std::string& name : c10::FreeCudaMemoryCallbacksRegistry()->Keys())
+        c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
+    });
+  }
 
   template <typename StreamOrHandle>
   StreamRef stream_of(StreamOrHandle stream) {
@@ -53,46 +85,123 @@ class Gpu {
     return streams_.owner(stream);
   }
 
-  Result<void*> allocate(std::size_t bytes, const StreamRef& stream) {
-    const MempoolId_t pool = with_pools([&](PrivatePools& pools) { return pools.route(stream); });
-    return place({nullptr, bytes, stream, pool});
+  template <typename Body>
+  std::invoke_result_t<Body, PrivatePools&> with_pools(Body body) {
+    const std::lock_guard lock(mutex_);
+    return body(pools_);
+  }
+
+  void begin_route(MempoolId_t id, Routes::Filter filter) {
+    release_unused_pools();
+    const std::lock_guard lock(mutex_);
+    routes_.begin(id, std::move(filter), streams_.owner(c10::cuda::getCurrentCUDAStream(index_)));
+  }
+
+  void end_route(MempoolId_t id) {
+    const c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(index_);
+    const std::lock_guard lock(mutex_);
+    routes_.end(id, TorchStreams::is_external(current) ? std::nullopt
+                                                       : std::optional(streams_.owner(current)));
+  }
+
+  /// Decides where a request goes.
+  Block plan(std::size_t bytes, const StreamRef& stream, bool caches) {
+    Block block{.bytes = bytes, .stream = stream};
+    block.frames = history_.gather(caching::RecordContext::STATE);
+    // Work outside the group goes on using such state while the group sleeps.
+    const bool stays_awake = current_sleep_group != 0 && is_for_lasting_state();
+    const SleepGroup sleep_group = stays_awake ? 0 : current_sleep_group;
+    const std::lock_guard lock(mutex_);
+    MempoolId_t graph;
+    block.pool = routes_.route(stream, graph);
+    if (stays_awake) block.pool = graph != MempoolId_t() ? pools_.awake_twin_of(graph) : graph;
+    if (block.pool == MempoolId_t() && sleep_group != 0)
+      block.pool = pools_.own_pool_of(sleep_group);
+    PrivatePools::Pool* const pool = block.pool != MempoolId_t() ? &pools_.at(block.pool) : nullptr;
+
+    if (is_in_a_memory_saver_region() || (pool != nullptr && pool->is_native)) {
+      block.source = Source::kNative;
+      if (sleep_group != 0)
+        TORCH_WARN_ONCE(
+            "snugfit: a tensor of PyTorch's own allocator will not sleep with its group");
+    } else if (pool != nullptr) {
+      if (pool->sleeps_with == 0) pool->sleeps_with = sleep_group;
+      if (graph != MempoolId_t() && graph != block.pool) pools_.keep_in_place(block.pool);
+    } else if (!caches) {
+      block.source = Source::kUncached;
+    }
+    return block;
   }
 
   /// Allocates the block as described: at its address, if it has one.
   Result<void*> place(Block block) {
-    AllocationOptions options;
-    options.stream = block.stream;
-    options.address = block.address;
-    if (block.pool != MempoolId_t()) {
-      options.group = with_pools([&](PrivatePools& pools) { return pools.group_of(block.pool); });
-    }
-    const std::size_t bytes = block.bytes;
-    const Result<void*> placed = client_.allocate(bytes, options);
+    const Accounts::Cause cause(Statistics::is_small(block.bytes), block.pool, block.handle(),
+                                block.frames);
+    Result<void*> placed = block.source == Source::kNative ? take_native(block) : take(block);
     if (!placed) return placed;
     block.address = *placed;
-    {
-      const std::lock_guard lock(mutex_);
-      blocks_.emplace(*placed, std::move(block));
-    }
-    tell_profiler(*placed, 1, bytes, statistics_.allocated(bytes));
+    adopt(block);
     return placed;
+  }
+
+  /// A last resort: a free block of a MemPool that is to be used on a shortage. Those on the
+  /// snugfit pool have given up their idle pages already. Null if there is none.
+  void* borrow(Block block) {
+    if (block.pool != MempoolId_t()) return nullptr;
+    const auto lends = [](const PrivatePools::Pool& pool) { return pool.lends && pool.uses > 0; };
+    block.source = Source::kNative;
+    for (const auto& id : with_pools([&](PrivatePools& pools) { return pools.ids_where(lends); })) {
+      if (!native_pools_.has_room(id, block.bytes, block.handle())) continue;
+      block.pool = id;
+      if (const Result<void*> placed = place(block)) return *placed;
+    }
+    return nullptr;
+  }
+
+  /// Enters a block that has been allocated.
+  void adopt(const Block& block) {
+    std::unique_lock lock(mutex_);
+    blocks_.emplace(block.address, block);
+    const auto totals = accounts_.count_block(&Stat::increase, block.address, block.bytes);
+    lock.unlock();
+    if (is_watched()) accounts_.record_alloc(event_for(History::Action::ALLOC, block));
+    if (block.source != Source::kNative) tell_profilers(block, 1, totals);
+  }
+
+  /// Strikes a block off and does not free it. None if it is not on this GPU.
+  std::optional<Block> disown(void* address) {
+    std::unique_lock lock(mutex_);
+    auto entry = blocks_.extract(address);
+    if (!entry) return std::nullopt;
+    Block& block = entry.mapped();
+    const auto totals = accounts_.count_block(&Stat::decrease, address, block.bytes);
+    lock.unlock();
+    if (is_watched()) {
+      if (History::Frames own = history_.gather(caching::RecordContext::ALL)) block.frames = own;
+      accounts_.record_free(event_for(History::Action::FREE_REQUESTED, block));
+    }
+    if (block.source != Source::kNative) tell_profilers(block, -1, totals);
+    return std::move(block);
   }
 
   /// False if the block is not on this GPU.
   bool free(void* address) {
-    std::unique_lock lock(mutex_);
-    const auto entry = blocks_.extract(address);
-    if (!entry) return false;
-    const Block& block = entry.mapped();
-    lock.unlock();
+    std::optional<Block> block = disown(address);
+    if (!block) return false;
+    if (block->source == Source::kNative) {
+      const bool has_readers = !block->native_readers.empty();
+      native_pools_.free(address, std::move(block->native_readers));
+      if (has_readers) outside_captures([this] { native_pools_.settle(); });
+      return true;
+    }
     std::vector<Stream> readers;  // Each fences its work as it ends.
-    for (const auto& [gpu, handle] : block.external_readers) {
+    for (const auto& [gpu, handle] : block->external_readers) {
       Result<Stream> reader = Stream::borrow(gpu->allocator_.device(), handle);
       Client::complain(reader ? allocator_.record_use(address, *reader) : reader.error());
       if (reader) readers.push_back(*std::move(reader));
     }
-    client_.deallocate(address, block.stream);
-    tell_profiler(address, -1, block.bytes, statistics_.freed(block.bytes));
+    client_.deallocate(address, block->stream);
+    if (block->source == Source::kUncached) empty_cache();
     return true;
   }
 
@@ -105,51 +214,94 @@ class Gpu {
       const auto found = blocks_.find(address);
       TORCH_CHECK(found != blocks_.end(), "snugfit: record_stream on a block that is not live");
       Block& block = found->second;
-      if (&gpu == this && reader.stream() == block.stream.native()) return;
-      if (external) {
-        std::erase(block.external_readers, ExternalReader(&gpu, reader.stream()));
-        block.external_readers.emplace_back(&gpu, reader.stream());
-        return;
-      }
-      pools_.route(user);
+      if (&gpu == this && reader.stream() == block.handle()) return;
+      if (block.source == Source::kNative) return add_once(block.native_readers, reader);
+      if (external) return add_once(block.external_readers, ExternalReader(&gpu, reader.stream()));
+      MempoolId_t graph;
+      routes_.route(user, graph);
     }
     check(allocator_.record_use(address, user));
   }
 
-  template <typename Body>
-  std::invoke_result_t<Body, PrivatePools&> with_pools(Body body) {
+  std::optional<Block> find(const void* address) {
     const std::lock_guard lock(mutex_);
-    return body(pools_);
+    const auto found = blocks_.find(const_cast<void*>(address));
+    return found != blocks_.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  /// By address.
+  /// Of the block that `address` lies in. For an error's message, so it may be slow.
+  History::Frames frames_around(const void* address) {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [begin, block] : blocks_) {
+      if (begin <= address && address < static_cast<std::byte*>(begin) + block.bytes)
+        return block.frames;
+    }
+    return nullptr;
+  }
+
+  /// By address, and without their readers.
   std::vector<Block> blocks_in(MempoolId_t pool) {
     std::vector<Block> blocks;
     const std::lock_guard lock(mutex_);
     for (const auto& [address, block] : blocks_) {
-      if (block.pool == pool) blocks.push_back({address, block.bytes, block.stream, pool});
+      if (block.pool == pool)
+        blocks.push_back({address, block.bytes, block.stream, pool, block.source, block.frames});
     }
-    std::sort(blocks.begin(), blocks.end(),
-              [](const Block& left, const Block& right) { return left.address < right.address; });
+    std::ranges::sort(blocks, {}, &Block::address);
     return blocks;
+  }
+
+  History::Event event_for(History::Action action, const Block& block) const {
+    return {action, index_, block.address, block.bytes, block.handle(), block.pool, block.frames};
   }
 
   /// Nobody says on which stream a graph was last replayed, so its memory waits for a moment at
   /// which the whole GPU can be synchronised: a new capture, empty_cache, or a shortage.
   void release_unused_pools() noexcept {
     outside_captures([this] {
-      const auto unused = with_pools([](PrivatePools& pools) { return pools.unused(); });
+      const auto is_unused = [](const PrivatePools::Pool& pool) { return pool.uses == 0; };
+      const auto unused =
+          with_pools([&](PrivatePools& pools) { return pools.ids_where(is_unused); });
       if (unused.empty() || !synchronize()) return;
-      const auto groups = with_pools([&](PrivatePools& pools) { return pools.forget(unused); });
-      for (const Group group : groups) check(client_.stack().pool->release_group(group));
+      for (const MempoolId_t& id : unused) {
+        end_registration(id);
+        with_pools([&](PrivatePools& pools) { pools.forget_if_unused(id); });
+      }
     });
   }
 
   /// Programs count on this to wait for the whole GPU, as cudaFree does.
   void empty_cache() noexcept {
     release_unused_pools();
+    empty_native_cache();
     outside_captures([this] {
       if (synchronize()) checked(allocator_.trim({.wait = true}));
+    });
+  }
+
+  /// False if a capture is on.
+  bool synchronize() {
+    const Status waited = device().synchronize();
+    if (waited || waited.error().code() != ErrorCode::kCapturing) check(waited);
+    if (waited) accounts_.with_statistics(std::mem_fn(&Statistics::count_synchronization));
+    return waited.ok();
+  }
+
+  /// After groups have slept or woken.
+  void recount() {
+    const std::lock_guard lock(mutex_);
+    accounts_.count_edges_again([this](auto count) {
+      for (const auto& [address, block] : blocks_) count(address, block.bytes);
+    });
+  }
+
+  /// Runs `body(statistics)` on figures that are up to date.
+  template <typename Body>
+  auto with_statistics(Body body) {
+    const std::uint64_t host_waits = allocator_.stats().host_waits;
+    return accounts_.with_statistics([&](Statistics& statistics) {
+      statistics.count_host_waits(host_waits);
+      return body(statistics);
     });
   }
 
@@ -158,29 +310,96 @@ class Gpu {
   /// A fraction can lower the pool's limit, but not raise it above what the user configured.
   void set_fraction(double fraction) {
     fraction_ = fraction;
+    Budget& budget = *allocator_.budget();
     const double bytes = fraction * static_cast<double>(device().info().total_bytes);
-    budget_->set_limit(std::min(configured_limit_, static_cast<std::size_t>(bytes)));
-    if (budget_->used_bytes() > budget_->limit_bytes()) empty_cache();
+    budget.set_limit(std::min(configured_limit_, static_cast<std::size_t>(bytes)));
+    if (budget.used_bytes() > budget.limit_bytes()) empty_cache();
   }
 
-  std::size_t available_bytes() const { return allocator_.available_bytes(); }
-
+  /// The pool's own, without those of PyTorch's allocator.
   std::vector<SegmentInfo> segments() {
     const Snapshot snapshot = checked(allocator_.snapshot());
     const std::lock_guard lock(mutex_);
     return to_segments(snapshot, index_, [this](Group group) { return pools_.id_of(group); });
   }
 
+  void add_frames_to(SegmentInfo& segment) {
+    std::size_t address = segment.address;
+    const std::lock_guard lock(mutex_);
+    for (caching::BlockInfo& shown : segment.blocks) {
+      const auto block = blocks_.find(reinterpret_cast<void*>(address));
+      if (block != blocks_.end()) shown.context_when_allocated = block->second.frames;
+      address += shown.size;
+    }
+  }
+
  private:
+  using Stat = Statistics::Stat;
+
+  template <typename Item>
+  static void add_once(std::vector<Item>& items, const Item& item) {
+    if (std::ranges::find(items, item) == items.end()) items.push_back(item);
+  }
+
+  bool is_watched() const noexcept { return history_.is_on() || history_.has_trackers(); }
+
   StreamRef reader_of(cudaStream_t handle) {
     const std::lock_guard lock(mutex_);
     return streams_.reader(handle);
   }
 
-  /// Runs housekeeping that a capture forbids. Destructors call it, so it throws nothing.
+  Result<void*> take(const Block& block) {
+    AllocationOptions options;
+    options.stream = block.stream;
+    options.address = block.address;
+    options.shareable = block.source == Source::kUncached;
+    if (block.pool != MempoolId_t())
+      options.group = with_pools([&](PrivatePools& pools) { return pools.group_of(block.pool); });
+    return client_.allocate(block.bytes, options);
+  }
+
+  /// It knows nothing of the pool's idle memory. A pool's own allocator may raise any kind of
+  /// error.
+  Result<void*> take_native(const Block& block) {
+    std::call_once(native_has_served_, [this] {
+      device_pressure_ = device().on_pressure([this](std::size_t) { empty_native_cache(); });
+    });
+    outside_captures([this] { native_pools_.settle(); });
+    for (const bool is_last_try : {false, true}) {
+      try {
+        return native_pools_.allocate(block.pool, block.bytes, block.handle(), block.address);
+      } catch (const c10::Error& error) {
+        if (error.msg().find("out of memory") == std::string::npos) throw;
+        if (is_last_try) return Error(ErrorCode::kOutOfMemory, error.msg());
+      }
+      run_free_memory_callbacks();
+      empty_cache();
+    }
+    __builtin_unreachable();
+  }
+
+  void empty_native_cache() noexcept {
+    outside_captures([this] { native_pools_.empty_cache([this] { return synchronize(); }); });
+  }
+
+  /// Trackers deregister only what is freed as a segment, which mapped memory never is.
+  void end_registration(MempoolId_t id) {
+    const auto was_registered = [&](PrivatePools& pools) {
+      return pools.use_count(id) == 0 && pools.has(id) &&
+             std::exchange(pools.at(id).may_be_registered, false);
+    };
+    if (!with_pools(was_registered)) return;
+    for (const SegmentInfo& segment : segments()) {
+      if (segment.owner_private_pool_id != id || !segment.is_expandable) continue;
+      history_.tell_trackers({History::Action::SEGMENT_FREE, index_,
+                              reinterpret_cast<void*>(segment.address), segment.total_size, nullptr,
+                              id});
+    }
+  }
+
+  /// Destructors and pressure callbacks may throw nothing.
   template <typename Body>
-  void outside_captures(Body body) noexcept {
-    if (device().active_captures() > 0) return;
+  static void complaining(Body body) noexcept {
     try {
       body();
     } catch (const std::exception& error) {
@@ -188,33 +407,49 @@ class Gpu {
     }
   }
 
-  /// False if another thread has just begun a capture.
-  bool synchronize() const {
-    const Status waited = device().synchronize();
-    if (waited || waited.error().code() != ErrorCode::kCapturing) check(waited);
-    return waited.ok();
+  /// Runs housekeeping that a capture forbids.
+  template <typename Body>
+  void outside_captures(Body body) noexcept {
+    complaining([&] {
+      if (device().active_captures() > 0) {
+        const std::lock_guard lock(mutex_);
+        routes_.end_finished_captures();
+      }
+      if (device().active_captures() == 0) body();
+    });
   }
 
-  void tell_profiler(void* address, int sign, std::size_t bytes, Statistics::Totals totals) const {
+  /// PyTorch's own allocator does this for its blocks.
+  void tell_profilers(const Block& block, int sign, Statistics::Totals totals) const {
     c10::reportMemoryUsageToProfiler(
-        address, sign * static_cast<std::int64_t>(Statistics::granted(bytes)),
+        block.address, sign * static_cast<std::int64_t>(Statistics::granted(block.bytes)),
         totals.allocated_bytes, totals.reserved_bytes, c10::Device(c10::kCUDA, index_));
+    const auto* const sanitizer = c10::impl::GPUTrace::get_trace();
+    if (sanitizer == nullptr) [[likely]]
+      return;
+    const auto address = reinterpret_cast<std::uintptr_t>(block.address);
+    if (sign > 0) (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, address);
+    if (sign < 0) (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
   }
 
-  const c10::DeviceIndex index_;
+  const DeviceIndex index_;
   Client& client_;
   Allocator& allocator_;
-  const std::shared_ptr<Budget> budget_;
+  History& history_;
   const std::size_t configured_limit_;
   std::atomic<double> fraction_{1.0};
-  Statistics statistics_;
+  Accounts accounts_;
+  NativePools native_pools_;
 
-  std::mutex mutex_;  // Guards the next three. Never held across an allocation or a free.
+  std::mutex mutex_;  // Guards the next four. Never held across an allocation or a free.
   PrivatePools pools_;
+  Routes routes_;
   TorchStreams streams_;
   std::unordered_map<void*, Block> blocks_;
 
-  Subscription pressure_;
+  Subscription own_pressure_;
+  std::once_flag native_has_served_;
+  Subscription device_pressure_;
 };
 
 }  // namespace snugfit::hooks

@@ -2,8 +2,6 @@
 
 #include <c10/cuda/CUDACachingAllocator.h>
 
-#include <algorithm>
-#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -16,24 +14,38 @@ namespace snugfit::hooks {
 
 using c10::MempoolId_t;
 
-/// PyTorch's private pools on one GPU, those of CUDA graphs and torch.cuda.MemPool, each kept as a
-/// group of the snugfit pool. The caller does the locking.
+/// The number of a snugfit.torch.group. 0 is none.
+using SleepGroup = std::uint64_t;
+
+/// PyTorch's private pools on one GPU: those of CUDA graphs, of torch.cuda.MemPool and of
+/// snugfit.torch.group. Each is a group of the snugfit pool. The caller does the locking.
 class PrivatePools {
  public:
-  using Filter = std::function<bool(cudaStream_t)>;
+  struct Pool {
+    Group group{};  ///< None on the direct allocator.
+    int uses = 0;
+    bool is_mem_pool = false;
+    bool is_native = false;  ///< Its new blocks come from PyTorch's own allocator.
+    bool lends = false;      ///< Others may have its free blocks before they fail.
+    bool is_kept_in_place = false;
+    bool may_be_registered = false;  ///< With NCCL, by the addresses of its group's memory.
+    SleepGroup sleeps_with = 0;
+  };
 
   explicit PrivatePools(std::shared_ptr<BfcAllocator> pool) : pool_(std::move(pool)) {}
 
-  void retain(MempoolId_t id) {
-    if (!pool_) unsupported("CUDA graphs on the direct allocator", "use allocator=pool");
+  Pool& retain(MempoolId_t id) {
     auto found = pools_.find(id);
-    if (found == pools_.end()) found = pools_.emplace(id, checked(pool_->create_group())).first;
+    if (found == pools_.end())
+      found = pools_.emplace(id, Pool{pool_ ? checked(pool_->create_group()) : Group{}}).first;
     ++found->second.uses;
+    return found->second;
   }
 
-  void release(MempoolId_t id) {
+  /// Gives the uses that are left.
+  int release(MempoolId_t id) {
     TORCH_CHECK(use_count(id) > 0, "snugfit: releasing a private pool that is not in use");
-    --pools_.at(id).uses;
+    return --pools_.at(id).uses;
   }
 
   int use_count(MempoolId_t id) const {
@@ -41,116 +53,86 @@ class PrivatePools {
     return found == pools_.end() ? 0 : found->second.uses;
   }
 
-  Group group_of(MempoolId_t id) const {
-    if (id == MempoolId_t()) return {};
+  bool has(MempoolId_t id) const { return pools_.contains(id); }
+
+  Pool& at(MempoolId_t id) {
     const auto found = pools_.find(id);
     TORCH_CHECK(found != pools_.end(), "snugfit: the private pool has been released");
-    return found->second.group;
+    return found->second;
+  }
+
+  Group group_of(MempoolId_t id) {
+    if (id == MempoolId_t()) return {};
+    if (!pool_)
+      unsupported("graphs and private pools on the direct allocator", "use allocator=pool");
+    return at(id).group;
   }
 
   MempoolId_t id_of(Group group) const {
     for (const auto& [id, pool] : pools_) {
-      if (pool.group == group) return id;
+      if (pool.group == group && group != Group{}) return id;
     }
     return {};
   }
 
-  /// The pools that nobody uses. Their last replay may still be running.
-  std::vector<MempoolId_t> unused() const {
+  /// Where a sleep group's tensors go that no other pool takes. It lasts as long as the process.
+  MempoolId_t own_pool_of(SleepGroup sleep_group) {
+    const MempoolId_t id(0, kPastPyTorchsIds + sleep_group);
+    if (!pools_.contains(id)) retain(id).sleeps_with = sleep_group;
+    return id;
+  }
+
+  /// For what a capture needs that must not sleep with its graph. It lasts as long as the graph's.
+  MempoolId_t awake_twin_of(MempoolId_t graph) {
+    const MempoolId_t id = twin_id(graph);
+    if (use_count(id) == 0) retain(id);
+    return id;
+  }
+
+  void keep_in_place(MempoolId_t id) {
+    Pool& pool = at(id);
+    if (!pool.is_kept_in_place && pool_) check(pool_->keep_in_place(pool.group));
+    pool.is_kept_in_place = true;
+  }
+
+  /// NCCL registers a MemPool by its segments, and must find the same ones when it deregisters. So
+  /// what each has stays as it is, and what comes later has segments that keep their bounds.
+  void prepare_for_registration() {
+    for (auto& [id, pool] : pools_) {
+      if (!pool.is_mem_pool || pool.is_native || pool.sleeps_with != 0 || pool.uses == 0) continue;
+      keep_in_place(id);
+      pool.is_native = pool.may_be_registered = true;
+    }
+  }
+
+  template <typename Predicate>
+  std::vector<MempoolId_t> ids_where(Predicate holds) const {
     std::vector<MempoolId_t> ids;
     for (const auto& [id, pool] : pools_) {
-      if (pool.uses == 0) ids.push_back(id);
+      if (holds(pool)) ids.push_back(id);
     }
     return ids;
   }
 
-  /// Forgets those of them that are still unused, and returns their groups.
-  std::vector<Group> forget(const std::vector<MempoolId_t>& ids) {
-    std::vector<Group> groups;
-    for (const MempoolId_t& id : ids) {
-      const auto found = pools_.find(id);
-      if (found == pools_.end() || found->second.uses > 0) continue;
-      groups.push_back(found->second.group);
-      pools_.erase(found);
-    }
-    return groups;
-  }
-
-  /// Sends the requests that `filter` accepts to a pool, which is retained.
-  void begin_route(MempoolId_t id, Filter filter, const StreamRef& current) {
-    // PyTorch calls this before a capture and for plain routing alike. Only a capture's filter
-    // turns down the caller's own stream, which has yet to start capturing.
-    const bool accepts = filter(handle_of(current));
-    const bool capture = !accepts || is_capturing(current);
-    if (accepts && capture && route(current) != MempoolId_t()) {
-      unsupported("use_mem_pool inside a graph capture", "pass the pool to torch.cuda.graph");
-    }
-    routes_.reserve(routes_.size() + 1);
-    retain(id);
-    Route added{id, std::move(filter), capture, {}};
-    try {
-      if (capture) announce(added, current);
-    } catch (...) {
-      release(id);
-      throw;
-    }
-    routes_.insert(routes_.begin(), std::move(added));
-  }
-
-  void end_route(MempoolId_t id) {
-    const auto found = std::find_if(routes_.begin(), routes_.end(),
-                                    [id](const Route& route) { return route.id == id; });
-    TORCH_CHECK(found != routes_.end(), "snugfit: no allocations are going to this private pool");
-    const bool capture = found->capture;
-    routes_.erase(found);
-    if (capture) check(pool_->end_capture(group_of(id)));
-  }
-
-  /// The pool that the stream's requests go to, or the default id. PyTorch does not say when a
-  /// side stream joins a capture, so this is also where the pool hears of it.
-  MempoolId_t route(const StreamRef& stream) {
-    for (Route& route : routes_) {
-      if (!route.filter(handle_of(stream))) continue;
-      if (route.capture) announce(route, stream);
-      return route.id;
-    }
-    return {};
+  /// Unless it is in use again, or asleep with tensors that only a wake can bring back.
+  void forget_if_unused(MempoolId_t id) {
+    const auto found = pools_.find(id);
+    if (found == pools_.end() || found->second.uses > 0) return;
+    const Status released = pool_ ? pool_->release_group(found->second.group) : Status();
+    if (!released && released.error().code() == ErrorCode::kFailedPrecondition) return;
+    pools_.erase(found);
+    if (use_count(twin_id(id)) > 0) release(twin_id(id));
+    check(released);
+    forget_if_unused(twin_id(id));
   }
 
  private:
-  struct Pool {
-    explicit Pool(Group group) : group(group) {}
-    Group group;
-    int uses = 0;
-  };
+  static constexpr std::uint64_t kPastPyTorchsIds = std::uint64_t{1} << 48;
 
-  struct Route {
-    MempoolId_t id;
-    Filter filter;
-    bool capture;
-    std::vector<StreamRef> announced;
-  };
-
-  static cudaStream_t handle_of(const StreamRef& stream) {
-    return static_cast<cudaStream_t>(stream.native());
-  }
-
-  static bool is_capturing(const StreamRef& stream) {
-    cudaStreamCaptureStatus status{};
-    C10_CUDA_CHECK(cudaStreamIsCapturing(handle_of(stream), &status));
-    return status != cudaStreamCaptureStatusNone;
-  }
-
-  void announce(Route& route, const StreamRef& stream) {
-    if (std::count(route.announced.begin(), route.announced.end(), stream) > 0) return;
-    route.announced.reserve(route.announced.size() + 1);
-    check(pool_->begin_capture(group_of(route.id), stream));
-    route.announced.push_back(stream);
-  }
+  static MempoolId_t twin_id(MempoolId_t id) { return {id.first + kPastPyTorchsIds, id.second}; }
 
   std::shared_ptr<BfcAllocator> pool_;
   std::map<MempoolId_t, Pool> pools_;
-  std::vector<Route> routes_;  // Newest first.
 };
 
 }  // namespace snugfit::hooks

@@ -22,6 +22,7 @@ struct Backed {
   std::size_t begin;
   std::size_t end;
   Group group{};
+  bool is_mapped = true;
 };
 
 /// Each held byte once, by address: in a view while a live block uses it there, or else at home.
@@ -54,26 +55,29 @@ inline std::vector<Backed> backed_ranges(const Snapshot& snapshot) {
       begin = std::max(begin, next->end);
       if (next->end > end) break;  // It goes on into the next region.
     }
-    if (begin < end) ranges.push_back({begin, end, region.group});
+    if (begin < end) ranges.push_back({begin, end, region.group, region.handle.has_value()});
   }
   std::ranges::sort(ranges, {}, &Backed::begin);
   return ranges;
 }
 
-/// A snapshot in PyTorch's terms: each run of backed addresses is a segment, tiled with blocks.
+/// A snapshot in PyTorch's terms: each plain region and each run of mapped addresses is a
+/// segment, tiled with blocks.
 template <typename PoolIdOf>
 std::vector<SegmentInfo> to_segments(const Snapshot& snapshot, c10::DeviceIndex device,
                                      PoolIdOf pool_id_of) {
   std::vector<SegmentInfo> segments;
   Group group{};
   for (const Backed& range : backed_ranges(snapshot)) {
-    if (segments.empty() || range.group != group ||
+    if (segments.empty() || range.group != group || !range.is_mapped ||
+        !segments.back().is_expandable ||
         segments.back().address + segments.back().total_size != range.begin) {
       SegmentInfo& segment = segments.emplace_back();
       group = range.group;
       segment.device = device;
       segment.address = range.begin;
       segment.is_large = true;
+      segment.is_expandable = range.is_mapped;
       segment.owner_private_pool_id = pool_id_of(group);
     }
     segments.back().total_size += range.end - range.begin;
@@ -101,6 +105,14 @@ std::vector<SegmentInfo> to_segments(const Snapshot& snapshot, c10::DeviceIndex 
     leave_free_until(end);
   }
   return segments;
+}
+
+/// NCCL registers a pool's segments by their numbers, so that every rank does so in one order.
+inline void put_first(std::vector<SegmentInfo> older, std::vector<SegmentInfo>& segments) {
+  std::int32_t count = 0;
+  for (SegmentInfo& segment : older) segment.registration_counter = count++;
+  for (SegmentInfo& segment : segments) segment.registration_counter += count;
+  segments.insert(segments.begin(), older.begin(), older.end());
 }
 
 }  // namespace snugfit::hooks
