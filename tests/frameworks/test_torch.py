@@ -2,7 +2,7 @@ import json
 import re
 import sys
 
-from launch import PROGRAMS, SNUGFIT, code, hooked_tests, run, snugfit_run
+from launch import HERE, PROGRAMS, SNUGFIT, code, hooked_tests, run, snugfit_run
 
 
 def test_cpu_tensors(torch_release):
@@ -20,6 +20,14 @@ def test_cuda_tensors_on_the_stand_in_driver(torch_release, stand_in_gpus):
 def test_pools_history_sleep_and_sharing_on_the_stand_in_driver(torch_release, stand_in_gpus):
     tests = "torch_pools", "torch_history", "torch_sleep", "torch_sharing"
     assert "skipped" not in hooked_tests(*tests, env=torch_release | stand_in_gpus).stdout
+
+
+def test_the_manuals_example_of_sleep(stand_in_gpus):
+    page = (HERE.parent.parent / "docs" / "pytorch.md").read_text()
+    (example,) = re.findall(r"^```python\n(.*?)^```$", page, re.DOTALL | re.MULTILINE)
+    assert re.search(
+        r"cuda:0: peak live 80\.", snugfit_run(*code(example), env=stand_in_gpus).stderr
+    )
 
 
 def test_what_pytorch_keeps_for_later_work_stays_awake(torch_release, stand_in_gpus):
