@@ -1,6 +1,8 @@
 import json
 import re
 import sys
+import sysconfig
+from pathlib import Path
 
 from launch import HERE, PROGRAMS, SNUGFIT, code, hooked_tests, run, snugfit_run
 
@@ -52,6 +54,30 @@ def test_what_pytorch_keeps_for_later_work_stays_awake(torch_release, stand_in_g
         """
     caching = {"TORCH_CUBLAS_WORKSPACE_CACHE": 1}
     snugfit_run(*code(program), env=torch_release | stand_in_gpus | caching)
+
+
+def test_torch_memory_saver_pauses_its_regions(stand_in_gpus):
+    program = """
+        import torch
+        from torch_memory_saver import torch_memory_saver as saver
+        outside = torch.full((1000,), 5).cuda()
+        with saver.region():
+            cache = torch.empty(100 << 20, dtype=torch.uint8, device="cuda")
+        free_bytes = torch.cuda.mem_get_info()[0]
+        saver.pause()
+        assert torch.cuda.mem_get_info()[0] == free_bytes + cache.nbytes
+        saver.resume()
+        cache[:1000].view(torch.int64).copy_(outside[:125])
+        assert cache[:1].cpu() == 5
+        """
+    packages = Path(sysconfig.get_path("platlib"))
+    first = {
+        "LD_PRELOAD": packages / "torch_memory_saver_hook_mode_preload_cu13.abi3.so",
+        "LD_LIBRARY_PATH": packages / "nvidia/cu13/lib",
+    }
+    snugfit_run(
+        *code(program), env={name: f"{first[name]}:{stand_in_gpus[name]}" for name in first}
+    )
 
 
 def test_a_full_pool_that_moves_its_pages(stand_in_gpus):
