@@ -27,6 +27,7 @@ struct ExportOptions {
 ///
 /// While any process has it imported, its bytes stay where they are: a free takes effect only once
 /// the last has let go or died, it cannot shrink, its group cannot sleep, and the allocator lives.
+/// That holds for calls through `allocator`, and not for those on a layer beneath it.
 Result<std::string> export_block(const std::shared_ptr<Allocator>& allocator, void* pointer,
                                  const ExportOptions& options = {}) noexcept;
 
@@ -70,7 +71,8 @@ class ImportedBlock {
 bool looks_like_a_handle(std::string_view text) noexcept;
 
 /// Subscribes to the notes of imports whose process ended without letting go, for a program that
-/// counts references of its own. It is called on any thread, and must not throw.
+/// counts references of its own. It is called on a thread of the library's, and must not throw.
+/// Importers get no answer meanwhile, and a request that would fail waits up to a second for it.
 Subscription on_abandoned_import(std::function<void(std::string_view note)> callback);
 
 }  // namespace snugfit

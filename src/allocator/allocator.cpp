@@ -14,24 +14,18 @@ Allocator::~Allocator() {
 }
 
 Status Allocator::deallocate_beside_exports(void* pointer, const StreamRef& stream) noexcept {
-  return detail::catching([&]() -> Status {
-    const std::optional<Status> put_off = detail::exports().put_off_free(*this, pointer, stream);
-    return put_off ? *put_off : do_deallocate(pointer, stream);
-  });
+  return detail::catching([&] { return detail::exports().deallocate(*this, pointer, stream); });
 }
 
 Status Allocator::resize_beside_exports(void* pointer, std::size_t bytes,
                                         const ResizeOptions& options) noexcept {
-  return detail::catching([&]() -> Status {
-    detail::hear_from_importers();
-    SNUGFIT_TRY(detail::exports().allow_resize(*this, pointer, bytes));
-    return do_resize(pointer, bytes, options);
-  });
+  detail::hear_from_importers(*device());
+  return detail::catching([&] { return detail::exports().resize(*this, pointer, bytes, options); });
 }
 
 Result<std::size_t> Allocator::trim(const TrimOptions& options) noexcept {
   // With no exports left too: the server's thread may be in the midst of freeing the last.
-  detail::hear_from_importers();
+  detail::hear_from_importers(*device());
   return do_trim(options);
 }
 

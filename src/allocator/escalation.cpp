@@ -80,7 +80,10 @@ Demand Escalation::demand_for(const Urgency& urgency, const Refused& refused) co
 Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
   Outcome outcome = wait_for_work(urgency, attempt);
   if (urgency.bytes_from_others == 0) return outcome;
-  if (is<Refused>(outcome) && hear_from_importers()) outcome = wait_for_work(urgency, attempt);
+  if (is<Refused>(outcome) && hear_from_importers(*owner_.device())) {
+    wait_for_abandonment_callbacks();
+    outcome = wait_for_work(urgency, attempt);
+  }
   // Once the budget's other users have made room in it, the device may turn out to be full too.
   for (const bool device_is_short : {false, true}) {
     const auto is_that_short = [&] {

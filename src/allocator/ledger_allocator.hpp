@@ -5,6 +5,7 @@
 
 #include "allocator/block_ledger.hpp"
 #include "allocator/escalation.hpp"
+#include "allocator/put_off_free.hpp"
 #include "allocator/reallocation.hpp"
 #include "core/fork.hpp"
 #include "core/status.hpp"
@@ -54,7 +55,7 @@ class LedgerAllocator : public Interface {
     const Result<PendingWork> use = streams_.declared_use(stream);
     if (!use) return use.error();
     BlockLedger::add_use(block, *use);
-    if (!PutOffFree::is_on()) return {};
+    if (!PutOffFree::is_being_asked()) return {};
     const Result<Waits> graphs = streams_.graphs_at_free(block->uses, stream);
     if (!graphs) return graphs.error();
     for (const PendingWork& graph : *graphs) BlockLedger::add_use(block, graph);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "allocator/put_off_free.hpp"
 #include "core/status.hpp"
 #include "device/known_streams.hpp"
 
@@ -10,7 +11,6 @@ namespace snugfit::detail {
 namespace {
 
 constinit const std::atomic<int> kNeverLook{0};
-constinit thread_local int put_off_frees = 0;
 constinit const std::atomic<int> kAlwaysLook{1};
 
 constexpr std::uint64_t kNoThread = 0;
@@ -41,10 +41,6 @@ Result<Stamp> stamp_of(const CallStream& call, const StreamRef& stream) {
 }
 
 }  // namespace
-
-PutOffFree::PutOffFree() noexcept { ++put_off_frees; }
-PutOffFree::~PutOffFree() { --put_off_frees; }
-bool PutOffFree::is_on() noexcept { return put_off_frees != 0; }
 
 StreamTracker::StreamTracker(std::shared_ptr<Device> device, Captures captures,
                              std::function<bool(const Timeline&)> was_announced)
@@ -187,7 +183,7 @@ bool StreamTracker::add_work_so_far(Waits& waits, const PendingWork& user) {
 /// A user that the call does not name may be capturing too.
 Status StreamTracker::add_capture_of(Waits& waits,
                                      const std::shared_ptr<Timeline>& timeline) const {
-  if (!asks_about(*timeline)) return {};
+  if (PutOffFree::is_being_made() || !asks_about(*timeline)) return {};
   // Another thread's capture might end while its graph is being looked at.
   if (timeline->was_last_named_by_this_thread()) {
     const auto graph = timeline->ask_for_graph();
@@ -229,7 +225,7 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
     if (!stamp) return stamp.error();
     add_wait(waits, *call->timeline, *stamp);
   }
-  if (asks_ && is_none_or_default(*device_, stream) &&
+  if (asks_ && is_none_or_default(*device_, stream) && !PutOffFree::is_being_made() &&
       !(call->timeline && call->timeline->is_whole_device())) {
     for (const FoundCapture& capture : found_captures(*device_)) {
       if (capture.thread == this_thread_number()) add_wait(waits, *capture.timeline, 1);

@@ -19,18 +19,6 @@ struct CallStream {
   bool is_blocked = false;             ///< Another stream's capture forbids its use.
 };
 
-/// While it lives, this thread's record_use stands for a free that has to take effect later,
-/// through whatever wrappers. The captures that would keep the block now may have ended by then.
-class PutOffFree {
- public:
-  PutOffFree() noexcept;
-  PutOffFree(const PutOffFree&) = delete;
-  PutOffFree& operator=(const PutOffFree&) = delete;
-  ~PutOffFree();
-
-  static bool is_on() noexcept;
-};
-
 /// Works out, for one allocator, what work a block must wait for. Its calls may reach the driver.
 ///
 /// A block's users are timelines. A bare one's stamp is its mark when it was last declared, or 0.

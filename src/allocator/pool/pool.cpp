@@ -248,7 +248,7 @@ Result<Waits> Pool::work_before_sleep(Group group) noexcept {
       return Error(ErrorCode::kUnsupported,
                    "sleep needs a pool that maps pages, not regions: " + fallback_reason_);
     }
-    hear_from_importers();
+    hear_from_importers(*device_);
     Result<Waits> waits =
         exclusively([&](Engine& engine) { return engine.groups().work_before_sleep(group); });
     if (waits) SNUGFIT_TRY(exports().allow_sleep(group));

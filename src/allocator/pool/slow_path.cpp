@@ -1,6 +1,7 @@
 #include "allocator/automatic_limit.hpp"
 #include "allocator/pool/policy/sizes.hpp"
 #include "allocator/pool/pool.hpp"
+#include "allocator/put_off_free.hpp"
 #include "core/caller.hpp"
 #include "core/current_tag.hpp"
 
@@ -240,7 +241,7 @@ Status Pool::record_use(void* pointer, const StreamRef& stream) noexcept {
     SNUGFIT_TRY(with_live_block(pointer, [&](Books& books, NodeId id) {
       if (use->timeline) books.declare_use(id, *use);
     }));
-    return PutOffFree::is_on() ? promise_to_graphs(pointer, stream) : Status();
+    return PutOffFree::is_being_asked() ? promise_to_graphs(pointer, stream) : Status();
   });
 }
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -10,6 +11,7 @@
 
 #include "allocator/sharing/exports.hpp"
 #include "allocator/sharing/socket.hpp"
+#include "allocator/signal.hpp"
 #include "core/blocked_signals.hpp"
 #include "core/caller.hpp"
 #include "device/callback_list.hpp"
@@ -20,6 +22,7 @@ namespace {
 
 /// One importer's turn, so that it cannot starve the others.
 constexpr int kMostAnswersInATurn = 64;
+constexpr std::chrono::seconds kLongestWaitForCallbacks{1};
 
 using AbandonmentCallback = std::function<void(std::string_view)>;
 
@@ -87,9 +90,8 @@ class ExportServer {
 
   /// False if something has to be tried again later.
   bool serve() noexcept {
-    static thread_local bool is_serving = false;  // A free may run the program's callbacks.
-    if (std::exchange(is_serving, true)) return true;
-    const ScopeExit done([] { is_serving = false; });
+    if (std::exchange(is_serving_, true)) return true;
+    const ScopeExit done([] { is_serving_ = false; });
     const Caller uninterrupted;
     std::vector<std::shared_ptr<Allocator>> released;  // A destructor may wait, so after the lock.
     const std::lock_guard lock(serving_);
@@ -109,14 +111,38 @@ class ExportServer {
     return served.ok();
   }
 
+  void wait_for_callbacks() noexcept {
+    if (is_serving_ || is_own_thread_) return;
+    const auto deadline = std::chrono::steady_clock::now() + kLongestWaitForCallbacks;
+    for (std::uint64_t seen = told_.count(); untold_ > 0; seen = told_.count()) {
+      if (!told_.wait_past(seen, deadline - std::chrono::steady_clock::now())) return;
+    }
+  }
+
  private:
   using Released = std::vector<std::shared_ptr<Allocator>>;
 
   [[noreturn]] void run() noexcept {
+    is_own_thread_ = true;
     for (;;) {
       pollfd any{events_.number(), POLLIN, 0};
       ::poll(&any, 1, -1);
       if (!serve()) std::this_thread::sleep_for(Caller::kPatience);
+      tell_of_abandoned_imports();
+    }
+  }
+
+  /// Under no lock, and on no thread of the program's, which might hold one that a callback needs.
+  void tell_of_abandoned_imports() noexcept {
+    for (std::unique_lock lock(serving_); !abandoned_.empty(); lock.lock()) {
+      const auto hold = abandoned_.extract(abandoned_.begin());
+      lock.unlock();
+      process_wide<AbandonmentListeners>().list->visit([&](const AbandonmentCallback& callback) {
+        if (callback) callback(hold.mapped().note);
+        return false;
+      });
+      --untold_;
+      told_.raise();
     }
   }
 
@@ -158,14 +184,17 @@ class ExportServer {
         released.push_back(exports().release(hold.mapped().ticket));
       }
     }
-    auto& listeners = *process_wide<AbandonmentListeners>().list;
-    for (const auto& entry : importer.holds) {
-      released.push_back(exports().release(entry.second.ticket));
-      if (entry.second.note.empty()) continue;
-      listeners.visit([&](const AbandonmentCallback& callback) {
-        if (callback) callback(entry.second.note);
-        return false;
-      });
+    while (!importer.holds.empty()) {
+      auto hold = importer.holds.extract(importer.holds.begin());
+      released.push_back(exports().release(hold.mapped().ticket));
+      if (hold.mapped().note.empty()) continue;
+      hold.mapped().block = {};
+      abandoned_.insert(std::move(hold));
+      ++untold_;
+    }
+    if (!is_own_thread_) {
+      ::shutdown(number, SHUT_RDWR);  // It stays readable, which wakes that thread for the notes.
+      return;
     }
     // Closing is not enough while a child that is about to exec has the socket too.
     ::epoll_ctl(events_.number(), EPOLL_CTL_DEL, number, nullptr);
@@ -209,15 +238,21 @@ class ExportServer {
     (void)catching([&] { return send({}); });
   }
 
-  // A forked child takes neither lock.
+  static inline thread_local bool is_own_thread_ = false;
+  static inline thread_local bool is_serving_ = false;  // A free may run the program's callbacks.
+
+  // A forked child takes no lock.
   const std::uint64_t generation_ = fork_generation();
   std::mutex starting_;
   std::atomic<bool> is_running_{false};
   BlockHandle name_;
   std::optional<LocalSocket> listener_;
   Descriptor events_;
-  std::mutex serving_;
+  std::mutex serving_;                                  // Guards the next two.
   std::map<int, std::unique_ptr<Importer>> importers_;  // By socket.
+  std::multimap<std::uint64_t, ImporterHold> abandoned_;
+  std::atomic<std::size_t> untold_{0};  // Those, and the ones whose callbacks are running.
+  Signal told_;
 };
 
 constinit std::atomic<ExportServer*> started_server{nullptr};
@@ -230,11 +265,15 @@ Result<BlockHandle> start_export_server() {
   return server.start();
 }
 
-bool hear_from_importers() noexcept {
+bool hear_from_importers(Device& device) noexcept {
   ExportServer* const server = started_server;
-  if (server == nullptr || !server->is_running()) return false;
+  if (server == nullptr || !server->is_running() || device.sharing() == nullptr) return false;
   server->serve();
   return true;
+}
+
+void wait_for_abandonment_callbacks() noexcept {
+  if (ExportServer* const server = started_server) server->wait_for_callbacks();
 }
 
 }  // namespace detail

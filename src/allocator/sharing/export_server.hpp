@@ -11,7 +11,11 @@ namespace snugfit::detail {
 Result<BlockHandle> start_export_server();
 
 /// Acts on all that importers have said or done so far, without waiting for the thread to wake.
-/// False if nothing was ever exported. The caller must hold no lock.
-bool hear_from_importers() noexcept;
+/// False if they can have none of the device's memory. The caller must hold no lock.
+bool hear_from_importers(Device& device) noexcept;
+
+/// For a request that would fail: the callbacks of on_abandoned_import may let the program free
+/// what a dead importer had. The wait is bounded, as they may be waiting for the caller.
+void wait_for_abandonment_callbacks() noexcept;
 
 }  // namespace snugfit::detail

@@ -1,6 +1,6 @@
 #include "allocator/sharing/exports.hpp"
 
-#include "allocator/stream_tracker.hpp"
+#include "allocator/put_off_free.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
 
@@ -80,27 +80,47 @@ std::shared_ptr<Allocator> Exports::release(Ticket ticket) noexcept {
   void* const pointer = to_pointer(block.place.second);
   erase(found);
   lock.unlock();
+  const PutOffFree second(PutOffFree::Half::kMade);
   (void)owner->deallocate(pointer);  // Nobody is left to tell, and a guard prints its own findings.
   return owner;
 }
 
-std::optional<Status> Exports::put_off_free(Allocator& allocator, void* pointer,
-                                            const StreamRef& stream) {
-  std::unique_lock lock(mutex_);
-  const auto found = find(allocator, pointer);
-  if (found == blocks_.end()) return std::nullopt;
-  Block& block = found->second;
-  if (block.is_freed) return Status(freed_before_error(pointer));
-  // In a forked child the holds are the parent's, and nobody would end them.
-  if (block.holds == 0 || block.generation != fork_generation()) {
-    erase(found);
-    return std::nullopt;
+template <typename Change>
+Status Exports::end_export_by(Blocks::iterator block, Lock& lock, Change change) {
+  Allocator& allocator = *block->second.place.first;
+  auto ticket = tickets_.extract(block->second.place);
+  auto entry = blocks_.extract(block);
+  --allocator.exported_blocks_;
+  lock.unlock();
+  Status changed = change();
+  if (changed) return changed;
+  lock.lock();
+  if (tickets_.insert(std::move(ticket)).inserted) {
+    blocks_.insert(std::move(entry));
+    ++allocator.exported_blocks_;
   }
+  lock.unlock();
+  return changed;
+}
+
+Status Exports::deallocate(Allocator& allocator, void* pointer, const StreamRef& stream) {
+  const auto free_now = [&] { return allocator.do_deallocate(pointer, stream); };
+  Lock lock(mutex_);
+  const auto found = find(allocator, pointer);
+  if (found == blocks_.end()) {
+    lock.unlock();
+    return free_now();
+  }
+  Block& block = found->second;
+  if (block.is_freed) return freed_before_error(pointer);
+  // In a forked child the holds are the parent's, and nobody would end them.
+  if (block.holds == 0 || block.generation != fork_generation())
+    return end_export_by(found, lock, free_now);
   ++block.holds;  // Until its stream has been declared, which may be gone by the real free.
   block.is_freed = true;
   lock.unlock();
   Status declared = [&] {
-    const PutOffFree standing_for_it;
+    const PutOffFree first(PutOffFree::Half::kAsked);
     return allocator.record_use(pointer, stream);
   }();
   lock.lock();
@@ -110,18 +130,21 @@ std::optional<Status> Exports::put_off_free(Allocator& allocator, void* pointer,
   return declared;
 }
 
-Status Exports::allow_resize(Allocator& allocator, void* pointer, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
-  const auto found = find(allocator, pointer);
-  if (found == blocks_.end()) return {};
-  if (found->second.is_freed) return freed_before_error(pointer);
-  if (bytes >= found->second.bytes) return {};
-  if (found->second.holds > 0) {
-    return Error(ErrorCode::kFailedPrecondition,
-                 "the block cannot shrink while another process has it imported");
+Status Exports::resize(Allocator& allocator, void* pointer, std::size_t bytes,
+                       const ResizeOptions& options) {
+  const auto resize_now = [&] { return allocator.do_resize(pointer, bytes, options); };
+  Lock lock(mutex_);
+  if (const auto found = find(allocator, pointer); found != blocks_.end()) {
+    const Block& block = found->second;
+    if (block.is_freed) return freed_before_error(pointer);
+    if (bytes < block.bytes && block.holds == 0) return end_export_by(found, lock, resize_now);
+    if (bytes < block.bytes) {
+      return Error(ErrorCode::kFailedPrecondition,
+                   "the block cannot shrink while another process has it imported");
+    }
   }
-  erase(found);
-  return {};
+  lock.unlock();
+  return resize_now();
 }
 
 Subscription Exports::bar_imports(Group group) {

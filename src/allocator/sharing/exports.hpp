@@ -2,7 +2,7 @@
 
 #include <map>
 #include <memory>
-#include <optional>
+#include <mutex>
 #include <set>
 
 #include "core/address.hpp"
@@ -32,9 +32,10 @@ class Exports {
   /// The last hold on a freed block frees it, and may be the last reference to its allocator.
   [[nodiscard]] std::shared_ptr<Allocator> release(Ticket ticket) noexcept;
 
-  /// Gives the result of the free if the block is held. Otherwise the caller must go on to free it.
-  std::optional<Status> put_off_free(Allocator& allocator, void* pointer, const StreamRef& stream);
-  Status allow_resize(Allocator& allocator, void* pointer, std::size_t bytes);
+  /// The allocator's own calls, as far as holds allow: a free is put off, and a shrink refused.
+  Status deallocate(Allocator& allocator, void* pointer, const StreamRef& stream);
+  Status resize(Allocator& allocator, void* pointer, std::size_t bytes,
+                const ResizeOptions& options);
   /// No block of the group gets a new hold while the result lives.
   Subscription bar_imports(Group group);
   /// Fails if a block of the group is held.
@@ -56,10 +57,14 @@ class Exports {
     std::uint64_t generation = fork_generation();
   };
   using Blocks = std::map<Ticket, Block>;
+  using Lock = std::unique_lock<ForkSafeMutex>;
 
   // These need mutex_.
   Blocks::iterator find(Allocator& allocator, void* pointer);
   void erase(Blocks::iterator block) noexcept;
+  /// Unlocks, and makes a change that voids the block's handle unless it fails.
+  template <typename Change>
+  Status end_export_by(Blocks::iterator block, Lock& lock, Change change);
 
   ForkSafeMutex mutex_{LockRank::kLeaf};
   Blocks blocks_;

@@ -25,6 +25,13 @@ bool take_number(std::string_view& text, std::uint64_t& number) {
   return error == std::errc() && end == field.data() + field.size();
 }
 
+/// FNV-1a. Without it, a handle with one wrong digit could be another block's.
+std::uint32_t checksum(std::string_view text) {
+  std::uint32_t sum = 2'166'136'261;
+  for (const char each : text) sum = (sum ^ static_cast<unsigned char>(each)) * 16'777'619;
+  return sum;
+}
+
 }  // namespace
 
 Result<BlockHandle> BlockHandle::parse(std::string_view text) {
@@ -36,12 +43,12 @@ Result<BlockHandle> BlockHandle::parse(std::string_view text) {
   if (take_field(rest) != kHandleVersion)
     return refuse("is a handle from another release of snugfit; use one release in both processes");
   BlockHandle handle;
-  // The device comes last, so that a handle that was cut short never passes for a smaller block's.
-  if (text.size() > 2 * kMaxHandleLength || !take_number(rest, handle.process) ||
-      !take_number(rest, handle.server) || !take_number(rest, handle.ticket) ||
-      !take_number(rest, handle.bytes) || handle.bytes == 0 || !rest.ends_with(';'))
+  const bool has_numbers = text.size() <= 2 * kMaxHandleLength &&
+                           take_number(rest, handle.process) && take_number(rest, handle.server) &&
+                           take_number(rest, handle.ticket) && take_number(rest, handle.bytes);
+  if (has_numbers) handle.device = take_field(rest);
+  if (handle.bytes == 0 || handle.to_text() != strip(text))
     return refuse("is a handle that has been damaged or cut short");
-  handle.device = rest.substr(0, rest.size() - 1);
   return handle;
 }
 
@@ -49,7 +56,8 @@ std::string BlockHandle::to_text() const {
   std::string text = std::string(kHandleStart) + std::string(kHandleVersion) + ":";
   for (const std::uint64_t number : {process, server, ticket, bytes})
     text += std::to_string(number) + ":";
-  return text + device + ";";
+  text += device + ":";
+  return text + std::to_string(checksum(text));
 }
 
 std::string BlockHandle::socket_name() const {

@@ -1,8 +1,9 @@
 #include "device/cuda/handle_kind.hpp"
 
-#include <array>
+#include <fcntl.h>
 
-#include "core/descriptor.hpp"
+#include <array>
+#include <cerrno>
 
 namespace snugfit::detail::cuda {
 namespace {
@@ -47,6 +48,12 @@ Result<HandleKind> kind_with(const Driver& cu, CUdevice gpu, unsigned abilities)
   return kind;
 }
 
+/// The driver has no error of its own for that.
+bool is_short_of_files() {
+  const Descriptor trial(::open("/", O_PATH | O_CLOEXEC), {});
+  return !trial.is_open() && (errno == EMFILE || errno == ENFILE);
+}
+
 /// Nobody could try again later, so one failure must not lose the page.
 template <typename Call>
 auto undoing_with(Call call) {
@@ -70,10 +77,7 @@ Status try_a_page(const Driver& cu, CUdevice gpu, const HandleKind& kind) {
   const CUmemAccessDesc access = full_access(gpu);
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemSetAccess, address, page, &access, 1));
   if (!kind.is_exportable()) return {};
-  int number = -1;
-  SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemExportToShareableHandle, &number, handle,
-                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
-  const Descriptor closed(number, {});
+  SNUGFIT_TRY(export_handle(cu, handle));
   return {};
 }
 
@@ -96,6 +100,17 @@ CUmemAccessDesc full_access(CUdevice gpu) noexcept {
   return access;
 }
 
+Result<Descriptor> export_handle(const Driver& cu, CUmemGenericAllocationHandle handle) {
+  int number = -1;
+  const Status exported = SNUGFIT_CU(cu, cuMemExportToShareableHandle, &number, handle,
+                                     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+  if (!exported && is_short_of_files())
+    return Error(ErrorCode::kIoError, "the exporting process has too many files open (ulimit -n)");
+  if (!exported) return exported.error();
+  fcntl(number, F_SETFD, FD_CLOEXEC);
+  return Descriptor(number, {});
+}
+
 Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu) {
   int driver_version = 0;
   SNUGFIT_TRY(SNUGFIT_CU(cu, cuDriverGetVersion, &driver_version));
@@ -107,15 +122,17 @@ Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu) {
     if (!kind && abilities == 0) return kind;
     if (!kind) continue;
     const Status tried = abilities != 0 ? try_a_page(cu, gpu, *kind) : Status();
-    kind->is_untried = !tried && tried.error().code() == ErrorCode::kOutOfMemory;
+    kind->is_untried = !tried && (tried.error().code() == ErrorCode::kOutOfMemory ||
+                                  tried.error().code() == ErrorCode::kIoError);
     if (!tried && !kind->is_untried) continue;
     if (abilities != *claimed) {
       kind->fallback =
           "; no " + name_abilities(*claimed & ~abilities) + ", which the driver offers but refuses";
     }
     if (kind->is_untried) {
-      kind->fallback += "; no room for a trial page, so its first handle may go without " +
-                        name_abilities(abilities);
+      kind->fallback +=
+          "; no room or no file for a trial page, so its first handle may go without " +
+          name_abilities(abilities);
     }
     return kind;
   }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 
+#include "core/descriptor.hpp"
 #include "device/cuda/driver.hpp"
 
 namespace snugfit::detail::cuda {
@@ -15,13 +16,16 @@ struct HandleKind {
 
   CUmemAllocationProp properties{};
   std::size_t page_bytes = 0;
-  bool is_untried = false;  ///< There was no page to try it on, so it is only what is claimed.
+  bool is_untried = false;  ///< It could not be tried just then, so it is only what is claimed.
   std::string fallback{};   ///< What the driver offers and then refuses, for the description.
 };
 
 /// The most capable handles that really work: RDMA stacks and NCCL refuse any others. It tries a
 /// page, because drivers claim abilities that they lack. The GPU's context must be current.
 Result<HandleKind> choose_handle_kind(const Driver& cu, CUdevice gpu);
+
+/// kIoError if the process has too many files open.
+Result<Descriptor> export_handle(const Driver& cu, CUmemGenericAllocationHandle handle);
 
 CUmemAccessDesc full_access(CUdevice gpu) noexcept;
 

@@ -1,6 +1,4 @@
 // The part of MemoryDevice that other processes use: handles by descriptor, regions by legacy IPC.
-#include <fcntl.h>
-
 #include <bit>
 
 #include "device/cuda/memory_device.hpp"
@@ -43,11 +41,9 @@ Result<ExportedPiece> MemoryDevice::export_piece(Address address) {
                    "the driver of " + info().name +
                        " cannot export mapped memory: use mode=regions, or a shareable block");
     }
-    int number = -1;
-    SNUGFIT_TRY(SNUGFIT_CU(cu, cuMemExportToShareableHandle, &number, mapping->second.value,
-                           CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0));
-    fcntl(number, F_SETFD, FD_CLOEXEC);
-    return ExportedPiece{mapping->first, mapping->second.bytes, Descriptor(number, {})};
+    Result<Descriptor> descriptor = export_handle(cu, mapping->second.value);
+    if (!descriptor) return descriptor.error();
+    return ExportedPiece{mapping->first, mapping->second.bytes, *std::move(descriptor)};
   });
 }
 

@@ -1,6 +1,9 @@
 // What only the stand-in can show: queued work, captures, other GPUs, and calls that fail.
+#include <fcntl.h>
 #include <sys/resource.h>
 
+#include "core/descriptor.hpp"
+#include "core/status.hpp"
 #include "cuda/sharing/fixture.hpp"
 
 namespace snugfit::test {
@@ -88,6 +91,34 @@ TEST_P(CudaSharingOnEachStack, AGraphKeepsABlockThatWasFreedInItsCaptureAndClose
   }
 }
 
+TEST_P(CudaSharingOnEachStack, AGraphDoesNotKeepABlockThatWasFreedBeforeItsCaptureAndClosedInIt) {
+  const AllocatorStack stack = make(GetParam());
+  const Stream captured = stream();
+  const InContext in(*device());
+  OtherProcess other;
+  const std::size_t bytes = 40 * kMiB;
+  for (const bool is_announced : {false, true}) {
+    if (is_announced && !stack.pool) continue;
+    SCOPED_TRACE(is_announced);
+    void* const block = lend(stack.top, other, bytes, {.stream = captured});
+    must(stack.top->deallocate(block, captured));
+    const Group group = is_announced ? must(stack.pool->create_group()) : Group{};
+    if (is_announced) must(stack.pool->begin_capture(group, captured));
+    ok(cuStreamBeginCapture(native(captured), CU_STREAM_CAPTURE_MODE_GLOBAL));
+    void* const graphs_own = must(stack.top->allocate(kKiB, {.stream = captured}));
+    other.close();
+    EXPECT_TRUE(eventually([&] { return stack.top->stats().live_bytes < bytes; }));
+    must(stack.top->deallocate(graphs_own, captured));
+    CUgraphExec graph = stand_in::end_capture(native(captured));
+    if (is_announced) must(stack.pool->end_capture(group));
+
+    must(stack.top->deallocate(must(stack.top->allocate(bytes))));
+    ok(cuGraphExecDestroy(graph));
+    if (is_announced) must(stack.pool->release_group(group, captured));
+    EXPECT_TRUE(eventually([&] { return held_after_a_trim(*stack.top) == 0; }));
+  }
+}
+
 TEST_F(CudaSharing, AGraphThatIsReleasedBeforeTheCloseStillHasItsLastReplayWaitedFor) {
   const std::shared_ptr<BfcAllocator> pool = make().pool;
   const Stream captured = stream();
@@ -163,17 +194,35 @@ TEST_F(CudaSharing, TheExportersFailureReachesTheImporterAndLeavesNoHold) {
   EXPECT_EQ(held_after_a_trim(*pool), 0u);
 }
 
+template <typename Body>
+auto with_files_left(std::size_t count, Body body) {
+  rlimit before{};
+  EXPECT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
+  const rlimit few{static_cast<rlim_t>(open_files()) + 2 * count + 8, before.rlim_max};
+  EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
+  const detail::ScopeExit restore([&] { EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &before), 0); });
+  std::vector<detail::Descriptor> taken;
+  while (auto file = detail::Descriptor::open("/dev/null", O_RDONLY))
+    taken.push_back(*std::move(file));
+  taken.resize(taken.size() - count);
+  return body();
+}
+
+TEST_F(CudaSharing, AnExporterThatIsShortOfFilesSaysSoAndLosesNoAbility) {
+  const auto pool = with_files_left(0, [&] { return make().top; });
+  void* const block = must(pool->allocate(4 * kMiB));
+  const auto refused = with_files_left(0, [&] { return export_block(pool, block); });
+  EXPECT_TRUE(fails_with(refused, ErrorCode::kIoError, "ulimit -n"));
+  OtherProcess other;
+  must(other.import(must(export_block(pool, block))));
+}
+
 TEST_F(CudaSharing, AnImporterThatIsShortOfFilesSaysSo) {
   OtherProcess other;
   other.open_pool();
   const std::string handle = other.export_new(40 * kMiB);
   device();
-  rlimit before{};
-  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
-  const rlimit few{static_cast<rlim_t>(open_files() + 4), before.rlim_max};
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &few), 0);
-  const Result<ImportedBlock> block = ImportedBlock::open(device(), handle);
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &before), 0);
+  const auto block = with_files_left(4, [&] { return ImportedBlock::open(device(), handle); });
   EXPECT_TRUE(fails_with(block, ErrorCode::kIoError, "ulimit -n"));
   other.free();
   EXPECT_EQ(other.held_after_a_trim(), 0u);

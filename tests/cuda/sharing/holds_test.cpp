@@ -77,6 +77,38 @@ TEST_F(CudaSharing, OnlyTheNotesOfImportsThatNeverLetGoAreHeard) {
   EXPECT_LE(open_files(), files + 1);  // The stand-in keeps one for the exported page.
 }
 
+TEST_F(CudaSharing, ACallbackMayWaitForALockThatIsHeldAroundTheAllocator) {
+  const auto pool = make().top;
+  std::mutex programs_lock;
+  std::atomic<bool> was_heard = false;
+  const Subscription listening = on_abandoned_import([&](std::string_view) {
+    const std::lock_guard lock(programs_lock);
+    was_heard = true;
+  });
+  OtherProcess other;
+  must(other.import(must(export_block(pool, must(pool->allocate(40 * kMiB)))), "abandoned"));
+  {
+    const std::lock_guard lock(programs_lock);
+    other.crash();
+    must(pool->trim());
+    EXPECT_TRUE(fails_with(pool->allocate(40 * kMiB), ErrorCode::kOutOfMemory));
+  }
+  EXPECT_TRUE(eventually([&] { return was_heard.load(); }));
+}
+
+TEST_F(CudaSharing, ARequestThatWouldFailGetsWhatACallbackFrees) {
+  const auto pool = make().top;
+  void* const block = must(pool->allocate(40 * kMiB));
+  const Subscription listening = on_abandoned_import([&](std::string_view) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    must(pool->deallocate(block));
+  });
+  OtherProcess other;
+  must(other.import(must(export_block(pool, block)), "abandoned"));
+  other.crash();
+  EXPECT_TRUE(pool->allocate(40 * kMiB));
+}
+
 TEST_F(CudaSharing, AnImportersForkedChildNeitherEndsItsHoldsNorProlongsThem) {
   const auto pool = make().top;
   OtherProcess other;
@@ -117,6 +149,9 @@ TEST_F(CudaSharing, AnImportedBlockCannotShrinkAndAShrinkVoidsTheHandle) {
   const std::string handle = must(export_block(pool, block));
   EXPECT_TRUE(fails_with(pool->resize(block, kMiB), ErrorCode::kFailedPrecondition, "imported"));
   EXPECT_TRUE(other.sees(1));
+  other.close();
+  EXPECT_FALSE(pool->resize(block, 0));
+  EXPECT_EQ(must(other.import(handle)), 8 * kMiB);
   other.close();
   must(pool->resize(block, 4 * kMiB));
   EXPECT_TRUE(fails_with(other.import(handle), ErrorCode::kNotFound, "shrunk"));

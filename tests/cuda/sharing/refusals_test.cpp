@@ -42,9 +42,12 @@ TEST_F(CudaSharing, NoDamagedHandleOpensAndNoBadOptionPasses) {
   EXPECT_TRUE(fails_with(open(with("-1:", "-2:")), ErrorCode::kMalformedInput, "release"));
   for (const char* size : {":0:", ":-1:", ":1e3:", "::", ":99999999999999999999:"})
     EXPECT_TRUE(fails_with(open(with(":1000:", size)), ErrorCode::kMalformedInput)) << size;
-  EXPECT_TRUE(fails_with(open(with(":1000:", ":1001:")), ErrorCode::kNotFound));
-  EXPECT_TRUE(
-      fails_with(open(with("GPU-", "GPU-0")), ErrorCode::kInvalidArgument, "another device"));
+  for (std::size_t at = 0; at < handle.size(); ++at) {
+    std::string mistyped = handle;
+    mistyped[at] = handle[at] == '1' ? '2' : '1';
+    EXPECT_TRUE(fails_with(open(mistyped), ErrorCode::kMalformedInput)) << mistyped;
+  }
+  EXPECT_TRUE(fails_with(open(handle + handle), ErrorCode::kMalformedInput));
 
   EXPECT_TRUE(fails_with(ImportedBlock::open(nullptr, handle), ErrorCode::kInvalidArgument));
   const std::string long_note(kMaxNoteLength + 1, 'n');

@@ -1,5 +1,6 @@
 #include "allocator/pool/books/books.hpp"
 
+#include "allocator/put_off_free.hpp"
 #include "core/status.hpp"
 
 namespace snugfit::detail {
@@ -158,7 +159,8 @@ std::vector<Group> Books::graphs_that_keep(NodeId id, const Waits& waits) const 
   std::vector<Group> graphs;
   const auto is_callers = [](const PendingWork& work) { return work.timeline->is_whole_device(); };
   for (const Capture& capture : *captures_) {
-    if (arena_of(id).id().group == capture.graph || std::ranges::any_of(waits, is_callers))
+    if (arena_of(id).id().group == capture.graph || std::ranges::any_of(waits, is_callers) ||
+        PutOffFree::is_being_made())
       continue;
     const auto is_captured = [&](const PendingWork& work) {
       return capture.has_stream(work.timeline.get());
