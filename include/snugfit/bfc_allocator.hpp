@@ -88,8 +88,9 @@ class BfcAllocator : public Allocator {
   virtual Status begin_capture(Group graph, const StreamRef& stream) noexcept = 0;
   /// Call just after the driver's own end-capture.
   virtual Status end_capture(Group graph) noexcept = 0;
-  /// Keeps an awake group's memory, free or not, in place until release_group, as a graph's is.
-  virtual Status keep_in_place(Group group) noexcept = 0;
+  /// Keeps an awake group's memory, free or not, in place, as a graph's is. With false, a graph's
+  /// group becomes an ordinary one, so its last replay must have finished.
+  virtual Status keep_in_place(Group group, bool kept) noexcept = 0;
 
  protected:
   BfcAllocator() = default;

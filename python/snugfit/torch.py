@@ -28,7 +28,7 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
         for kind, shim in shims.items():
             _shims.install(kind, shim)
         if "cuda" in shims:
-            _torch_sharing.import_first(torch, _shims.installed["cuda"])
+            _torch_sharing.install(torch, _shims.installed["cuda"])
             os.environ |= _nccl.environment()
 
 

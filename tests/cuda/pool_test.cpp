@@ -78,24 +78,47 @@ TEST_F(CudaPool, CheckSleepRefusesWhatSleepWouldAndChangesNothing) {
   must(shared->check_sleep(group));
 }
 
+TEST_F(CudaPool, AGroupThatOutlivesItsGraphGivesUpItsFreeMemoryAndStillSleeps) {
+  const auto full = pool(4 * kBlock);
+  const Stream captured = stream();
+  const Group group = must(full->create_group());
+  void* const older = must(full->allocate(kBlock, {.stream = captured}));
+  must(full->begin_capture(group, captured));
+  void* const output = must(full->allocate(kBlock, {.stream = captured}));
+  must(full->deallocate(must(full->allocate(2 * kBlock, {.stream = captured})), captured));
+  must(full->deallocate(older, captured));
+  EXPECT_TRUE(fails_with(full->keep_in_place(group, false), ErrorCode::kCapturing));
+  must(full->end_capture(group));
+  must(device()->fill(output, 5, kBlock, {}));
+  EXPECT_TRUE(fails_with(full->allocate(kBlock), ErrorCode::kOutOfMemory));
+
+  must(full->keep_in_place(group, false));
+  must(full->deallocate(must(full->allocate(3 * kBlock))));
+  must(full->sleep(group));
+  must(full->deallocate(must(full->allocate(4 * kBlock))));
+  must(full->wake(group));
+  EXPECT_TRUE(holds(output, 5, kBlock));
+  must(full->check_invariants());
+}
+
 TEST_F(CudaPool, AGroupThatIsKeptInPlaceGivesUpNothingUntilItIsReleased) {
   const auto full = pool(4 * kBlock);
   const Group group = must(full->create_group());
   void* const block = must(full->allocate(2 * kBlock, {.group = group}));
   must(device()->fill(block, 5, 2 * kBlock, {}));
-  must(full->keep_in_place(group));
+  must(full->keep_in_place(group, true));
   must(full->deallocate(block));
   EXPECT_EQ(must(full->trim({.wait = true})), 0u);
   EXPECT_TRUE(fails_with(full->allocate(3 * kBlock), ErrorCode::kOutOfMemory));
 
   must(full->sleep(group));
-  EXPECT_TRUE(fails_with(full->keep_in_place(group), ErrorCode::kFailedPrecondition, "wake"));
+  EXPECT_TRUE(fails_with(full->keep_in_place(group, true), ErrorCode::kFailedPrecondition, "wake"));
   must(full->wake(group));
   EXPECT_EQ(must(full->trim({.wait = true})), 0u);
   EXPECT_TRUE(holds(block, 5, 2 * kBlock));
 
   must(full->release_group(group));
-  EXPECT_TRUE(fails_with(full->keep_in_place(group), ErrorCode::kNotFound));
+  EXPECT_TRUE(fails_with(full->keep_in_place(group, true), ErrorCode::kNotFound));
   must(full->allocate(4 * kBlock));
   must(full->check_invariants());
 }

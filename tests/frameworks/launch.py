@@ -49,11 +49,10 @@ def hooked_tests(*names, env=None, under=(*SNUGFIT, "run", "--limit", "256MiB"))
     return run(*under, *pytest, *files, env=env)
 
 
-def shim_command(torch_release, source=None):
-    """The command that compiles the CUDA shim, or another source in its place."""
+def shim_command(torch_release):
+    """The command that compiles the CUDA shim."""
     program = """
         import json, torch, snugfit.hooks._shims as shims
         print(json.dumps(shims.compile_command(torch, "cuda")))
         """
-    words = json.loads(run(*code(program), env=torch_release).stdout)
-    return [source if source and word.endswith(".cpp") else word for word in words]
+    return json.loads(run(*code(program), env=torch_release).stdout)

@@ -1,62 +1,125 @@
-"""What NCCL and symmetric memory need of the allocator. NCCL itself cannot run on the stand-in."""
+"""What NCCL and symmetric memory need of the allocator, with PyTorch's own process groups."""
+
+import sysconfig
+from pathlib import Path
 
 import pytest
-from launch import PROGRAMS, code, run, shim_command, snugfit_run
+from launch import PROGRAMS, code, run, snugfit_run
+
+from snugfit.hooks._cuda_headers import cuda_include_flags
 
 REGISTER_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 PRELUDE = """
-        import ctypes, sys, torch
+        import ctypes, pytest, snugfit, torch, torch.distributed as distributed
         MIB = 1 << 20
         empty = lambda size: torch.empty(size * MIB, dtype=torch.uint8, device="cuda")
-        tracker = ctypes.CDLL(sys.argv[1])
-        tracker.register_pool.restype = ctypes.c_char_p
-        tracker.is_registered.restype = ctypes.c_bool
-        tracker.is_registered.argtypes = ctypes.c_size_t, ctypes.c_size_t
-        is_registered = lambda tensor: tracker.is_registered(tensor.data_ptr(), tensor.nbytes)
-        torch.cuda.init()
+        nccl = ctypes.CDLL(None)
+        nccl.is_registered.restype = ctypes.c_bool
+        nccl.is_registered.argtypes = ctypes.c_size_t, ctypes.c_size_t
+        is_registered = lambda tensor: nccl.is_registered(tensor.data_ptr(), tensor.nbytes)
+
+        def start_nccl():
+            gpu, store = torch.device("cuda:0"), distributed.HashStore()
+            distributed.init_process_group("nccl", store=store, rank=0, world_size=1, device_id=gpu)
+            return distributed.group.WORLD._get_backend(gpu)
 """
 
 
-def test_segments_are_registered_while_they_last(torch_release, stand_in_gpus, tmp_path):
-    tracker, env = tmp_path / "tracker.so", torch_release | stand_in_gpus
-    run(*shim_command(torch_release, PROGRAMS / "segment_tracker.cpp"), "-O0", "-o", tracker)
+@pytest.fixture(scope="module")
+def nccl_stand_in(tmp_path_factory):
+    library = tmp_path_factory.mktemp("nccl") / "nccl_stand_in.so"
+    headers = Path(sysconfig.get_path("platlib"), "nvidia/nccl/include")
+    flags = "-std=c++20", "-shared", "-fPIC", "-isystem", headers, *cuda_include_flags("13.0")
+    run("c++", *flags, PROGRAMS / "nccl_stand_in.cpp", "-o", library)
+    return library
+
+
+@pytest.fixture
+def with_nccl(torch_release, stand_in_gpus, nccl_stand_in):
+    env = torch_release | stand_in_gpus
+    env["LD_PRELOAD"] += f":{nccl_stand_in}"
 
     def on_snugfit(program, **more):
-        return snugfit_run("--limit", "256MiB", *code(PRELUDE + program), tracker, env=env | more)
+        command = code(PRELUDE + program + "distributed.destroy_process_group()")
+        result = snugfit_run("--limit", "256MiB", *command, env=env | more)
+        assert "event was lost" not in result.stderr
+        return result
 
-    one_pool = """
-        pool = torch.cuda.MemPool()
+    return on_snugfit
+
+
+def test_memory_that_may_move_is_never_registered(with_nccl):
+    with_nccl("""
+        plain, graph, pool = empty(20), torch.cuda.CUDAGraph(), torch.cuda.MemPool()
+        with torch.cuda.graph(graph):
+            result = plain.clone()
+        with snugfit.torch.group("weights") as group:
+            weights, sleepy = empty(20), torch.cuda.MemPool()
+            with torch.cuda.use_mem_pool(sleepy):
+                cache = empty(20)
         with torch.cuda.use_mem_pool(pool):
-            early, dropped = empty(30), empty(30)
-            assert tracker.register_pool(pool.id[1]) is None
-            late = empty(50)
-        del dropped
-        torch.cuda.empty_cache()
-        other = empty(150)
-        assert is_registered(early) and is_registered(late) and not is_registered(other)
-        assert tracker.registered_bytes() == sum(each["total_size"] for each in pool.snapshot())
-        del early, late, pool
-        torch.cuda.empty_cache()
-        assert tracker.registered_bytes() == 0
-        """
-    on_snugfit(one_pool)
+            pooled = empty(20)
+        backend = start_nccl()
+        with pytest.raises(RuntimeError, match="sleeps with a group"):
+            backend.register_mem_pool(sleepy)
+        for each in (pool, torch.cuda.MemPool()):
+            with torch.cuda.use_mem_pool(each), pytest.raises(torch.OutOfMemoryError):
+                empty(300)
+        later = empty(100)
+        assert nccl.registered_bytes() == 0
+        """)
 
-    all_memory = """
+
+def test_a_pool_is_registered_while_it_lasts(with_nccl):
+    with_nccl("""
+        backend = start_nccl()
+        # Older releases offer NCCL's allocator only where the GPU has multicast.
+        nccls_own = backend.mem_allocator if torch.__version__ >= "2.15" else None
+        for allocator, deregisters in ((None, False), (None, True), (nccls_own, True)):
+            pool = torch.cuda.MemPool(allocator)
+            with torch.cuda.use_mem_pool(pool):
+                early, dropped = empty(30), empty(30)
+                backend.register_mem_pool(pool)
+                late = empty(50)
+            del dropped
+            torch.cuda.empty_cache()
+            other = empty(150)
+            assert is_registered(early) and is_registered(late) and not is_registered(other)
+            assert nccl.registered_bytes() == sum(each["total_size"] for each in pool.snapshot())
+            if deregisters:
+                backend.deregister_mem_pool(pool)
+            del early, late, other, pool
+            torch.cuda.empty_cache()
+            assert nccl.registered_bytes() == 0
+        """)
+
+
+def test_all_memory_is_registered_on_request(with_nccl):
+    program = """
         early = empty(30)
-        assert tracker.register_pool(0) is None
+        start_nccl()
         for size in (100, 20, 150, 60):
             assert is_registered(early) and is_registered(empty(size))
-            assert tracker.registered_bytes() == torch.cuda.memory_reserved()
+            assert nccl.registered_bytes() == torch.cuda.memory_reserved()
         del early
         torch.cuda.empty_cache()
-        assert tracker.registered_bytes() == 0
+        assert nccl.registered_bytes() == 0
         """
-    assert "GPU pools use mode=regions" in on_snugfit(all_memory, **{REGISTER_ALL: 1}).stderr
+    assert "GPU pools use mode=regions" in with_nccl(program, **{REGISTER_ALL: "True"}).stderr
 
-    on_pages = """
-        assert b"no page may move" in tracker.register_pool(0)
-        """
-    on_snugfit(on_pages, SNUGFIT_CONF="mode=pages", **{REGISTER_ALL: 1})
+
+@pytest.mark.parametrize(
+    ("env", "notice"),
+    [
+        ({REGISTER_ALL.removeprefix("TORCH_"): "y"}, "GPU pools use mode=regions"),
+        ({REGISTER_ALL: 1, "SNUGFIT_CONF": "mode=pages"}, "does nothing with mode=pages"),
+        ({REGISTER_ALL.removeprefix("TORCH_"): 1, REGISTER_ALL: "no"}, None),
+    ],
+)
+def test_that_request_is_read_as_pytorch_reads_it(env, notice, stand_in_gpus):
+    program = code("import snugfit; snugfit.hooks.shared_pool('cuda:0')")
+    said = snugfit_run(*program, env=stand_in_gpus | env).stderr
+    assert notice in said if notice else REGISTER_ALL not in said
 
 
 def test_symmetric_memory_gets_past_the_allocator(torch_release, stand_in_gpus):

@@ -193,7 +193,9 @@ class FlawedPool final : public BfcAllocator {
     return inner_->begin_capture(graph, stream);
   }
   Status end_capture(Group graph) noexcept override { return inner_->end_capture(graph); }
-  Status keep_in_place(Group group) noexcept override { return inner_->keep_in_place(group); }
+  Status keep_in_place(Group group, bool kept) noexcept override {
+    return inner_->keep_in_place(group, kept);
+  }
 
  private:
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& asked) noexcept override {

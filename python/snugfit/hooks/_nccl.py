@@ -17,17 +17,26 @@ def environment() -> dict[str, str]:
 
 def pool_options(options: str) -> str:
     """The options of each GPU's pool, with what registering all of its memory needs."""
-    if not _needs_regions():
-        return options
-    print(
-        f"snugfit: {_REGISTER_ALL} is set, so GPU pools use mode=regions, which can fragment",
-        file=sys.stderr,
-    )
-    return ",".join(filter(None, [options, "mode=regions"]))
+    if _needs_regions():
+        _say(f"{_REGISTER_ALL} is set, so GPU pools use mode=regions, which can fragment")
+        return ",".join(filter(None, [options, "mode=regions"]))
+    if _registers_all() and _chosen_layout() == "pages":
+        _say(f"{_REGISTER_ALL} does nothing with mode=pages, whose memory may move")
+    return options
+
+
+def _say(notice: str) -> None:
+    print(f"snugfit: {notice}", file=sys.stderr)
+
+
+def _registers_all() -> bool:
+    """By either of its names, and in any of PyTorch's words for yes."""
+    value = os.environ.get(_REGISTER_ALL, os.environ.get(_REGISTER_ALL.removeprefix("TORCH_"), ""))
+    return value.lower() in ("1", "y", "yes", "t", "true")
 
 
 def _needs_regions() -> bool:
-    return os.environ.get(_REGISTER_ALL) == "1" and _chosen_layout() is None
+    return _registers_all() and _chosen_layout() is None
 
 
 def _chosen_layout() -> str | None:

@@ -58,8 +58,7 @@ class Group:
     @property
     def asleep(self) -> bool:
         answer = ctypes.c_bool()
-        if failure := self._shim.call("is_asleep", self._number, ctypes.byref(answer)):
-            raise RuntimeError(failure)
+        self._shim.tell("is_asleep", self._number, ctypes.byref(answer))
         return answer.value
 
     def sleep(self, *, keep_contents: bool = True) -> None:

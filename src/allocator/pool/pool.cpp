@@ -304,8 +304,8 @@ Status Pool::begin_capture(Group graph, const StreamRef& stream) noexcept {
   });
 }
 
-Status Pool::keep_in_place(Group group) noexcept {
-  return exclusively([&](Engine& engine) { return engine.groups().keep_in_place(group); });
+Status Pool::keep_in_place(Group group, bool kept) noexcept {
+  return exclusively([&](Engine& engine) { return engine.groups().keep_in_place(group, kept); });
 }
 
 Status Pool::end_capture(Group graph) noexcept {

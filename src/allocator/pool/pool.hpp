@@ -52,7 +52,7 @@ class Pool final : public BfcAllocator {
   Result<bool> is_asleep(Group group) const noexcept override;
   Status begin_capture(Group graph, const StreamRef& stream) noexcept override;
   Status end_capture(Group graph) noexcept override;
-  Status keep_in_place(Group group) noexcept override;
+  Status keep_in_place(Group group, bool kept) noexcept override;
 
  private:
   /// Fails if the group cannot sleep.

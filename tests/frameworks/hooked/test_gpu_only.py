@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import snugfit
+
 pytestmark = pytest.mark.usefixtures("clean_gpu")
 
 
@@ -11,6 +13,20 @@ def test_cudnn_benchmarking():
     with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
         output = torch.nn.functional.conv2d(images, kernels)
     torch.testing.assert_close(output, torch.full_like(output, 144))
+
+
+def test_a_workspace_from_inside_a_group_serves_work_outside_it():
+    outside, before = torch.ones(256, 256).cuda(), torch.cuda.memory_allocated()
+    with torch.cuda.stream(torch.cuda.Stream()):  # Each stream has its own workspaces.
+        with snugfit.torch.group("products") as group:
+            product = torch.nn.functional.linear(outside @ outside, outside, outside[0])
+        group.sleep()
+        # Checked first, as a sleeping workspace would be an illegal access.
+        awake = sum(segment["allocated_size"] for segment in torch.cuda.memory_snapshot())
+        assert awake == torch.cuda.memory_allocated() - product.nbytes >= before
+        assert (outside @ outside)[0, 0] == 256
+        group.wake()
+        assert product[0, 0] == 256 * 256 + 1
 
 
 def test_training_with_compiled_graphs():

@@ -11,6 +11,8 @@ from checks import LIMIT, MIB
 from gpu_bytes import empty
 from torch.cuda import _memory_viz, memory
 
+import snugfit
+
 pytestmark = pytest.mark.usefixtures("clean_gpu")
 
 
@@ -113,6 +115,21 @@ def test_on_a_full_gpu_every_block_lies_in_memory_that_the_history_has_mapped(re
     assert mapped == set().union(
         *(pages(s["address"], s["total_size"]) for s in snapshot["segments"])
     )
+
+
+def test_a_tensor_is_freed_for_as_long_as_it_sleeps(record):
+    record()
+    with snugfit.torch.group("in the history") as group:
+        kept, dropped = make_activations(2 * MIB), empty(4 * MIB)
+    group.sleep()
+    del dropped
+    group.wake()
+    events = entries("alloc", "free_completed", "segment_unmap")
+    assert [event["action"] for event in events if event["addr"] == kept.data_ptr()] == [
+        *("alloc", "free_completed", "segment_unmap", "alloc")
+    ]
+    assert "make_activations" in callers(events[-1])
+    assert sorted(event["size"] for event in entries("free_completed")) == [2 * MIB, 4 * MIB]
 
 
 def test_a_snapshot_from_an_observer_is_read_by_pytorch_and_by_explain(record, tmp_path):

@@ -112,6 +112,19 @@ def test_a_pool_lends_its_free_blocks_on_a_shortage(source, has_source):
     del ballast
 
 
+def test_a_pool_lends_the_gaps_between_its_tensors():
+    pool = torch.cuda.MemPool(use_on_oom=True)
+    with torch.cuda.use_mem_pool(pool):
+        kept = [empty(MIB // 2) for _ in range(256)][::2]
+    ballast = empty(LIMIT - 128 * MIB)
+    borrowed = [filled(MIB // 2, 1) for _ in kept]
+    assert torch.cuda.memory_allocated() == LIMIT
+    with pytest.raises(torch.OutOfMemoryError):
+        empty(MIB // 2)
+    assert value_of(borrowed[-1]) == 1
+    del ballast
+
+
 def test_a_pools_own_allocator_that_runs_out_raises_pytorchs_error(source):
     pool = torch.cuda.MemPool(source.allocator)
     with torch.cuda.use_mem_pool(pool), pytest.raises(torch.OutOfMemoryError):

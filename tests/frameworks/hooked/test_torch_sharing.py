@@ -138,12 +138,18 @@ def test_a_tensor_cannot_be_opened_on_another_gpu(peer):
     assert torch.cuda.memory_allocated() == 0, "the sender should not wait for that receiver"
 
 
-def test_what_cannot_be_sent_raises_in_the_receiver(peer):
+def test_what_cannot_be_sent_raises_in_the_sender_or_else_in_the_receiver():
     foreign = torch.from_dlpack(snugfit.Pool("cuda:0").allocate(MIB))
+    with pytest.raises(RuntimeError, match="send a clone"):
+        ForkingPickler.dumps(foreign)
+
+    queue = torch.multiprocessing.get_context("spawn").Queue()
     with pytest.warns(UserWarning, match="cannot send"):
-        message = bytes(ForkingPickler.dumps(foreign))
-    with pytest.raises(RuntimeError, match=r"could not export it: .*send a clone"):
-        peer(pickle.loads, message)
+        queue.put(foreign)
+        with pytest.raises(RuntimeError, match=r"could not export it: .*send a clone"):
+            queue.get(timeout=peers.PATIENCE)
+    queue.put("next")
+    assert queue.get(timeout=peers.PATIENCE) == "next"
 
 
 def test_a_tensor_of_pytorchs_own_allocator(peer):
@@ -164,10 +170,7 @@ def test_a_group_stays_awake_for_its_receivers(peer):
     assert peer(peers.read, "x") == 1
     peer(peers.drop_all)
     group.sleep()
-    with (
-        pytest.warns(UserWarning, match="cannot send"),
-        pytest.raises(RuntimeError, match="asleep"),
-    ):
-        peer(peers.keep, "x", tensor)
+    with pytest.raises(RuntimeError, match="asleep"):
+        ForkingPickler.dumps(tensor)
     group.wake()
     assert peer(value_of, tensor) == 1

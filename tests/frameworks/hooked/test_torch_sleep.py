@@ -119,6 +119,38 @@ def test_a_sleeping_group_takes_no_tensor_but_lets_them_go(group):
     assert torch.cuda.memory_reserved() < 50 * MIB
 
 
+def test_a_group_sleeps_even_where_it_has_no_memory(group):
+    group.sleep()
+    assert group.asleep
+    with group, pytest.raises(RuntimeError, match="asleep"):
+        empty(1000)
+    group.wake()
+    with group:
+        empty(1000)
+
+
+def test_tensors_that_outlive_their_graph_or_pool_still_sleep(group):
+    graph, pool = torch.cuda.CUDAGraph(), torch.cuda.MemPool()
+    with group:
+        with torch.cuda.use_mem_pool(pool):
+            pooled = filled(40 * MIB, 1)
+        with torch.cuda.graph(graph):
+            result = pooled.clone()
+            empty(120 * MIB)
+    graph.replay()
+    del graph, pool
+    assert value_of(filled(160 * MIB, 2)) == 2, "the dead graph's free memory should come back"
+
+    group.sleep()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+    group.wake()
+    assert value_of(pooled) == value_of(result) == 1
+    del pooled, result
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+
+
 def test_a_graph_that_dies_asleep_leaves_nothing(group):
     source, graph = filled(20 * MIB, 1), torch.cuda.CUDAGraph()
     with group, torch.cuda.graph(graph):

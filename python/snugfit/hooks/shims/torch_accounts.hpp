@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/core/impl/GPUTrace.h>
+
 #include <mutex>
 #include <new>
 #include <utility>
@@ -134,6 +136,19 @@ class Accounts {
       history_.add(block);
     }
     record_pieces_in_a_view(block, Action::SEGMENT_MAP, Action::SEGMENT_UNMAP);
+  }
+
+  /// PyTorch's own allocator does this for its blocks.
+  void tell_profilers(void* block, std::size_t bytes, int sign, Statistics::Totals totals) const {
+    c10::reportMemoryUsageToProfiler(
+        block, sign * static_cast<std::int64_t>(Statistics::granted(bytes)), totals.allocated_bytes,
+        totals.reserved_bytes, c10::Device(c10::kCUDA, index_));
+    const auto* const sanitizer = c10::impl::GPUTrace::get_trace();
+    if (sanitizer == nullptr) [[likely]]
+      return;
+    const auto address = reinterpret_cast<std::uintptr_t>(block);
+    if (sign > 0) (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, address);
+    if (sign < 0) (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
   }
 
   /// The region that holds a block, or all the handles that it touches.

@@ -184,10 +184,11 @@ class CudaAllocator final : public caching::CUDAAllocator {
   // Snapshots, history and observers.
 
   caching::SnapshotInfo snapshot(MempoolId_t pool, bool include_traces) override {
+    const bool is_for_show = only_shows_snapshots(__builtin_return_address(0));
     caching::SnapshotInfo snapshot = native_.snapshot(pool, false);
     std::vector<SegmentInfo> segments;
     for (Gpu* const gpu : gpus_.opened()) {
-      for (SegmentInfo& segment : gpu->segments()) {
+      for (SegmentInfo& segment : is_for_show ? gpu->segments() : gpu->segments_that_stay(pool)) {
         if (pool == MempoolId_t() || pool == segment.owner_private_pool_id)
           segments.push_back(std::move(segment));
       }
@@ -266,15 +267,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
 #endif
 
   void attachAllocatorTraceTracker(caching::AllocatorTraceTracker tracker) override {
-    if (c10::utils::check_env(kRegisterAll).value_or(false)) {
-      const auto& pool = gpus_.open(c10::cuda::current_device()).stack().pool;
-      TORCH_CHECK(!pool || pool->mode() == PoolMode::kRegions, "snugfit: ", kRegisterAll,
-                  " registers all memory with NCCL, so no page may move: unset it, or set "
-                  "SNUGFIT_CONF=mode=regions");
-    }
     history_.attach(std::move(tracker));
-    for (Gpu* const gpu : gpus_.opened())
-      gpu->with_pools(std::mem_fn(&PrivatePools::prepare_for_registration));
   }
 
   // Private pools and graphs.
@@ -282,7 +275,7 @@ class CudaAllocator final : public caching::CUDAAllocator {
   void createOrIncrefPool(DeviceIndex index, MempoolId_t id,
                           std::shared_ptr<CUDAAllocator> source) override {
     Gpu& gpu = gpus_.open(index);
-    const bool is_native = source != nullptr || history_.has_trackers();
+    const bool is_native = source != nullptr;
     if (source) gpu.native_pools().create(id, std::move(source));
     gpu.with_pools([&](PrivatePools& pools) {
       PrivatePools::Pool& pool = pools.retain(id);
@@ -350,8 +343,6 @@ class CudaAllocator final : public caching::CUDAAllocator {
   }
 
  private:
-  static constexpr const char* kRegisterAll = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK";
-
   static void release(void* pointer) {
     if (pointer != nullptr && !installed->is_forked_) installed->gpus_.free(pointer);
   }
@@ -371,8 +362,33 @@ class CudaAllocator final : public caching::CUDAAllocator {
       Gpu::run_free_memory_callbacks();
     const Result<void*> placed = gpu.place(block);
     if (placed || !is_out_of_memory(placed.error())) return checked(placed);
-    if (void* const borrowed = gpu.borrow(block)) return borrowed;
+    if (void* const borrowed = borrow(gpu, block)) return borrowed;
     refusals_.refuse(gpu, block, placed.error());
+  }
+
+  /// A last resort: a free block of a MemPool that is to be used on a shortage. Null if none fits.
+  static void* borrow(Gpu& gpu, Gpu::Block block) {
+    if (block.pool != MempoolId_t() || block.source != Gpu::Source::kPool) return nullptr;
+    const auto lenders = [&](bool is_native) {
+      return gpu.with_pools([&](PrivatePools& pools) {
+        return pools.ids_where([&](const PrivatePools::Pool& pool) {
+          return pool.lends && pool.uses > 0 && pool.sleeps_with == 0 &&
+                 pool.is_native == is_native;
+        });
+      });
+    };
+    for (const bool is_native : {false, true}) {
+      block.source = is_native ? Gpu::Source::kNative : Gpu::Source::kPool;
+      for (const MempoolId_t& id : lenders(is_native)) {
+        const bool may_have_room =
+            is_native ? gpu.native_pools().has_room(id, block.bytes, block.handle())
+                      : bool(gpu.stack().pool);
+        if (!may_have_room) continue;
+        block.pool = id;
+        if (const Result<void*> placed = gpu.place(block)) return *placed;
+      }
+    }
+    return nullptr;
   }
 
   CUDAAllocator& native_;

@@ -21,6 +21,16 @@ inline bool is_in_a_memory_saver_region() {
   return is_in_a_region != nullptr && is_in_a_region();
 }
 
+/// Whether the code at `address` takes snapshots for people to read. All the other callers, such as
+/// NCCL's process groups and torchcomms, register the segments that they are shown.
+inline bool only_shows_snapshots(const void* address) {
+  Dl_info place{};
+  if (dladdr(address, &place) == 0) return false;
+  const std::string_view function = place.dli_sname != nullptr ? place.dli_sname : "";
+  return std::string_view(place.dli_fname).ends_with("libtorch_python.so") ||
+         function.find("_memory_snapshot_pickled") != function.npos;
+}
+
 /// Whether the code at `address` makes something that PyTorch keeps for all later work: a cuBLAS
 /// workspace, or the random generator's state for graphs.
 inline bool makes_lasting_state(const void* address) {

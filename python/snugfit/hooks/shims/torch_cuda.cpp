@@ -35,7 +35,7 @@ const char* snugfit_expect_tensor(int device, const char* handle, std::size_t ha
 
 void snugfit_stop_expecting() noexcept { TensorSharing::stop_expecting(); }
 
-void snugfit_enter_group(SleepGroup group) noexcept { Gpu::current_sleep_group = group; }
+void snugfit_enter_group(SleepGroup group) noexcept { SleepGroups::entered = group; }
 
 const char* snugfit_sleep(SleepGroup group, bool keep_contents) noexcept {
   return failure_of([&] {
@@ -52,10 +52,8 @@ const char* snugfit_wake(SleepGroup group, bool* is_short_of_memory) noexcept {
   });
 }
 
-const char* snugfit_is_asleep(SleepGroup group, bool* is_asleep) noexcept {
-  return failure_of([&] {
-    *is_asleep = Sleepers(CudaAllocator::installed->gpus().opened(), group).any_asleep();
-  });
+void snugfit_is_asleep(SleepGroup group, bool* is_asleep) noexcept {
+  *is_asleep = SleepGroups::is_asleep(group);
 }
 
 }  // extern "C"

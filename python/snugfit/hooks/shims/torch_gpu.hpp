@@ -1,6 +1,5 @@
 #pragma once
 
-#include <c10/core/impl/GPUTrace.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include <algorithm>
@@ -17,6 +16,7 @@
 #include "torch_native_pools.hpp"
 #include "torch_routes.hpp"
 #include "torch_segments.hpp"
+#include "torch_sleep_groups.hpp"
 #include "torch_streams.hpp"
 
 namespace snugfit::hooks {
@@ -41,13 +41,11 @@ class Gpu {
     MempoolId_t pool{};
     Source source = Source::kPool;
     History::Frames frames{};
+    bool is_asleep = false;
     /// Declared to the pool at the free, when PyTorch too needs them to be valid.
     std::vector<ExternalReader> external_readers{};
     std::vector<c10::cuda::CUDAStream> native_readers{};
   };
-
-  /// The snugfit.torch.group that this thread is in.
-  static inline thread_local SleepGroup current_sleep_group = 0;
 
   Gpu(DeviceIndex index, Client& client, caching::CUDAAllocator& native, History& history)
       : index_(index),
@@ -108,9 +106,12 @@ class Gpu {
   Block plan(std::size_t bytes, const StreamRef& stream, bool caches) {
     Block block{.bytes = bytes, .stream = stream};
     block.frames = history_.gather(caching::RecordContext::STATE);
+    const SleepGroup entered = SleepGroups::entered;
     // Work outside the group goes on using such state while the group sleeps.
-    const bool stays_awake = current_sleep_group != 0 && is_for_lasting_state();
-    const SleepGroup sleep_group = stays_awake ? 0 : current_sleep_group;
+    const bool stays_awake = entered != 0 && is_for_lasting_state();
+    const SleepGroup sleep_group = stays_awake ? 0 : entered;
+    TORCH_CHECK(!SleepGroups::is_asleep(sleep_group),
+                "snugfit: the group is asleep; wake it before you make a tensor in it");
     const std::lock_guard lock(mutex_);
     MempoolId_t graph;
     block.pool = routes_.route(stream, graph);
@@ -144,20 +145,6 @@ class Gpu {
     return placed;
   }
 
-  /// A last resort: a free block of a MemPool that is to be used on a shortage. Those on the
-  /// snugfit pool have given up their idle pages already. Null if there is none.
-  void* borrow(Block block) {
-    if (block.pool != MempoolId_t()) return nullptr;
-    const auto lends = [](const PrivatePools::Pool& pool) { return pool.lends && pool.uses > 0; };
-    block.source = Source::kNative;
-    for (const auto& id : with_pools([&](PrivatePools& pools) { return pools.ids_where(lends); })) {
-      if (!native_pools_.has_room(id, block.bytes, block.handle())) continue;
-      block.pool = id;
-      if (const Result<void*> placed = place(block)) return *placed;
-    }
-    return nullptr;
-  }
-
   /// Enters a block that has been allocated.
   void adopt(const Block& block) {
     std::unique_lock lock(mutex_);
@@ -165,7 +152,8 @@ class Gpu {
     const auto totals = accounts_.count_block(&Stat::increase, block.address, block.bytes);
     lock.unlock();
     if (is_watched()) accounts_.record_alloc(event_for(History::Action::ALLOC, block));
-    if (block.source != Source::kNative) tell_profilers(block, 1, totals);
+    if (block.source != Source::kNative)
+      accounts_.tell_profilers(block.address, block.bytes, 1, totals);
   }
 
   /// Strikes a block off and does not free it. None if it is not on this GPU.
@@ -176,11 +164,11 @@ class Gpu {
     Block& block = entry.mapped();
     const auto totals = accounts_.count_block(&Stat::decrease, address, block.bytes);
     lock.unlock();
-    if (is_watched()) {
+    if (is_watched() && !block.is_asleep) {
       if (History::Frames own = history_.gather(caching::RecordContext::ALL)) block.frames = own;
       accounts_.record_free(event_for(History::Action::FREE_REQUESTED, block));
     }
-    if (block.source != Source::kNative) tell_profilers(block, -1, totals);
+    if (block.source != Source::kNative) accounts_.tell_profilers(address, block.bytes, -1, totals);
     return std::move(block);
   }
 
@@ -259,13 +247,17 @@ class Gpu {
   /// which the whole GPU can be synchronised: a new capture, empty_cache, or a shortage.
   void release_unused_pools() noexcept {
     outside_captures([this] {
+      std::unique_lock lock(mutex_);
       const auto is_unused = [](const PrivatePools::Pool& pool) { return pool.uses == 0; };
-      const auto unused =
-          with_pools([&](PrivatePools& pools) { return pools.ids_where(is_unused); });
+      std::vector<MempoolId_t> unused = pools_.ids_where(is_unused);
+      std::erase_if(unused, [this](MempoolId_t id) {
+        return pools_.at(id).outlives_its_uses && has_blocks_in(id);
+      });
+      lock.unlock();
       if (unused.empty() || !synchronize()) return;
       for (const MempoolId_t& id : unused) {
         end_registration(id);
-        with_pools([&](PrivatePools& pools) { pools.forget_if_unused(id); });
+        with_pools([&](PrivatePools& pools) { pools.forget_if_unused(id, has_blocks_in(id)); });
       }
     });
   }
@@ -285,6 +277,18 @@ class Gpu {
     if (waited || waited.error().code() != ErrorCode::kCapturing) check(waited);
     if (waited) accounts_.with_statistics(std::mem_fn(&Statistics::count_synchronization));
     return waited.ok();
+  }
+
+  /// PyTorch knows no tensor without memory, so its history shows those that sleep as freed.
+  void show_as_asleep(MempoolId_t pool, bool is_asleep) {
+    const auto action = is_asleep ? History::Action::FREE_REQUESTED : History::Action::ALLOC;
+    const std::lock_guard lock(mutex_);
+    for (auto& [address, block] : blocks_) {
+      if (block.pool != pool || block.source == Source::kNative) continue;
+      if (std::exchange(block.is_asleep, is_asleep) == is_asleep || !is_watched()) continue;
+      is_asleep ? accounts_.record_free(event_for(action, block))
+                : accounts_.record_alloc(event_for(action, block));
+    }
   }
 
   /// After groups have slept or woken.
@@ -323,6 +327,21 @@ class Gpu {
     return to_segments(snapshot, index_, [this](Group group) { return pools_.id_of(group); });
   }
 
+  /// Those that are unmapped only after trackers have heard SEGMENT_FREE, and so may be registered.
+  /// To ask for one MemPool's is to register it.
+  std::vector<SegmentInfo> segments_that_stay(MempoolId_t asked_for) {
+    const auto begin = [&](PrivatePools& pools) { return pools.begin_registration(asked_for); };
+    if (history_.has_trackers() && with_pools(begin))
+      tell_trackers_of_segments(asked_for, History::Action::SEGMENT_ALLOC);
+    std::vector<SegmentInfo> all = segments();
+    const std::lock_guard lock(mutex_);
+    std::erase_if(all, [this](const SegmentInfo& segment) {
+      const MempoolId_t id = segment.owner_private_pool_id;
+      return segment.is_expandable && !(pools_.has(id) && pools_.at(id).is_registered);
+    });
+    return all;
+  }
+
   void add_frames_to(SegmentInfo& segment) {
     std::size_t address = segment.address;
     const std::lock_guard lock(mutex_);
@@ -342,6 +361,12 @@ class Gpu {
   }
 
   bool is_watched() const noexcept { return history_.is_on() || history_.has_trackers(); }
+
+  /// Needs the lock.
+  bool has_blocks_in(MempoolId_t pool) const {
+    return std::ranges::any_of(blocks_,
+                               [&](const auto& entry) { return entry.second.pool == pool; });
+  }
 
   StreamRef reader_of(cudaStream_t handle) {
     const std::lock_guard lock(mutex_);
@@ -370,7 +395,12 @@ class Gpu {
         return native_pools_.allocate(block.pool, block.bytes, block.handle(), block.address);
       } catch (const c10::Error& error) {
         if (error.msg().find("out of memory") == std::string::npos) throw;
-        if (is_last_try) return Error(ErrorCode::kOutOfMemory, error.msg());
+        if (is_last_try) {
+          return Error(ErrorCode::kOutOfMemory,
+                       c10::str("the request is for a pool that PyTorch's own allocator serves, "
+                                "whose figures leave out the other tensors. It says: ",
+                                error.msg()));
+        }
       }
       run_free_memory_callbacks();
       empty_cache();
@@ -382,18 +412,20 @@ class Gpu {
     outside_captures([this] { native_pools_.empty_cache([this] { return synchronize(); }); });
   }
 
-  /// Trackers deregister only what is freed as a segment, which mapped memory never is.
   void end_registration(MempoolId_t id) {
     const auto was_registered = [&](PrivatePools& pools) {
       return pools.use_count(id) == 0 && pools.has(id) &&
-             std::exchange(pools.at(id).may_be_registered, false);
+             std::exchange(pools.at(id).is_registered, false);
     };
-    if (!with_pools(was_registered)) return;
+    if (with_pools(was_registered)) tell_trackers_of_segments(id, History::Action::SEGMENT_FREE);
+  }
+
+  /// They heed only what is allocated and freed as a segment, which mapped memory never is.
+  void tell_trackers_of_segments(MempoolId_t id, History::Action action) {
     for (const SegmentInfo& segment : segments()) {
       if (segment.owner_private_pool_id != id || !segment.is_expandable) continue;
-      history_.tell_trackers({History::Action::SEGMENT_FREE, index_,
-                              reinterpret_cast<void*>(segment.address), segment.total_size, nullptr,
-                              id});
+      history_.tell_trackers({action, index_, reinterpret_cast<void*>(segment.address),
+                              segment.total_size, nullptr, id});
     }
   }
 
@@ -417,19 +449,6 @@ class Gpu {
       }
       if (device().active_captures() == 0) body();
     });
-  }
-
-  /// PyTorch's own allocator does this for its blocks.
-  void tell_profilers(const Block& block, int sign, Statistics::Totals totals) const {
-    c10::reportMemoryUsageToProfiler(
-        block.address, sign * static_cast<std::int64_t>(Statistics::granted(block.bytes)),
-        totals.allocated_bytes, totals.reserved_bytes, c10::Device(c10::kCUDA, index_));
-    const auto* const sanitizer = c10::impl::GPUTrace::get_trace();
-    if (sanitizer == nullptr) [[likely]]
-      return;
-    const auto address = reinterpret_cast<std::uintptr_t>(block.address);
-    if (sign > 0) (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, address);
-    if (sign < 0) (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, address);
   }
 
   const DeviceIndex index_;

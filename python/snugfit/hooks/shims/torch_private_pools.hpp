@@ -9,13 +9,11 @@
 
 #include "snugfit/bfc_allocator.hpp"
 #include "torch_errors.hpp"
+#include "torch_sleep_groups.hpp"
 
 namespace snugfit::hooks {
 
 using c10::MempoolId_t;
-
-/// The number of a snugfit.torch.group. 0 is none.
-using SleepGroup = std::uint64_t;
 
 /// PyTorch's private pools on one GPU: those of CUDA graphs, of torch.cuda.MemPool and of
 /// snugfit.torch.group. Each is a group of the snugfit pool. The caller does the locking.
@@ -28,7 +26,8 @@ class PrivatePools {
     bool is_native = false;  ///< Its new blocks come from PyTorch's own allocator.
     bool lends = false;      ///< Others may have its free blocks before they fail.
     bool is_kept_in_place = false;
-    bool may_be_registered = false;  ///< With NCCL, by the addresses of its group's memory.
+    bool is_registered = false;      ///< With NCCL, by the addresses of its group's memory.
+    bool outlives_its_uses = false;  ///< For tensors that must go on sleeping with their group.
     SleepGroup sleeps_with = 0;
   };
 
@@ -38,6 +37,7 @@ class PrivatePools {
     auto found = pools_.find(id);
     if (found == pools_.end())
       found = pools_.emplace(id, Pool{pool_ ? checked(pool_->create_group()) : Group{}}).first;
+    found->second.outlives_its_uses = false;
     ++found->second.uses;
     return found->second;
   }
@@ -91,18 +91,20 @@ class PrivatePools {
 
   void keep_in_place(MempoolId_t id) {
     Pool& pool = at(id);
-    if (!pool.is_kept_in_place && pool_) check(pool_->keep_in_place(pool.group));
+    if (!pool.is_kept_in_place && pool_) check(pool_->keep_in_place(pool.group, true));
     pool.is_kept_in_place = true;
   }
 
   /// NCCL registers a MemPool by its segments, and must find the same ones when it deregisters. So
-  /// what each has stays as it is, and what comes later has segments that keep their bounds.
-  void prepare_for_registration() {
-    for (auto& [id, pool] : pools_) {
-      if (!pool.is_mem_pool || pool.is_native || pool.sleeps_with != 0 || pool.uses == 0) continue;
-      keep_in_place(id);
-      pool.is_native = pool.may_be_registered = true;
-    }
+  /// what it has stays as it is, and what comes later has segments that keep their bounds. False if
+  /// there was nothing to do.
+  bool begin_registration(MempoolId_t id) {
+    if (use_count(id) == 0 || !at(id).is_mem_pool || at(id).is_registered) return false;
+    TORCH_CHECK(at(id).sleeps_with == 0,
+                "snugfit: a MemPool that sleeps with a group cannot be registered, as its memory "
+                "changes at each wake");
+    keep_in_place(id);
+    return at(id).is_native = at(id).is_registered = true;
   }
 
   template <typename Predicate>
@@ -114,16 +116,25 @@ class PrivatePools {
     return ids;
   }
 
-  /// Unless it is in use again, or asleep with tensors that only a wake can bring back.
-  void forget_if_unused(MempoolId_t id) {
+  /// Unless it is in use again. One whose tensors sleep with a group gives up only its free memory.
+  void forget_if_unused(MempoolId_t id, bool has_tensors) {
     const auto found = pools_.find(id);
     if (found == pools_.end() || found->second.uses > 0) return;
-    const Status released = pool_ ? pool_->release_group(found->second.group) : Status();
-    if (!released && released.error().code() == ErrorCode::kFailedPrecondition) return;
-    pools_.erase(found);
-    if (use_count(twin_id(id)) > 0) release(twin_id(id));
-    check(released);
-    forget_if_unused(twin_id(id));
+    Pool& pool = found->second;
+    if (pool_ && pool.sleeps_with != 0 && has_tensors) {
+      if (checked(pool_->is_asleep(pool.group))) return;
+      check(pool_->keep_in_place(pool.group, false));
+      pool.is_kept_in_place = false;
+      pool.outlives_its_uses = true;
+    } else {
+      const Status released = pool_ ? pool_->release_group(pool.group) : Status();
+      if (!released && released.error().code() == ErrorCode::kFailedPrecondition) return;
+      pools_.erase(found);
+      check(released);
+    }
+    if (use_count(twin_id(id)) == 0) return;
+    release(twin_id(id));
+    forget_if_unused(twin_id(id), false);
   }
 
  private:

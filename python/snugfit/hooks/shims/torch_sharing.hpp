@@ -22,50 +22,34 @@ class TensorSharing {
 
   bool has_sent() const noexcept { return has_sent_; }
 
-  /// It raises nothing. Tensors are pickled on a queue's own thread, where an error would leave the
-  /// receiver waiting for ever, so the handle carries the error there.
   caching::ShareableHandle send(const Gpus& gpus, void* address) {
     has_sent_ = true;
-    std::string reason;
-    try {
-      const std::optional<Gpus::Found> found = gpus.find_block(address);
-      TORCH_CHECK(found, "its memory is not PyTorch's own; send a clone");
-      if (found->block.source == Gpu::Source::kNative) return native_.shareIpcHandle(address);
-      const Result<std::string> handle =
-          export_block(found->gpu->stack().top, address, {.wait = false});
-      if (handle) return {0, *handle};
-      reason = handle.error().message();
-    } catch (const c10::Error& error) {
-      reason = error.msg();
-    }
-    TORCH_WARN("snugfit: cannot send a CUDA tensor, so its receiver will raise: ", reason);
-    return {0, std::string(kUnsent) + reason};
+    const std::optional<Gpus::Found> found = gpus.find_block(address);
+    TORCH_CHECK(found, kCannotSend, "its memory is not PyTorch's own; send a clone");
+    if (found->block.source == Gpu::Source::kNative) return native_.shareIpcHandle(address);
+    const Result<std::string> handle =
+        export_block(found->gpu->stack().top, address, {.wait = false});
+    TORCH_CHECK(handle, kCannotSend, handle.error().message());
+    return {0, *handle};
   }
 
   /// Imports ahead of PyTorch, which would first open the sender's event, and blame that if the
   /// sender has gone. `counter` is the name of PyTorch's file, and the number of a slot in it.
   void expect(Gpu& gpu, const std::string& handle, const std::string& counter) {
-    if (is_ours(handle)) expected_ = import(gpu, handle, counter);
+    if (looks_like_a_handle(handle)) expected_ = import(gpu, handle, counter);
   }
   static void stop_expecting() { expected_.reset(); }
 
   std::shared_ptr<void> receive(Gpu& gpu, const std::string& handle) {
-    if (!is_ours(handle)) return native_.getIpcDevPtr(handle);
+    if (!looks_like_a_handle(handle)) return native_.getIpcDevPtr(handle);
     return expected_ ? std::move(expected_) : import(gpu, handle, "");
   }
 
  private:
-  // Longer than the 64 bytes at which PyTorch's allocator would take it for one of the driver's.
-  static constexpr std::string_view kUnsent =
-      "snugfit: the process that sent this CUDA tensor could not export it: ";
-
-  static bool is_ours(const std::string& handle) {
-    return looks_like_a_handle(handle) || handle.starts_with(kUnsent);
-  }
+  static constexpr const char* kCannotSend = "snugfit: cannot send a CUDA tensor: ";
 
   static std::shared_ptr<void> import(Gpu& gpu, const std::string& handle,
                                       const std::string& counter) {
-    TORCH_CHECK(!handle.starts_with(kUnsent), handle);
     const auto block = std::make_shared<ImportedBlock>(
         checked(ImportedBlock::open(gpu.stack().top->device(), handle, {.note = counter})));
     return {block, block->address()};

@@ -11,7 +11,7 @@ namespace snugfit::hooks {
 /// The private pools, on all GPUs, that sleep and wake as one snugfit.torch.group.
 class Sleepers {
  public:
-  Sleepers(const std::vector<Gpu*>& gpus, SleepGroup group) {
+  Sleepers(const std::vector<Gpu*>& gpus, SleepGroup group) : group_(group) {
     const auto belongs = [group](const PrivatePools::Pool& pool) {
       return pool.sleeps_with == group;
     };
@@ -24,8 +24,6 @@ class Sleepers {
     }
   }
 
-  bool any_asleep() const { return std::ranges::any_of(members_, &Member::is_asleep); }
-
   Status sleep(SleepMode mode) {
     // A graph may be replayed on any stream, and a reader need not have been declared.
     for (Gpu* const gpu : gpus_) {
@@ -37,13 +35,19 @@ class Sleepers {
     for (const Member& member : members_) {
       if (Status may = member.pool().check_sleep(member.group); !is_done(may)) return may;
     }
-    return change_all([mode](const Member& member) { return member.sleep(mode); }, &Member::wake);
+    Status slept =
+        change_all([mode](const Member& member) { return member.sleep(mode); }, &Member::wake);
+    if (slept || std::ranges::any_of(members_, &Member::is_asleep))
+      SleepGroups::set_asleep(group_, true);
+    return slept;
   }
 
   Status wake() {
     std::erase_if(members_, [](const Member& member) { return !member.is_asleep(); });
-    return change_all(&Member::wake,
-                      [](const Member& member) { return member.sleep(SleepMode::kKeepContents); });
+    Status woken = change_all(
+        &Member::wake, [](const Member& member) { return member.sleep(SleepMode::kKeepContents); });
+    if (woken) SleepGroups::set_asleep(group_, false);
+    return woken;
   }
 
  private:
@@ -54,11 +58,18 @@ class Sleepers {
       const Result<bool> asleep = pool().is_asleep(group);
       return asleep && *asleep;
     }
-    Status sleep(SleepMode mode) const { return pool().sleep(group, mode); }
+    Status sleep(SleepMode mode) const {
+      gpu->show_as_asleep(id, true);
+      Status slept = pool().sleep(group, mode);
+      if (!is_asleep()) gpu->show_as_asleep(id, false);
+      return slept;
+    }
     Status wake() const {
       const History::Frames none;
       const Accounts::Cause cause(false, id, nullptr, none);
-      return pool().wake(group);
+      Status woken = pool().wake(group);
+      if (woken) gpu->show_as_asleep(id, false);
+      return woken;
     }
 
     Gpu* gpu;
@@ -87,6 +98,7 @@ class Sleepers {
     return {};
   }
 
+  const SleepGroup group_;
   std::vector<Gpu*> gpus_;
   std::vector<Member> members_;
 };

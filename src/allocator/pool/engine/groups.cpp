@@ -108,11 +108,16 @@ Status Groups::end_capture(Group graph) {
   return {};
 }
 
-Status Groups::keep_in_place(Group group) {
+Status Groups::keep_in_place(Group group, bool kept) {
   const Result<GroupState> state = state_of(group);
   if (!state) return state.error();
   if (state->is_asleep) return Error(ErrorCode::kFailedPrecondition, "wake the group first");
-  set_state(group, {.is_graph = true});
+  if (!kept) {
+    if (const CaptureList on = captures(); capture_into(*on, group) != on->end())
+      return Error(ErrorCode::kCapturing, "end the graph's capture first");
+    shards_.change_each([&](Books& books) { books.stop_keeping(group); });
+  }
+  set_state(group, {.is_graph = kept});
   return {};
 }
 

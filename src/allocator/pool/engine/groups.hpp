@@ -17,7 +17,7 @@ class Groups {
   Status begin_capture(Group graph, const std::shared_ptr<Timeline>& stream);
   Status end_capture(Group graph);
   void end_all_captures() noexcept;
-  Status keep_in_place(Group group);
+  Status keep_in_place(Group group, bool kept);
 
   // sleep.cpp
 
