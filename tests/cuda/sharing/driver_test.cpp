@@ -209,7 +209,14 @@ auto with_files_left(std::size_t count, Body body) {
 }
 
 TEST_F(CudaSharing, AnExporterThatIsShortOfFilesSaysSoAndLosesNoAbility) {
-  const auto pool = with_files_left(0, [&] { return make().top; });
+  {
+    // UndefinedBehaviorSanitizer needs a pipe the first time that it meets each class.
+    const auto earlier = must(make_allocator({}, must(CudaDevice::open()))).top;
+    must(export_block(earlier, must(earlier->allocate(kMiB))));
+  }
+  const auto gpu = with_files_left(0, [] { return must(CudaDevice::open()); });
+  EXPECT_NE(gpu->info().description.find("trial page"), std::string::npos);
+  const auto pool = make().top;
   void* const block = must(pool->allocate(4 * kMiB));
   const auto refused = with_files_left(0, [&] { return export_block(pool, block); });
   EXPECT_TRUE(fails_with(refused, ErrorCode::kIoError, "ulimit -n"));

@@ -91,8 +91,10 @@ class Sleepers {
     for (std::size_t done = 0; done < members_.size(); ++done) {
       Status changed = std::invoke(change, members_[done]);
       if (is_done(changed)) continue;
-      for (const Member& member : std::span(members_).first(done))
-        Client::complain(std::invoke(undo, member));
+      for (const Member& member : std::span(members_).first(done)) {
+        if (const Status undone = std::invoke(undo, member); !is_done(undone))
+          Client::complain(undone);
+      }
       return changed;
     }
     return {};
