@@ -66,8 +66,8 @@ class Peer {
   /// Lets it end, and gives waitpid's status.
   int finish() {
     if (socket_ < 0) return status_;
+    resume();  // Any later, it could cancel the stop that LeakSanitizer waits for at the exit.
     close(std::exchange(socket_, -1));
-    resume();
     waitpid(pid_, &status_, 0);
     return status_;
   }
