@@ -6,9 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -48,7 +50,13 @@ class Peer {
     socket_ = ends[0];
     std::vector<char*> environment;
     for (std::string& setting : settings) environment.push_back(setting.data());
-    for (char** entry = environ; *entry != nullptr; ++entry) environment.push_back(*entry);
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+      // Given a name twice, getenv takes the first and the loader the last.
+      const auto replaces = [&](std::string_view setting) {
+        return std::string_view(*entry).starts_with(setting.substr(0, setting.find('=') + 1));
+      };
+      if (std::none_of(settings.begin(), settings.end(), replaces)) environment.push_back(*entry);
+    }
     environment.push_back(nullptr);
     char* const words[] = {program.data(), nullptr};
     posix_spawn_file_actions_t actions;

@@ -20,6 +20,14 @@ TEST_F(CudaSharing, AHandleNamesItsGpuWhateverOrdinalEachProcessHasForIt) {
   EXPECT_TRUE(has_pattern(*second, block.address(), kMiB, 1));
 }
 
+TEST_F(CudaSharing, ThePeerFindsTheStandInOnAMachineWithALibraryPath) {
+  setenv("LD_LIBRARY_PATH", "/no/such/folder", /*overwrite=*/0);
+  OtherProcess other;
+  other.open_pool();
+  const ImportedBlock block = must(ImportedBlock::open(device(), other.export_new(kMiB)));
+  EXPECT_TRUE(sees(block.address(), kMiB, 1));
+}
+
 TEST_F(CudaSharing, AFullGpuStillImports) {
   stand_in::reset({.memory_bytes = kLimit});
   const auto full = make().top;

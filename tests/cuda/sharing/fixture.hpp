@@ -1,6 +1,7 @@
 // For tests with a second process, on the stand-in or on whichever driver the machine has.
 #pragma once
 
+#include <cstdlib>
 #include <filesystem>
 #include <thread>
 
@@ -68,7 +69,8 @@ class OtherProcess : public cuda_stand_in::Peer {
  private:
   static std::vector<std::string> on_the_same_driver(std::vector<std::string> settings) {
 #ifdef STAND_IN_FOLDER
-    settings.emplace_back("LD_LIBRARY_PATH=" STAND_IN_FOLDER);
+    std::string& path = settings.emplace_back("LD_LIBRARY_PATH=" STAND_IN_FOLDER);
+    if (const char* inherited = std::getenv("LD_LIBRARY_PATH")) path.append(":").append(inherited);
 #endif
     return settings;
   }
