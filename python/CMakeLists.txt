@@ -3,7 +3,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_DOMAIN snugfit NB_SUPPRESS_WARNINGS ${sources})
 target_compile_definitions(_core PRIVATE SNUGFIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")

@@ -57,6 +57,8 @@ class Error {
   const char* message() const noexcept;
   /// The figures behind an allocator's kOutOfMemory; otherwise null.
   const OutOfMemoryReport* report() const noexcept;
+  /// The same failure, with `text` at the end of its message.
+  Error followed_by(std::string_view text) const noexcept;
   /// Throws it as a BadResultAccess.
   [[noreturn]] void raise() const;
 

@@ -20,7 +20,8 @@ inline constexpr std::size_t kMaxTraceRows = 200'000'000;
 inline constexpr std::size_t kMaxTraceStreams = 4096;  ///< On each device.
 inline constexpr std::size_t kMaxTraceDevices = 256;
 inline constexpr std::size_t kMaxTraceTagBytes = 4096;
-// For different notes, and again for different tags. Further tags count as one, with a warning.
+// For different notes, for frames, and for different tags. Further tags count as one, with a
+// warning.
 inline constexpr std::size_t kMaxTraceTexts = 1'000'000;
 inline constexpr std::size_t kMaxTraceTextBytes = std::size_t{256} << 20;
 
@@ -46,6 +47,12 @@ enum class TraceOp : std::uint8_t {
   kKeep = 14,        ///< Its memory, free or not, stays in place, as a graph's does.
   kUnkeep = 15,
   kRelease = 16,  ///< It ends. Its live blocks stay.
+  // More readings.
+  kStep = 17,    ///< One of the program's steps has just ended.
+  kMapped = 18,  ///< Bytes of its parameters that lay outside the allocator, as in mapped files.
+  // What blocks are for. These add neither an event nor a reading.
+  kFrame = 19,  ///< The tag is a place in the program, called from `stack`. Ids count up from 1.
+  kKind = 20,   ///< A live block has been of `kind` all along.
 };
 
 /// The name in a file's `op` column.
@@ -65,6 +72,13 @@ struct TraceRow {
   std::size_t max_bytes = 0;
   /// Of a request or a group's event: any number, or 0 for none. A release frees it for reuse.
   std::uint64_t group = 0;
+  std::uint32_t stack = 0;  ///< Of a request: the id of its innermost frame, or 0 for none.
+  std::string_view kind{};  ///< What a request is for, such as "parameters".
+};
+
+struct TraceFrame {
+  std::string_view text{};
+  std::uint32_t caller = 0;  ///< An earlier frame's id, or 0.
 };
 
 /// What an alloc or a failed request asked for.
@@ -119,6 +133,12 @@ class Trace {
   std::size_t max_bytes(std::uint32_t block) const noexcept;
   /// The block's group, numbered from 1 in order of appearance, or 0.
   std::uint32_t group(std::uint32_t block) const noexcept;
+  /// The frame with id n is at n - 1.
+  std::span<const TraceFrame> frames() const noexcept;
+  /// The id of the block's innermost frame, or 0.
+  std::uint32_t stack(std::uint32_t block) const noexcept;
+  /// The last that the trace gave the block, or empty.
+  std::string_view kind(std::uint32_t block) const noexcept;
   std::span<const TraceReading> readings() const noexcept;
   const std::map<std::string, std::string>& notes() const noexcept;
   /// What a reader could read past but the user should know, such as a cut-off file.
@@ -138,7 +158,8 @@ class Trace {
 
   /// The blocks live and awake after the first `event_count` events, by tag, largest first.
   Result<std::vector<Holder>> holders_after(std::size_t event_count) const noexcept;
-  /// One device's events and readings, with all notes and warnings. A replay needs one device.
+  /// One device's events and readings, with all notes, frames and warnings. A replay needs one
+  /// device.
   Result<Trace> select_device(std::uint32_t device) const noexcept;
 
  private:

@@ -12,7 +12,7 @@
 namespace snugfit {
 
 /// The newest version that is read or written.
-inline constexpr int kTraceFormatVersion = 3;
+inline constexpr int kTraceFormatVersion = 4;
 inline constexpr std::size_t kMaxTraceRowBytes = 65536;
 /// The header must be among this many rows that are not blank.
 inline constexpr std::size_t kMaxTraceTitleRows = 100;

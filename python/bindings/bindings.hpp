@@ -88,6 +88,7 @@ void bind_import(nb::module_& module);
 void bind_hooks(nb::module_& module);
 void bind_trace(nb::module_& module);
 void bind_replay(nb::module_& module);
+void bind_holdings(nb::module_& module);
 void bind_pickle_check(nb::module_& module);
 
 }  // namespace snugfit::python

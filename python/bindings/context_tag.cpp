@@ -1,20 +1,18 @@
 // Finds the `snugfit.tag` that is in force, for callers that may not hold the GIL.
 //
-// The open scopes are a tuple in a context variable. PyContextVar_Get needs the GIL, and taking
-// that in an allocator can deadlock: PyTorch allocates under locks that the GIL's holder may be
-// waiting for. Before 3.14 nothing announces a change of task either. But a context's variables are
-// an immutable tree, which only the thread that is in the context can replace. So that thread may
-// walk the tree as the garbage collector does, which writes nothing, not even a reference count.
+// The open scopes are a tuple in a context variable. PyContextVar_Get needs the GIL, and before
+// 3.14 nothing announces a change of task. But a context's variables are an immutable tree, which
+// only the thread that is in the context can replace. So that thread may walk the tree as the
+// garbage collector does, which writes nothing.
 
 #include <nanobind/stl/string_view.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <cstddef>
 #include <string_view>
-#include <thread>
 
 #include "bindings.hpp"
+#include "own_thread.hpp"
 
 namespace snugfit::python {
 namespace {
@@ -52,8 +50,7 @@ int find_scopes(PyObject* object, void* found) noexcept {
   return is_node ? type->tp_traverse(object, find_scopes, found) : 0;
 }
 
-Tag search_context() noexcept {
-  const PyThreadState* const thread = PyGILState_GetThisThreadState();
+Tag search_context(const PyThreadState* thread) noexcept {
   if (thread == nullptr || thread->context == nullptr) return {};
   PyObject* scopes = nullptr;
   PyContext_Type.tp_traverse(thread->context, find_scopes, static_cast<void*>(&scopes));
@@ -65,25 +62,10 @@ Tag search_context() noexcept {
   return {};
 }
 
-// At exit Python frees the contexts of daemon threads, which may still be inside a framework.
-std::atomic<std::size_t> running_searches{0};
-std::atomic<bool> python_is_exiting{false};
-thread_local bool this_thread_runs_exit = false;
-
-void stop_other_threads_searches() {
-  this_thread_runs_exit = true;
-  python_is_exiting = true;
-  while (running_searches != 0) std::this_thread::yield();
-}
-
 }  // namespace
 
 Tag context_tag() noexcept {
-  if (live_scopes == 0) return {};
-  ++running_searches;
-  Tag tag = !python_is_exiting || this_thread_runs_exit ? search_context() : Tag();
-  --running_searches;
-  return tag;
+  return live_scopes == 0 ? Tag() : search_context(OwnThread().state());
 }
 
 void bind_context_tag(nb::module_& module) {
@@ -95,9 +77,6 @@ void bind_context_tag(nb::module_& module) {
               "revoked", [](const ContextScope& scope) { return scope.revoked.load(); },
               [](ContextScope& scope, bool revoked) { scope.revoked = revoked; });
   scope_type = reinterpret_cast<PyTypeObject*>(type.ptr());
-
-  nb::module_::import_("atexit").attr("register")(nb::cpp_function(stop_other_threads_searches));
-  pthread_atfork(nullptr, nullptr, [] { running_searches = 0; });
 }
 
 }  // namespace snugfit::python

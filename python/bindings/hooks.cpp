@@ -15,6 +15,7 @@
 
 #include "core/fork.hpp"
 #include "last_acts.hpp"
+#include "origins/origins.hpp"
 #include "run_report.hpp"
 
 namespace snugfit::python {
@@ -114,7 +115,9 @@ Result<Client*> open_client(std::string_view framework, std::string_view name) n
     for (Client& client : pool.clients) {
       if (client.framework() == framework) return &client;
     }
-    return &pool.clients.emplace_back(pool.stack, framework, &context_tag, &report_milestone);
+    const Client::Host host{pool.stack.recorder ? &traced_tag : &users_tag, &report_milestone,
+                            &place_refusal};
+    return &pool.clients.emplace_back(pool.stack, framework, host);
   } catch (const Failure& failure) {
     return failure.error;
   } catch (const std::bad_alloc&) {
@@ -131,6 +134,7 @@ void bind_hooks(nb::module_& module) {
   module.def("describe_shared_pools", describe_pools);
   bind_ending(module);
   bind_numpy_handler(module);
+  bind_origins(module);
 }
 
 }  // namespace snugfit::python

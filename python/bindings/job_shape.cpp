@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "holdings/steps.hpp"
+
 namespace snugfit::python {
 namespace {
 
@@ -102,6 +104,9 @@ std::vector<bool> blocks_freed_in(const Trace& trace, std::span<const TraceEvent
 bool shows_a_full_step(const Trace& trace, std::span<const TraceEvent> events) {
   constexpr std::size_t kTurnsOfTwoSteps = 4;
   constexpr double kManyTimes = 5;
+  // The first step makes the optimizer's state, so the second is the first at full size.
+  const StepEnds ends = marked_steps(trace);
+  if (!ends.empty()) return ends.size() > 1 && ends[1] <= events.size();
   const std::vector<bool> dies = blocks_freed_in(trace, events);
   Passing passing{trace, dies};
   std::size_t most = 0;

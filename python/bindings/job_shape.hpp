@@ -7,7 +7,8 @@
 #include "snugfit/trace.hpp"
 #include "trace/group_bytes.hpp"
 
-// What the shape of a trace says of its job, since no row marks a step or a caught error.
+// What the shape of a trace says of its job, since no row marks a caught error, and few traces mark
+// steps.
 namespace snugfit::python {
 
 /// By block.

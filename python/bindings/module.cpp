@@ -5,6 +5,7 @@
 
 #include "bindings.hpp"
 #include "draft.hpp"
+#include "own_thread.hpp"
 
 namespace snugfit::python {
 
@@ -65,6 +66,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate);
   watch_for_an_interrupted_exit();
+  end_readings_at_exit();
 
   module.attr("VERSION") = SNUGFIT_VERSION;
   module.attr("MAX_REQUEST_BYTES") = kMaxRequestBytes;
@@ -81,6 +83,7 @@ NB_MODULE(_core, module) {
   bind_hooks(module);
   bind_trace(module);
   bind_replay(module);
+  bind_holdings(module);
   bind_pickle_check(module);
   bind_draft(module);
 }

@@ -12,8 +12,10 @@ namespace {
 
 void append_row(Trace& trace, std::uint8_t op, std::uint64_t id, std::size_t bytes,
                 std::uint64_t stream, std::size_t alignment, std::string_view tag,
-                std::uint32_t device) {
-  unwrap(trace.append({static_cast<TraceOp>(op), id, bytes, stream, alignment, tag, device}));
+                std::uint32_t device, std::uint32_t stack) {
+  TraceRow row{static_cast<TraceOp>(op), id, bytes, stream, alignment, tag, device};
+  row.stack = stack;
+  unwrap(trace.append(row));
 }
 
 void write(const Trace& trace, const nb::callable& sink) {
@@ -51,7 +53,8 @@ void bind_trace(nb::module_& module) {
 
   nb::class_<Trace>(module, "Trace")
       .def(nb::init<>())
-      .def("append", append_row)
+      .def("append", append_row, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg() = 0)
       .def("add_warning",
            [](Trace& trace, std::string_view text) { unwrap(trace.add_warning(text)); })
       .def("notes",

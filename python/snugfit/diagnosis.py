@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from snugfit import formats
 from snugfit._core import format_bytes
 from snugfit.formats.source import Progress
+from snugfit.holdings import Holdings, examine
 from snugfit.log_file import LogFile, open_log
 from snugfit.logs import Log
 from snugfit.run_file import RunFile, choose_device
-from snugfit.verdict import Verdict, of_log, of_trace
+from snugfit.verdict import Verdict, of_log, of_trace, savings
+from snugfit.verdict.advice import advise
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class Diagnosis:
     failed_requests: int
     peak_live_bytes: int | None
     peak_held_bytes: int | None
+    holdings: Holdings
+    advice: list[str]
 
 
 def open_file(path: str, device: str | None, progress: Progress) -> RunFile | LogFile:
@@ -30,12 +34,15 @@ def open_file(path: str, device: str | None, progress: Progress) -> RunFile | Lo
 
 def diagnose(file: RunFile | LogFile, capacity: int | None, progress: Progress) -> Diagnosis:
     if isinstance(file, LogFile):
+        verdict = of_log.judge(file, capacity)
         return Diagnosis(
-            of_log.judge(file, capacity),
+            verdict,
             ("No out-of-memory failure was found in this log.", of_log.without_a_failure(file.log)),
             file.log.failure_count,
             file.message.peak_live_bytes if file.message else None,
             None,
+            Holdings(),
+            advise(verdict, is_of_a_log=True) if verdict else [],
         )
     held = file.trace.original_peak_held_bytes() or None
     summary = (
@@ -44,10 +51,15 @@ def diagnose(file: RunFile | LogFile, capacity: int | None, progress: Progress) 
     )
     if survival := of_trace.survival(file):
         summary = "The job went on after its last refused request.", survival
+    verdict, holdings = of_trace.judge(file, capacity, progress), examine(file)
+    less = savings.ways_to_need_less(file, holdings)
+    advice = advise(verdict, is_of_a_log=False, less=less) if verdict else less or []
     return Diagnosis(
-        of_trace.judge(file, capacity, progress),
+        verdict,
         summary,
         file.refused["count"] if file.refused else 0,
         file.trace.peak_live_bytes(),
         held,
+        holdings,
+        savings.against_leaks(holdings) + advice,
     )

@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from snugfit.hooks import _nccl, _pools, _shims, _torch_sharing
+from snugfit.hooks import _nccl, _pools, _shims, _torch_census, _torch_sharing
 from snugfit.hooks._install import HookError, installing
 from snugfit.hooks._settings import Limit, Settings, TracePath
 from snugfit.hooks._torch_groups import Group, group
@@ -25,8 +25,12 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
         kinds = ["cuda", "cpu"] if torch.version.cuda and _has_cuda_driver() else ["cpu"]
         shims = {kind: _shims.build(torch, kind) for kind in kinds}
         _pools.configure(settings)
+        if is_traced := _pools.are_recorded():
+            _shims.install("autograd", _shims.build(torch, "autograd"))
         for kind, shim in shims.items():
             _shims.install(kind, shim)
+        if is_traced:
+            _torch_census.install(torch)
         if "cuda" in shims:
             _torch_sharing.install(torch, _shims.installed["cuda"])
             os.environ |= _nccl.environment()

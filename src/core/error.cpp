@@ -70,6 +70,17 @@ const OutOfMemoryReport* Error::report() const noexcept {
   return details_ != nullptr ? details_->report.get() : nullptr;
 }
 
+Error Error::followed_by(std::string_view text) const noexcept {
+  try {
+    auto figures = report() != nullptr ? std::make_unique<OutOfMemoryReport>(*report()) : nullptr;
+    Error longer;
+    longer.details_ = new Details{code(), std::string(message()).append(text), std::move(figures)};
+    return longer;
+  } catch (const std::bad_alloc&) {
+    return *this;
+  }
+}
+
 void Error::raise() const { throw BadResultAccess(*this); }
 
 const char* BadResultAccess::what() const noexcept { return error_.message(); }

@@ -46,6 +46,15 @@ std::string less_of_it(const Report& report) {
                                 : "keep less alive at once, for example with a smaller batch";
 }
 
+/// In a pool that is this full, tidier blocks would only put the failure off.
+Explanation unless_nearly_full(const Report& report, Explanation explanation) {
+  constexpr std::size_t kFullPercent = 95;
+  const std::size_t percent = report.live_bytes / std::max<std::size_t>(report.room_bytes / 100, 1);
+  if (percent < kFullPercent || percent > 100) return explanation;
+  return {explanation.cause + " But live data fills " + std::to_string(percent) + "% of the room.",
+          less_of_it(report) + or_a_higher_limit(report)};
+}
+
 Explanation explain_live_data(const Report& report) {
   const std::size_t total = report.device_total_bytes;
   const std::size_t most = std::min(report.room_bytes, total != 0 ? total : SIZE_MAX);
@@ -103,10 +112,11 @@ Explanation explain_pages(const Report& report) {
                 format_bytes(room) + ".",
             less + ending};
   }
-  return {"partly used pages. " + format_bytes(report.pinned_bytes) +
-              " is free only in pages that live blocks share.",
-          (report.could_shrink_handles ? "lower largest_handle, or " : "") +
-              std::string("allocate long-lived blocks together") + ending};
+  return unless_nearly_full(report,
+                            {"partly used pages. " + format_bytes(report.pinned_bytes) +
+                                 " is free only in pages that live blocks share.",
+                             (report.could_shrink_handles ? "lower largest_handle, or " : "") +
+                                 std::string("allocate long-lived blocks together") + ending});
 }
 
 Explanation explain_fragmentation(const Report& report) {
@@ -201,7 +211,7 @@ Explanation explain_cause(const Report& report) {
     case OutOfMemoryCause::kTooMuchLiveData:
       return report.is_optional ? explain_optional(report) : explain_live_data(report);
     case OutOfMemoryCause::kFragmentation:
-      return explain_fragmentation(report);
+      return unless_nearly_full(report, explain_fragmentation(report));
     case OutOfMemoryCause::kPartlyUsedPages:
       return explain_pages(report);
     case OutOfMemoryCause::kOutsideMemory:
@@ -258,7 +268,8 @@ std::string list_holders(const Report& report) {
   for (const auto& [holder, owner] : largest) {
     text += "    " + format_bytes(holder->bytes) + " in " + std::to_string(holder->blocks) +
             (holder->blocks == 1 ? " block: " : " blocks: ") +
-            (holder->tag == Tag() ? "(untagged)" : detail::printable(holder->tag.name())) +
+            (holder->tag == Tag() ? "(untagged)"
+                                  : detail::printable(holder->tag.name(), detail::kShownTagBytes)) +
             (owner != nullptr ? ", beside it in " + in_quotes(owner->allocator) : "") + "\n";
   }
   return text;

@@ -15,6 +15,11 @@ Status for_each_row(const Trace& trace, Visit visit) {
     const std::string text = note.first + "=" + note.second;
     SNUGFIT_TRY(visit(TraceRow{.op = TraceOp::kNote, .tag = text}));
   }
+  std::uint64_t id = 0;
+  for (const TraceFrame& frame : trace.frames()) {
+    SNUGFIT_TRY(visit(
+        TraceRow{.op = TraceOp::kFrame, .id = ++id, .tag = frame.text, .stack = frame.caller}));
+  }
   const auto events = trace.events();
   const auto blocks = trace.blocks();
   auto readings = trace.readings();
@@ -40,6 +45,8 @@ Status for_each_row(const Trace& trace, Visit visit) {
       row.group = trace.group(event.block);
       row.alignment = block.alignment_log2 == 0 ? 0 : block.alignment();
       row.tag = trace.tag_name(block.tag);
+      row.stack = trace.stack(event.block);
+      row.kind = trace.kind(event.block);
     }
     SNUGFIT_TRY(visit(row));
   }

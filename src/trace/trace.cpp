@@ -8,6 +8,7 @@
 #include "allocator/request.hpp"
 #include "core/status.hpp"
 #include "trace/block_sizes.hpp"
+#include "trace/origins.hpp"
 #include "trace/rows.hpp"
 #include "trace/texts.hpp"
 
@@ -85,7 +86,8 @@ struct Trace::Data {
   Status append(const TraceRow& row) {
     if (events.size() + readings.size() >= kMaxTraceRows) return past_limit(kMaxTraceRows, "rows");
     if (row.device >= kMaxTraceDevices) return past_limit(kMaxTraceDevices, "devices, from 0 up");
-    if (row.tag.size() > kMaxTraceTagBytes) return past_limit(kMaxTraceTagBytes, "bytes in a tag");
+    if (std::max(row.tag.size(), row.kind.size()) > kMaxTraceTagBytes)
+      return past_limit(kMaxTraceTagBytes, "bytes in a tag");
     if (per_device.size() <= row.device) per_device.resize(row.device + 1);
     switch (row.op) {
       case TraceOp::kAlloc:
@@ -107,12 +109,18 @@ struct Trace::Data {
       case TraceOp::kHeld:
       case TraceOp::kAvailable:
       case TraceOp::kCapacity:
+      case TraceOp::kStep:
+      case TraceOp::kMapped:
         readings.push_back({row.bytes, static_cast<std::uint32_t>(events.size()), row.op,
                             static_cast<std::uint8_t>(row.device)});
         if (row.op == TraceOp::kHeld) peak_held_bytes = std::max(peak_held_bytes, row.bytes);
         return {};
       case TraceOp::kNote:
         return notes.add(row.tag);
+      case TraceOp::kFrame:
+        return origins.add_frame(row);
+      case TraceOp::kKind:
+        return set_kind(row);
     }
     return malformed("no op has the number " + std::to_string(static_cast<int>(row.op)));
   }
@@ -121,6 +129,7 @@ struct Trace::Data {
     const std::size_t alignment = std::max<std::size_t>(row.alignment, 1);
     SNUGFIT_TRY(check_size(row, {row.bytes, row.max_bytes}, alignment));
     if (block_bytes + row.bytes > kMaxLiveBytes) return past_limit(kMaxLiveBytes, "live bytes");
+    SNUGFIT_TRY(origins.check_stack(row.stack));
     const std::uint32_t tag = tag_number(row.tag);
     const std::uint32_t group = group_number(row);
     const Result<std::uint16_t> stream = stream_number(row);
@@ -132,6 +141,7 @@ struct Trace::Data {
     if (group != 0) make_room(members);
 
     const auto block = static_cast<std::uint32_t>(blocks.size());
+    origins.set(block, row.stack, row.kind);
     if (row.op == TraceOp::kAlloc) {
       if (!per_device[row.device].live.emplace(row.id, block).second) {
         return malformed("alloc of id " + std::to_string(row.id) + ", which is already live");
@@ -154,6 +164,14 @@ struct Trace::Data {
     SNUGFIT_TRY(add_request(
         {.op = row.op, .stream = row.stream, .device = row.device, .group = row.group}));
     if (row.op == TraceOp::kRelease) per_device[row.device].groups.erase(row.group);
+    return {};
+  }
+
+  Status set_kind(const TraceRow& row) {
+    const auto& live = per_device[row.device].live;
+    const auto found = live.find(row.id);
+    if (found == live.end()) return not_live(row);
+    origins.set(found->second, origins.stack(found->second), row.kind);
     return {};
   }
 
@@ -271,6 +289,7 @@ struct Trace::Data {
   std::vector<std::uint32_t> devices;
   std::vector<PerDevice> per_device;
   detail::TraceTags tags;
+  detail::TraceOrigins origins;
   detail::GroupBytes group_bytes;
   std::uint32_t group_count = 0;
   std::size_t stream_count = 0;
@@ -315,6 +334,14 @@ const char* to_string(TraceOp op) noexcept {
       return "unkeep";
     case TraceOp::kRelease:
       return "release";
+    case TraceOp::kStep:
+      return "step";
+    case TraceOp::kMapped:
+      return "mapped";
+    case TraceOp::kFrame:
+      return "frame";
+    case TraceOp::kKind:
+      return "kind";
   }
   return "unknown";
 }
@@ -353,6 +380,13 @@ std::span<const TraceBlock> Trace::blocks() const noexcept { return data().block
 std::span<const TraceSize> Trace::resizes() const noexcept { return data().resizes; }
 std::size_t Trace::max_bytes(std::uint32_t block) const noexcept { return data().max_bytes(block); }
 std::uint32_t Trace::group(std::uint32_t block) const noexcept { return data().group_of(block); }
+std::span<const TraceFrame> Trace::frames() const noexcept { return data().origins.frames(); }
+std::uint32_t Trace::stack(std::uint32_t block) const noexcept {
+  return data().origins.stack(block);
+}
+std::string_view Trace::kind(std::uint32_t block) const noexcept {
+  return data().origins.kind(block);
+}
 std::span<const TraceReading> Trace::readings() const noexcept { return data().readings; }
 const std::map<std::string, std::string>& Trace::notes() const noexcept {
   return data().notes.all();
@@ -394,7 +428,8 @@ Result<Trace> Trace::select_device(std::uint32_t device) const noexcept {
     }
     Trace selected;
     SNUGFIT_TRY(detail::for_each_row(*this, [&](const TraceRow& row) {
-      return row.device == device || row.op == TraceOp::kNote ? selected.append(row) : Status();
+      const bool is_of_all = row.op == TraceOp::kNote || row.op == TraceOp::kFrame;
+      return row.device == device || is_of_all ? selected.append(row) : Status();
     }));
     for (const std::string& warning : warnings()) SNUGFIT_TRY(selected.add_warning(warning));
     return selected;

@@ -110,9 +110,9 @@ TEST(TraceFile, VersionOneMeansWhatItAlwaysMeant) {
 
 TEST(TraceFile, RefusesANewerVersionWhateverItsColumns) {
   for (const char* text :
-       {"op,id,bytes,stream\nversion,4,0,0\nalloc,0,1,0\n", "op,id,pages\nversion,4\ngrow,0,1\n"}) {
+       {"op,id,bytes,stream\nversion,5,0,0\nalloc,0,1,0\n", "op,id,pages\nversion,5\ngrow,0,1\n"}) {
     EXPECT_TRUE(fails_with(parse_trace(text), ErrorCode::kUnsupported,
-                           "line 2: the trace has format version 4"));
+                           "line 2: the trace has format version 5"));
   }
 }
 

@@ -21,7 +21,7 @@ EXIT_BAD_INPUT = 2
 
 COMMANDS = {
     "explain": "say why a run failed, and whether snugfit would have saved it",
-    "fit": "find the smallest device that runs a trace",
+    "fit": "find the smallest device for a trace, or the largest batch for a device",
     "replay": "run a trace through snugfit, under a limit if you like",
     "report": "draw a trace as one self-contained web page",
     "run": "run a script or a command with PyTorch and NumPy on snugfit",

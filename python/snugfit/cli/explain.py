@@ -2,7 +2,8 @@
 
 Give it the job's log, or paste the message to 'snugfit explain -'. A snapshot or a trace says more:
 it is replayed on a simulated device, with the failed request. If several requests failed, the last
-is judged. No GPU is needed.
+is judged. A trace from 'snugfit run --trace' also gives the kinds of memory, any leak, and what each
+change to the job could save. No GPU is needed.
 
 example: snugfit explain job.log
 """
@@ -11,9 +12,11 @@ import argparse
 
 from snugfit._core import format_bytes
 from snugfit.cli import options
-from snugfit.cli.output import Output, holders_json, progress_bar
+from snugfit.cli.output import HOLDERS_SHOWN, Output, holders_json, progress_bar
 from snugfit.diagnosis import diagnose
+from snugfit.holdings import CATEGORIES, Holdings
 from snugfit.log_file import LogFile
+from snugfit.text import holder_name
 from snugfit.verdict import Verdict
 
 _FAILURE_KEYS = (
@@ -36,7 +39,7 @@ def run(arguments: argparse.Namespace) -> int:
     file = output.open_run_or_log(arguments)
     with progress_bar("Replaying") as progress:
         diagnosis = diagnose(file, arguments.capacity, progress)
-    verdict, holders = diagnosis.verdict, file.holders()
+    verdict, holdings, holders = diagnosis.verdict, diagnosis.holdings, file.holders()
     output.warn(file, verdict.warnings if verdict else [])
     output.say()
     headline, details = diagnosis.summary
@@ -48,16 +51,17 @@ def run(arguments: argparse.Namespace) -> int:
         output.holders("Largest holders that the log names", holders, is_all=False)
     else:
         when = "at the peak" if file.has_history else "when saved"
-        output.holders(f"Largest holders {when}", holders)
-    if verdict is not None and verdict.advice:
-        _print_advice(output, verdict.advice)
+        output.holders(f"Largest holders {when}", holders, remarks=holdings.main_categories)
+        _print_holdings(output, holdings)
+    if diagnosis.advice:
+        _print_advice(output, diagnosis.advice)
 
     output.result(
         {
             "verdict": verdict and verdict.cause.value,
             "would_fit": verdict and verdict.would_fit,
             "explanation": verdict.explanation if verdict else f"{headline} {details}".strip(),
-            "advice": verdict.advice if verdict else [],
+            "advice": diagnosis.advice,
             "failed_requests": diagnosis.failed_requests,
             "failure": verdict and {key: getattr(verdict.failure, key) for key in _FAILURE_KEYS},
             "room_bytes": verdict and verdict.room_bytes,
@@ -65,6 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
             "peak_live_bytes": diagnosis.peak_live_bytes,
             "original_peak_held_bytes": diagnosis.peak_held_bytes,
             "holders": holders_json(holders),
+            **holdings.to_json(),
         },
         file,
     )
@@ -91,6 +96,32 @@ def _print_verdict(output: Output, verdict: Verdict) -> None:
     output.say(lead=verdict.outcome, style="bold green" if verdict.is_good_news else "bold")
     if verdict.caveat:
         output.say(verdict.caveat)
+
+
+def _print_holdings(output: Output, holdings: Holdings) -> None:
+    if holdings.categories is not None:
+        total = max(sum(holdings.categories.values()), 1)
+        rows = [
+            (format_bytes(size), f"{size / total:.0%}", CATEGORIES[category])
+            for category, size in holdings.categories.items()
+        ]
+        if mapped := holdings.mapped_bytes:
+            rows.append((format_bytes(mapped), "", "Parameters that are mapped, outside the pool"))
+        output.say()
+        output.say(lead="Kinds at the peak")
+        output.table(rows, right=(0, 1))
+    output.say()
+    if holdings.leaks:
+        output.say(lead=holdings.growth)
+        output.table(
+            (
+                (f"{format_bytes(leak.bytes_per_step)} a step", holder_name(leak.tag))
+                for leak in holdings.leaks[:HOLDERS_SHOWN]
+            ),
+            right=(0,),
+        )
+    for sentence in filter(None, ["" if holdings.leaks else holdings.growth, *holdings.unknown]):
+        output.say(sentence)
 
 
 def _print_advice(output: Output, advice: list[str]) -> None:

@@ -1,26 +1,108 @@
-"""Find the smallest device that runs a trace, by replaying it on simulated ones.
+"""Find the smallest device that runs a trace, or the largest batch that a device runs.
 
-The figure is the memory that the allocator needs, in pages of 2 MiB. A real card also needs room
-for its driver context and for other libraries.
+Both come from replays on simulated devices. A size is the memory that the allocator has, in pages
+of 2 MiB. A real card also needs room for its driver context and for other libraries.
 
-example: snugfit fit snapshot.pickle
+For the batch, record two steps or more of the job at each of two small sizes, with
+'snugfit run --trace', and give both files.
+
+examples:
+  snugfit fit snapshot.pickle
+  snugfit fit b2.csv b4.csv --batch 2,4 --capacity 24GiB
 """
 
 import argparse
+import re
 
 from snugfit import _core
 from snugfit._core import format_bytes
+from snugfit._errors import BadValueError
 from snugfit.cli import options
 from snugfit.cli.output import Output, progress_bar
+from snugfit.largest_batch import MOST_BATCH, Sample, predict
 from snugfit.verdict.of_trace import smallest_capacity
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_file(parser)
+    parser.add_argument(
+        "second_file", nargs="?", metavar="FILE2", help="the same job at another batch size"
+    )
+    parser.add_argument(
+        "--batch", type=_batches, metavar="M,N", help="the batch sizes of the two files, in order"
+    )
+    parser.add_argument(
+        "--capacity", type=options.size, metavar="SIZE", help="the memory that the batch must fit"
+    )
+
+
+def _batches(text: str) -> list[int]:
+    sizes = [int(each) for each in re.findall("[0-9]+", text) if len(each) < 20]
+    if not re.fullmatch(r"\s*[0-9]+\s*[,; ]\s*[0-9]+\s*", text) or len(set(sizes)) != 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not two different sizes, such as 2,4")
+    if not all(0 < size < MOST_BATCH for size in sizes):
+        raise argparse.ArgumentTypeError(f"a batch size must be from 1 to {MOST_BATCH - 1:,}")
+    return sizes
 
 
 def run(arguments: argparse.Namespace) -> int:
-    output = Output(arguments)
+    wanted = {
+        "a second file": arguments.second_file,
+        "--batch": arguments.batch,
+        "--capacity": arguments.capacity,
+    }
+    missing = [name for name, value in wanted.items() if not value]
+    if len(missing) == len(wanted):
+        _find_device(Output(arguments), arguments)
+    elif missing:
+        raise BadValueError(
+            f"the largest batch also needs {' and '.join(missing)}, as in: "
+            "snugfit fit b2.csv b4.csv --batch 2,4 --capacity 24GiB"
+        )
+    else:
+        _find_batch(Output(arguments), arguments)
+    return 0
+
+
+def _find_batch(output: Output, arguments: argparse.Namespace) -> None:
+    paths = arguments.file, arguments.second_file
+    samples = [
+        Sample(output.open_run(arguments, path), batch)
+        for path, batch in zip(paths, arguments.batch, strict=True)
+    ]
+    with progress_bar("Searching") as progress:
+        found = predict(samples, arguments.capacity, progress)
+    batch = found.largest_batch
+    output.say()
+    lead = f"Largest batch in {format_bytes(arguments.capacity)}: "
+    output.say(f"{batch:,}" if batch else "none", lead=lead)
+    peaks = {batch + 1: (found.next_peak_live_bytes, "predicted")}
+    if batch:
+        peaks[batch] = found.peak_live_bytes, "predicted"
+    peaks |= {each.batch: (each.run.trace.peak_live_bytes(), "recorded") for each in samples}
+    output.table(
+        (
+            (f"Peak live at {size:,}", format_bytes(peak), source)
+            for size, (peak, source) in sorted(peaks.items())
+        ),
+        right=(1,),
+    )
+    output.say()
+    output.say("A real card also needs room for its driver context and for other libraries.")
+    for caution in found.cautions:
+        output.say(caution)
+    output.result(
+        {
+            "largest_batch": batch,
+            "capacity_bytes": arguments.capacity,
+            "predicted_peak_live_bytes": found.peak_live_bytes,
+            "cautions": found.cautions,
+        },
+        samples[0].run,
+    )
+
+
+def _find_device(output: Output, arguments: argparse.Namespace) -> None:
     file = output.open_run(arguments)
     trace = file.trace
     failure = None if file.refused is None or file.refused["went_on"] else file.refused
@@ -77,4 +159,3 @@ def run(arguments: argparse.Namespace) -> int:
         },
         file,
     )
-    return 0

@@ -64,7 +64,14 @@ class Output:
             text = start + ("\n" + " " * len(start)).join(lines)
             self._console.print(Text(text.rstrip()), soft_wrap=True)
 
-    def holders(self, title: str, holders: list[Holder], *, is_all: bool = True) -> None:
+    def holders(
+        self,
+        title: str,
+        holders: list[Holder],
+        *,
+        is_all: bool = True,
+        remarks: Mapping[str, str] | None = None,
+    ) -> None:
         if not holders:
             return
         total = sum(holder.bytes for holder in holders)
@@ -76,6 +83,7 @@ class Output:
                     format_bytes(holder.bytes),
                     f"{holder.bytes / max(total, 1):.0%}",
                     count(holder.blocks, "block"),
+                    *([remarks.get(holder.tag, "")] if remarks else []),
                     holder_name(holder.tag),
                 )
                 for holder in holders[:HOLDERS_SHOWN]
@@ -97,9 +105,13 @@ class Output:
         if self._json:
             print(json.dumps(figures, indent=2))
 
-    def open_run(self, arguments: argparse.Namespace, *, keep_all: bool = False) -> RunFile:
+    def open_run(
+        self, arguments: argparse.Namespace, path: str | None = None, *, keep_all: bool = False
+    ) -> RunFile:
         with progress_bar("Reading") as progress:
-            run = open_run(arguments.file, arguments.trace_device, progress, keep_all=keep_all)
+            run = open_run(
+                path or arguments.file, arguments.trace_device, progress, keep_all=keep_all
+            )
         self._introduce(run)
         return run
 

@@ -1,8 +1,9 @@
 """Draw a trace or a log as one web page that needs no network.
 
 It shows live and held memory over time, a map of where snugfit puts each block, and the largest
-holders. For a run that failed, it opens with the verdict of 'snugfit explain'. For a log it has the
-verdict, and the allocator's own layout if the log lists it.
+holders; and where the file has them, the kinds over time, leaks, and a flame graph of the peak. For
+a run that failed, it opens with the verdict of 'snugfit explain'. For a log it has the verdict, and
+the allocator's own layout if the log lists it.
 
 example: snugfit report snapshot.pickle -o report.html
 """

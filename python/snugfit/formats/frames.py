@@ -1,14 +1,21 @@
-"""Picks, from a PyTorch stack, the source line to blame for a block."""
+"""Turns PyTorch's stacks into a trace's, and picks the source line to blame for a block."""
 
 import re
 from enum import Enum, auto
-from typing import Any
+from typing import Any, NamedTuple
+
+from snugfit import _core
+from snugfit.formats.history import Op, Tags
 
 _PLUMBING = re.compile(r"(^|/)torch/|/lib/python[\d.]*/|^<frozen ")
 _INSTALLED = re.compile(r"/(?:site|dist)-packages/")
 _BACKWARD = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\d*|AccumulateGrad)::")
 _OPERATOR = re.compile(r"at::_ops::(\w+)::call")
+_TORCH = re.compile(r"(^|/)torch/")
+# Every call of a module goes through these.
+_WRAPPERS = {"_call_impl", "_wrapped_call_impl", "inner"}
 _LONGEST_NAME = 200
+_MOST_FRAMES = 512
 
 
 class _Origin(Enum):
@@ -18,14 +25,24 @@ class _Origin(Enum):
     NATIVE = auto()
 
 
-def _origin(path: str) -> _Origin:
+class _File(NamedTuple):
+    origin: _Origin
+    # Folders often hold a user's name, and a report gets passed around.
+    name: str
+    package: str
+
+
+def _file_at(path: str) -> _File:
+    name = path.rpartition("/")[2][:_LONGEST_NAME]
     if not path.endswith((".py", ".ipynb")) and not path.startswith("<"):
-        return _Origin.NATIVE
+        return _File(_Origin.NATIVE, name, "")
     # An environment is often named torch, so only the path inside it counts.
     *environment, inside = _INSTALLED.split(path)
     if _PLUMBING.search(inside):
-        return _Origin.PLUMBING
-    return _Origin.LIBRARY if environment else _Origin.USER
+        return _File(_Origin.PLUMBING, name, "torch" if _TORCH.search(inside) else "")
+    if environment:
+        return _File(_Origin.LIBRARY, name, re.split("[/.]", inside)[0][:_LONGEST_NAME])
+    return _File(_Origin.USER, name, "")
 
 
 def _text(frame: dict[Any, Any], key: str) -> str:
@@ -33,40 +50,70 @@ def _text(frame: dict[Any, Any], key: str) -> str:
     return value if isinstance(value, str) else ""
 
 
-class Labeller:
-    """Remembers by identity, since a snapshot shares its stacks; the caller keeps them alive."""
+class Stacks:
+    """Remembers by identity, since a snapshot shares its stacks and frames, and outlives this."""
 
-    def __init__(self) -> None:
-        self._labels: dict[int, str] = {}
-        self._files: dict[str, tuple[_Origin, str]] = {}
+    def __init__(self, trace: _core.Trace) -> None:
+        self._trace = trace
+        self._by_list: dict[int, tuple[str, int]] = {}
+        self._by_frames: dict[tuple[int, ...], tuple[str, int]] = {}
+        self._ids: dict[tuple[int, str], int] = {}
+        self._files: dict[str, _File] = {}
+        self._text_of = Tags()
 
-    def __call__(self, frames: object) -> str:
+    def __call__(self, frames: object) -> tuple[str, int]:
+        """A block's tag and its stack, whose new frames are added to the trace."""
         if not isinstance(frames, list | tuple) or not frames:
-            return ""
-        label = self._labels.get(id(frames))
-        if label is None:
-            label = self._label([frame for frame in frames if isinstance(frame, dict)])
-            self._labels[id(frames)] = label
-        return label
+            return "", 0
+        origin = self._by_list.get(id(frames))
+        if origin is None:
+            key = tuple(map(id, frames))
+            origin = self._by_frames.get(key)
+            if origin is None:
+                valid = [frame for frame in frames if isinstance(frame, dict)]
+                label = self._label(valid)
+                origin = self._by_frames[key] = label, self._stack(valid, label)
+            self._by_list[id(frames)] = origin
+        return origin
 
-    def _file(self, frame: dict[Any, Any]) -> tuple[_Origin, str]:
+    def _stack(self, frames: list[dict[Any, Any]], label: str) -> int:
+        lines = list(filter(None, map(self._line, frames)))[:_MOST_FRAMES]
+        stack = 0
+        for line in reversed(lines) if lines or not label else [label]:
+            key = stack, self._text_of(line)
+            if key not in self._ids:
+                if len(self._ids) == _core.MAX_TRACE_TEXTS:
+                    break
+                self._ids[key] = len(self._ids) + 1
+                self._trace.append(Op.FRAME, len(self._ids), 0, 0, 0, key[1], 0, stack)
+            stack = self._ids[key]
+        return stack
+
+    def _line(self, frame: dict[Any, Any]) -> str:
+        """PyTorch's own lines are kept, since a snapshot does not name the modules."""
+        origin, _, package = self._file(frame)
+        if origin is not _Origin.USER and not package:
+            return ""
+        function = _text(frame, "name")[:_LONGEST_NAME]
+        if package == "torch" and function in _WRAPPERS:
+            return ""
+        return f"{self._place(frame)} in {function}" + (f" [{package}]" if package else "")
+
+    def _file(self, frame: dict[Any, Any]) -> _File:
         path = _text(frame, "filename")
         known = self._files.get(path)
         if known is None:
-            portable = path.replace("\\", "/")
-            # Folders often hold a user's name, and a report gets passed around.
-            known = _origin(portable), portable.rpartition("/")[2][:_LONGEST_NAME]
-            self._files[path] = known
+            known = self._files[path] = _file_at(path.replace("\\", "/"))
         return known
 
     def _place(self, frame: dict[Any, Any]) -> str:
         line = frame.get("line")
-        return self._file(frame)[1] + (f":{line}" if isinstance(line, int) else "")
+        return self._file(frame).name + (f":{line}" if isinstance(line, int) else "")
 
     def _label(self, frames: list[dict[Any, Any]]) -> str:
         innermost: dict[_Origin, dict[Any, Any]] = {}
         for frame in frames:
-            origin = self._file(frame)[0]
+            origin = self._file(frame).origin
             innermost.setdefault(origin, frame)
             if origin is _Origin.USER:
                 break

@@ -27,6 +27,7 @@ class Op(IntEnum):
     AVAILABLE = 6
     CAPACITY = 7
     NOTE = 8
+    FRAME = 19
 
 
 def add_note(trace: _core.Trace, key: str, value: str) -> None:
@@ -75,14 +76,17 @@ class History:
         self._sizes = array("Q")
         self._streams = array("Q")
         self._tags: list[str] = []
+        self._stacks = array("I")
         self._tag_of = Tags()
         self._live: dict[int, int] = {}
-        self._earlier: list[tuple[int, int, str]] = []
+        self._earlier: list[tuple[int, int, str, int]] = []
         self._lost_frees = 0
         self.earlier_bytes = 0
         self.opening_readings: dict[Op, int] = {}
 
-    def _add(self, op: Op, block: int | None, size: int, stream: int, tag: str) -> int:
+    def _add(
+        self, op: Op, block: int | None, size: int, stream: int, tag: str, stack: int = 0
+    ) -> int:
         row = len(self._ops)
         check_room_after(row + len(self._earlier))
         check_bytes(size)
@@ -91,18 +95,21 @@ class History:
         self._sizes.append(size)
         self._streams.append(stream)
         self._tags.append(tag and self._tag_of(tag))
+        self._stacks.append(stack)
         return row
 
     def is_live(self, address: int) -> bool:
         return address in self._live
 
-    def alloc(self, address: int, size: int, stream: int = 0, tag: str = "") -> None:
+    def alloc(
+        self, address: int, size: int, stream: int = 0, tag: str = "", stack: int = 0
+    ) -> None:
         if size == 0:
             return
         if address in self._live:
             self._lost_frees += 1
             self.free(address, 0, self._streams[self._live[address]])
-        self._live[address] = self._add(Op.ALLOC, None, size, stream, tag)
+        self._live[address] = self._add(Op.ALLOC, None, size, stream, tag, stack)
 
     def free(self, address: int, size: int, stream: int = 0) -> None:
         """A block that the log never allocated was live from the start."""
@@ -113,15 +120,15 @@ class History:
             block = self.earlier(size, stream)
         self._add(Op.FREE, block, 0, stream, "")
 
-    def earlier(self, size: int, stream: int = 0, tag: str = "") -> int:
+    def earlier(self, size: int, stream: int = 0, tag: str = "", stack: int = 0) -> int:
         check_bytes(size)
-        self._earlier.append((size, stream, self._tag_of(tag or EARLIER_TAG)))
+        self._earlier.append((size, stream, self._tag_of(tag or EARLIER_TAG), stack))
         self.earlier_bytes += size
         return _core.MAX_TRACE_ROWS + len(self._earlier)
 
-    def failed(self, size: int, stream: int = 0, tag: str = "") -> None:
+    def failed(self, size: int, stream: int = 0, tag: str = "", stack: int = 0) -> None:
         # A program that miscalculates can ask for any size at all.
-        self._add(Op.FAILED, None, min(size, _core.MAX_REQUEST_BYTES), stream, tag)
+        self._add(Op.FAILED, None, min(size, _core.MAX_REQUEST_BYTES), stream, tag, stack)
 
     def reading(self, op: Op, size: int) -> None:
         self._add(op, None, max(size, 0), 0, "")
@@ -131,11 +138,11 @@ class History:
         for op, size in self.opening_readings.items():
             check_bytes(size)
             append(op, 0, max(size, 0), 0, 0, "", device)
-        for block, (size, stream, tag) in enumerate(self._earlier, _core.MAX_TRACE_ROWS + 1):
-            append(Op.ALLOC, block, size, stream, 0, tag, device)
-        rows = zip(self._ops, self._blocks, self._sizes, self._streams, self._tags, strict=True)
-        for row, (code, block, size, stream, tag) in enumerate(rows):
-            append(code, block, size, stream, 0, tag, device)
+        for block, (size, stream, tag, stack) in enumerate(self._earlier, _core.MAX_TRACE_ROWS + 1):
+            append(Op.ALLOC, block, size, stream, 0, tag, device, stack)
+        columns = self._ops, self._blocks, self._sizes, self._streams, self._tags, self._stacks
+        for row, (code, block, size, stream, tag, stack) in enumerate(zip(*columns, strict=True)):
+            append(code, block, size, stream, 0, tag, device, stack)
             if row % PROGRESS_ROWS == 0:
                 progress(row, len(self._ops))
         if self._lost_frees:

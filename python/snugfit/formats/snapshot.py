@@ -11,7 +11,7 @@ import msgspec
 
 from snugfit import _core
 from snugfit._errors import BadValueError
-from snugfit.formats.frames import Labeller
+from snugfit.formats.frames import Stacks
 from snugfit.formats.history import HOST_DEVICE, PROGRESS_ROWS, History, Op, add_note, warn
 from snugfit.formats.source import Progress
 
@@ -109,7 +109,8 @@ def read(content: object, progress: Progress) -> _core.Trace:
 class _Reader:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._label = Labeller()
+        self._trace = _core.Trace()
+        self._origin = Stacks(self._trace)
         self._lists_seen: set[int] = set()
 
     def _list(self, items: object, place: str) -> list[object]:
@@ -145,7 +146,7 @@ class _Reader:
         }
         histories[HOST_DEVICE] = "host_traces", content.get("host_traces")
 
-        trace = _core.Trace()
+        trace = self._trace
         add_note(trace, "source", "PyTorch snapshot")
         has_history = False
         expandable = any(each.is_expandable for some in segments.values() for _, each in some)
@@ -219,7 +220,7 @@ class _Reader:
                     if entry.addr is None:
                         raise BadValueError(f"'{entry.action}' has no 'addr'")
                     if entry.action == "alloc":
-                        history.alloc(entry.addr, entry.size, stream, self._label(entry.frames))
+                        history.alloc(entry.addr, entry.size, stream, *self._origin(entry.frames))
                     else:
                         history.free(entry.addr, entry.size, stream)
                         awaited.discard(entry.addr)
@@ -231,7 +232,7 @@ class _Reader:
                 elif entry.action == "oom":
                     if entry.device_free is not None:
                         history.reading(Op.AVAILABLE, entry.device_free)
-                    history.failed(entry.size, stream, self._label(entry.frames))
+                    history.failed(entry.size, stream, *self._origin(entry.frames))
                 if index % PROGRESS_ROWS == 0:
                     self._progress(index, len(entries))
         except BadValueError as error:
@@ -249,7 +250,9 @@ class _Reader:
             size, frames = block.requested_size, block.frames
             for old in self._records(block.history, _OldRecord, place):
                 size, frames = size or old.real_size, frames or old.frames
-            history.earlier(size or block.size, segment.stream & _ADDRESS_MASK, self._label(frames))
+            history.earlier(
+                size or block.size, segment.stream & _ADDRESS_MASK, *self._origin(frames)
+            )
 
 
 def _mend_skipped_actions(entries: list[_Entry], blocks: list[_Placed]) -> str | None:

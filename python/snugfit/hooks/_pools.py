@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from snugfit import _core, _damage, _ending
 from snugfit._errors import BadValueError
 from snugfit._pool import Pool
-from snugfit.hooks import _nccl, _reports
+from snugfit.hooks import _nccl, _plumbing, _reports
 from snugfit.hooks._install import HookError
 from snugfit.hooks._lock import ForkSafeLock
 from snugfit.hooks._settings import Settings
@@ -28,6 +28,7 @@ class Usage:
 def configure(wanted: Settings) -> None:
     """Sets the pools up once. Later callers may ask for the same again, or for nothing."""
     global _settings
+    _plumbing.declare()
     indifferent = wanted == Settings()
     with _lock:
         if _settings is not None:
@@ -50,6 +51,10 @@ def configure(wanted: Settings) -> None:
         if settings.folder is not None:
             _reports.start(settings.folder)
         _settings = settings
+
+
+def are_recorded() -> bool:
+    return _core.is_recorded(_core.shared_stack("host"))
 
 
 def shared_pool(device: str = "host") -> Pool:

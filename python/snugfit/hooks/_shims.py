@@ -48,14 +48,15 @@ class Shim:
 
 
 def build(torch: Any, kind: str) -> Path:
-    """The cached shim for "cpu" or "cuda"."""
+    """The cached shim for "cpu", "cuda" or "autograd"."""
     name = f"torch-{kind}-{_fingerprint(torch)}.so"
     return _shim_cache.fetch(name, lambda draft: _compile(torch, kind, draft))
 
 
 def install(kind: str, path: Path) -> None:
     shim = Shim(path)
-    if failure := shim.call("install", ctypes.c_void_p(_core.OPEN_CLIENT)):
+    entry = _core.JOIN_PASSES if kind == "autograd" else _core.OPEN_CLIENT
+    if failure := shim.call("install", ctypes.c_void_p(entry)):
         raise HookError(failure)
     installed[kind] = shim
 
@@ -92,6 +93,8 @@ def compile_command(torch: Any, kind: str) -> list[str]:
         # These are all loaded before the shim is, so it needs no search path of its own.
         *("-L", str(PACKAGE), "-lsnugfit", "-L", str(root / "lib"), "-lc10"),
     ]
+    if kind == "autograd":
+        command.append("-ltorch_cpu")
     if kind == "cuda":
         command += ["-lc10_cuda", "-ltorch_cpu", *cuda_include_flags(torch.version.cuda)]
         command += feature_flags(
@@ -102,8 +105,9 @@ def compile_command(torch: Any, kind: str) -> list[str]:
 
 def _compile(torch: Any, kind: str, draft: Path) -> None:
     command = [*compile_command(torch, kind), "-o", str(draft)]
+    name = kind if kind == "autograd" else kind.upper()
     print(
-        f"snugfit: compiling the {kind.upper()} hook for PyTorch {torch.__version__}, once",
+        f"snugfit: compiling the {name} hook for PyTorch {torch.__version__}, once",
         file=sys.stderr,
     )
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -112,7 +116,7 @@ def _compile(torch: Any, kind: str, draft: Path) -> None:
     lines = result.stderr.splitlines()
     errors = [line for line in lines if "error" in line] or lines
     raise HookError(
-        f"the {kind.upper()} hook does not compile against PyTorch {torch.__version__}: use a "
+        f"the {name} hook does not compile against PyTorch {torch.__version__}: use a "
         f"release from {KNOWN_RELEASES}, and GCC 12, Clang 14 or later\n"
         + "\n".join([shlex.join(command), *errors[:ERROR_LINES_SHOWN]])
     )

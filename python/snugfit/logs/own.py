@@ -19,6 +19,7 @@ _CAUSES = {
     "the largest allocation": "largest_allocation",
 }
 _HOLDER = re.compile(r"(\d{1,20}(?:\.\d{1,3})? [A-Za-z]{1,3}) in (\d{1,18}) blocks?: (.{1,300})")
+_ASKED = re.compile(r"Asked for at: (.{1,300})")
 
 
 def read(text: Excerpt) -> Message:
@@ -38,6 +39,7 @@ def read(text: Excerpt) -> Message:
         live,
         held,
         available,
+        tag=asked[1].strip() if (asked := _ASKED.search("\n".join(text.lines))) else "",
         pool_limit_bytes=limit,
         sufficient_limit_bytes=text.size("raise the limit to <size> the"),
         stated=stated or Finding(Cause.UNKNOWN, "snugfit's message does not get to its cause."),

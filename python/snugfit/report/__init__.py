@@ -13,7 +13,9 @@ from snugfit import Holder, _core
 from snugfit._core import format_bytes
 from snugfit.diagnosis import Diagnosis
 from snugfit.formats.source import Progress
+from snugfit.holdings import CATEGORIES, Holdings, by_category
 from snugfit.log_file import LogFile
+from snugfit.report.flame import flame_graph
 from snugfit.report.layout import draw_layout
 from snugfit.run_file import RunFile
 from snugfit.text import file_name, holder_name, printable
@@ -25,6 +27,14 @@ _HOLDERS_LISTED = 15
 # Paul Tol's muted scheme, which colour-blind readers can tell apart.
 _COLOURS = ["#332288", "#88ccee", "#44aa99", "#ddcc77", "#cc6677", "#117733", "#aa4499", "#999933"]
 _OTHERS_COLOUR = "#b4b9c2"
+# His light scheme, on which dark text can be read.
+_CATEGORY_COLOURS = {
+    "parameters": "#77aadd",
+    "gradients": "#44bb99",
+    "optimizer": "#eedd88",
+    "activations": "#ee8866",
+    "other": "#cfd3da",
+}
 
 
 def starts_as_report(start: bytes) -> bool:
@@ -35,7 +45,7 @@ def render(file: RunFile | LogFile, diagnosis: Diagnosis, progress: Progress) ->
     if isinstance(file, LogFile):
         parts = _parts_for_a_log(file)
     else:
-        parts = _parts_for_a_trace(file, diagnosis.verdict, progress)
+        parts = _parts_for_a_trace(file, diagnosis, progress)
     return Template(_asset("page.html")).substitute(
         parts,
         title=_escape(file_name(file.path)),
@@ -60,8 +70,8 @@ def _parts_for_a_log(file: LogFile) -> dict[str, str]:
     return {"description": _escape(file.describe()), "figures": _figures(figures), "body": body}
 
 
-def _parts_for_a_trace(run: RunFile, verdict: Verdict | None, progress: Progress) -> dict[str, str]:
-    holders = run.holders()
+def _parts_for_a_trace(run: RunFile, diagnosis: Diagnosis, progress: Progress) -> dict[str, str]:
+    verdict, holdings, holders = diagnosis.verdict, diagnosis.holdings, run.holders()
     coloured = holders[: len(_COLOURS)]
     drawing, limit = _draw(run, verdict, [holder.tag for holder in coloured], progress)
     data = {
@@ -73,6 +83,12 @@ def _parts_for_a_trace(run: RunFile, verdict: Verdict | None, progress: Progress
         "cells": base64.b64encode(drawing["cells"]).decode(),
         "names": [*(holder_name(holder.tag) for holder in coloured), "other blocks"],
         "colours": [*_COLOURS[: len(coloured)], _OTHERS_COLOUR],
+        "kinds": _kinds(run, drawing) if holdings.categories else [],
+        "flame": flame_graph(run.trace),
+        "categories": {
+            key: {"name": name, "colour": _CATEGORY_COLOURS[key]}
+            for key, name in CATEGORIES.items()
+        },
         "roomBytes": verdict and verdict.room_bytes,
         "failure": run.refused
         and {
@@ -92,11 +108,32 @@ def _parts_for_a_trace(run: RunFile, verdict: Verdict | None, progress: Progress
         "figures": _figures(figures),
         "body": Template(_asset("replay.html")).substitute(
             holders=_holders("Largest holders at the peak", holders, _COLOURS),
+            kinds=_kinds_section(holdings),
+            flame=_asset("flame.html") if data["flame"] else "",
+            unknown=_escape(" ".join(holdings.unknown)),
             data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
             plotly=get_plotlyjs(),
-            script=_asset("page.js"),
+            script=_asset("page.js") + _asset("holdings.js"),
         ),
     }
+
+
+def _kinds(run: RunFile, drawing: "_core.Drawing") -> list[dict[str, int]]:
+    """One for each column of the drawing."""
+    step = drawing["events_per_column"]
+    columns = _core.kinds_over_time(run.trace, step)
+    return [
+        by_category(zip(_core.KINDS, columns[event // step], strict=True))
+        for event, *_ in drawing["columns"]
+    ]
+
+
+def _kinds_section(holdings: Holdings) -> str:
+    if holdings.categories is None:
+        return ""
+    figures = {CATEGORIES[key]: size for key, size in holdings.categories.items()}
+    mapped = {"Mapped parameters, outside the pool": holdings.mapped_bytes or None}
+    return Template(_asset("kinds.html")).substitute(figures=_figures(figures | mapped))
 
 
 def _draw(
@@ -126,6 +163,7 @@ def _notices(file: RunFile | LogFile, diagnosis: Diagnosis) -> str:
     verdict = diagnosis.verdict
     warnings = file.warnings + (verdict.warnings if verdict else [])
     notices = [f'<p class="notice">Warning: {_escape(text)}.</p>' for text in warnings]
+    advice = f"<ul>{''.join(map(_advice_item, diagnosis.advice))}</ul>"
     if verdict is not None:
         size = verdict.failure.requested_bytes
         request = "A request" if size is None else f"A request for {format_bytes(size)}"
@@ -134,12 +172,24 @@ def _notices(file: RunFile | LogFile, diagnosis: Diagnosis) -> str:
             f"<h2>Verdict: {verdict.cause.headline}</h2>"
             f"<p>{request} failed. {_escape(verdict.reason)}</p>"
             f"<p><strong>{_escape(f'{verdict.caution} {verdict.outcome}'.strip())}</strong> "
-            f"{_escape(verdict.caveat)}</p>"
-            f"<ul>{''.join(map(_advice_item, verdict.advice))}</ul></section>"
+            f"{_escape(verdict.caveat)}</p>{advice}</section>"
         )
     elif diagnosis.failed_requests or isinstance(file, LogFile):
         notices.append(f'<p class="notice fits">{_escape(" ".join(diagnosis.summary))}</p>')
-    return "\n".join(notices)
+    if verdict is None and diagnosis.advice:
+        notices.append(f'<section id="advice"><h2>To need less</h2>{advice}</section>')
+    return "\n".join([*notices, _growth(diagnosis.holdings)])
+
+
+def _growth(holdings: Holdings) -> str:
+    if not holdings.leaks:
+        return holdings.growth and f'<p class="quiet">{holdings.growth}</p>'
+    rows = "\n".join(
+        f"<tr><td>{_escape(holder_name(leak.tag))}</td><td>{format_bytes(leak.bytes_per_step)}</td>"
+        f"<td>{format_bytes(leak.grown_bytes)}</td></tr>"
+        for leak in holdings.leaks[:_HOLDERS_LISTED]
+    )
+    return Template(_asset("leaks.html")).substitute(title=holdings.growth, rows=rows)
 
 
 def _advice_item(advice: str) -> str:

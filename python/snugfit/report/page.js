@@ -1,5 +1,5 @@
 "use strict";
-// Names from the trace never reach Plotly, which would read them as markup.
+// Plotly reads names as markup, so those from the trace never reach it unescaped.
 const data = JSON.parse(document.getElementById("data").textContent);
 const step = data.eventsPerColumn;
 const events = data.columns.map(([event]) => event - (event % step));
@@ -94,14 +94,18 @@ function addressMap() {
 }
 
 const axis = (text, more) => ({ title: { text }, gridcolor: "#e4e7ec", zeroline: false, ...more });
+const font = { family: "system-ui, sans-serif", color: "#1c2330" };
+const config = { responsive: true, displayModeBar: false };
+const legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" };
+const margin = { l: 60, r: 8, t: 30, b: 44 };
 const chart = document.getElementById("chart");
 Plotly.newPlot(
   chart,
   [...memoryLines(), ...(events.length ? [addressMap()] : [])],
   {
-    margin: { l: 60, r: 8, t: 30, b: 44 },
-    font: { family: "system-ui, sans-serif", color: "#1c2330" },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    margin,
+    font,
+    legend,
     hovermode: "x",
     xaxis: axis("Event", { anchor: "y2", showgrid: false, range: [0, end * 1.01] }),
     yaxis: axis(`Memory (${unit})`, { domain: [0.56, 1], rangemode: "tozero" }),
@@ -112,7 +116,7 @@ Plotly.newPlot(
       showgrid: false,
     }),
   },
-  { responsive: true, displayModeBar: false },
+  config,
 ).then(() => {
   chart.on("plotly_hover", ({ points }) => {
     const cell = points.find((point) => point.data.type === "image");

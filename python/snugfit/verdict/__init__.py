@@ -4,6 +4,7 @@ cause     the cause, from the figures
 of_trace  whether it would have fitted, by a replay
 of_log    the same, as far as one moment's figures can say
 advice    what to try, in the framework's own terms
+savings   what each change to the job could save
 """
 
 from dataclasses import dataclass, field, replace
@@ -33,7 +34,6 @@ class Verdict:
     # Why a request that would have fitted may be of no use. It is said before all else.
     caution: str = ""
     caveat: str = ""
-    advice: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
     @property

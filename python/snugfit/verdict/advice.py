@@ -130,8 +130,11 @@ _TERMS = {
 }
 
 
-def advise(verdict: Verdict, *, is_of_a_log: bool) -> list[str]:
-    """An item of several lines is a sentence, and then code."""
+def advise(verdict: Verdict, *, is_of_a_log: bool, less: list[str] | None = None) -> list[str]:
+    """`less` has the ways to need less, where the file gives figures for them.
+
+    An item of several lines is a sentence, and then code.
+    """
     failure, cause = verdict.failure, verdict.cause
     terms = _TERMS[failure.framework]
     if failure.is_on_the_host:
@@ -151,7 +154,7 @@ def advise(verdict: Verdict, *, is_of_a_log: bool) -> list[str]:
     if cause is Cause.TOO_MUCH_LIVE_DATA or (
         verdict.would_fit is False and cause is Cause.FRAGMENTATION
     ):
-        advice.append(f"Keep less alive at once: {terms.less}.")
+        advice += [f"Keep less alive at once: {terms.less}."] if less is None else less
     if cause is Cause.TOO_MUCH_LIVE_DATA:
         advice += _for_what_is_not_tensors(verdict, terms)
     advice.append(_expandable_segments(verdict, terms.expandable))

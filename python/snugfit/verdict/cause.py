@@ -9,6 +9,8 @@ ROUNDING_BYTES = 20 << 20
 _CONTEXT_BYTES = 1 << 30
 _CONTEXT_SHARE = 0.1
 _CROWDING_SHARE = 0.25
+# A job that is this close to its room fails on any allocator, if not at once.
+_FULL_SHARE = 0.95
 
 
 def usable(capacity: int) -> int:
@@ -34,6 +36,28 @@ def likely_room(failure: Failure) -> int:
 
 
 def cause_in_a_trace(failure: Failure) -> Finding:
+    return _unless_full(failure, _from_a_trace(failure))
+
+
+def cause_in_a_log(failure: Failure) -> Finding:
+    return _unless_full(failure, _from_a_log(failure))
+
+
+def _unless_full(failure: Failure, finding: Finding) -> Finding:
+    live, held, free = failure.live_bytes, failure.held_bytes, failure.available_bytes
+    room = failure.pool_limit_bytes if held is None or free is None else held + free
+    if finding.cause is not Cause.FRAGMENTATION or not live or not room or crowding_bytes(failure):
+        return finding
+    if not _FULL_SHARE * room <= live <= room:
+        return finding
+    return Finding(
+        Cause.TOO_MUCH_LIVE_DATA,
+        f"Live data filled {live / room:.1%} of the {format_bytes(room)} there was room for, and "
+        f"the other {format_bytes(room - live)} lay in pieces.",
+    )
+
+
+def _from_a_trace(failure: Failure) -> Finding:
     needed, held, available = failure.needed_bytes or 0, failure.held_bytes, failure.available_bytes
     if failure.stated:
         return failure.stated
@@ -48,7 +72,7 @@ def cause_in_a_trace(failure: Failure) -> Finding:
     return _from_room(failure, needed, held + available)
 
 
-def cause_in_a_log(failure: Failure) -> Finding:
+def _from_a_log(failure: Failure) -> Finding:
     """Unlike a trace, a message names any cap, and is not guessed from."""
     needed, held, available = failure.needed_bytes, failure.held_bytes, failure.available_bytes
     if failure.stated:

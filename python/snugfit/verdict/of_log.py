@@ -14,7 +14,7 @@ from snugfit.verdict import (
     on_a_device_of,
     thin_margin,
 )
-from snugfit.verdict.advice import RUN_ON_SNUGFIT, advise
+from snugfit.verdict.advice import RUN_ON_SNUGFIT
 from snugfit.verdict.cause import ROUNDING_BYTES, cause_in_a_log
 
 _MAY_BE_IN_PIECES = (Cause.FRAGMENTATION, Cause.ALLOCATOR_LIMIT)
@@ -60,7 +60,7 @@ def judge(file: LogFile, capacity: int | None) -> Verdict | None:
             "ended it."
         )
     verdict = replace(verdict, caveat=" ".join(filter(None, caveats)))
-    return replace(verdict, advice=advise(verdict, is_of_a_log=True))
+    return verdict
 
 
 def _beside_the_others(verdict: Verdict, file: LogFile) -> Verdict:

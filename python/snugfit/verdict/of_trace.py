@@ -16,7 +16,6 @@ from snugfit.verdict import (
     on_a_device_of,
     thin_margin,
 )
-from snugfit.verdict.advice import advise
 from snugfit.verdict.cause import cause_in_a_trace, likely_room
 
 _NO_FULL_STEP = (
@@ -70,8 +69,7 @@ def judge(run: RunFile, capacity: int | None, progress: Progress) -> Verdict | N
         kept = format_bytes(run.idle_private_bytes)
         reason += f" Private pools, such as CUDA graphs', kept {kept} of it."
     verdict = Verdict(failure, finding.cause, reason, None, "", caveat=_caveat(refused))
-    verdict = if_overbooked(verdict) or _replayed(verdict, run, refused, progress)
-    return replace(verdict, advice=advise(verdict, is_of_a_log=False))
+    return if_overbooked(verdict) or _replayed(verdict, run, refused, progress)
 
 
 def _failure_of(run: RunFile, refused: "_core.Failure") -> Failure:

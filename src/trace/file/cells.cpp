@@ -132,13 +132,18 @@ void append_row_as(std::string& text, std::string_view op, const TraceRow& row,
   append_number(text += ',', row.device);
   if (layout.columns >= Columns::kThroughMaxBytes) append_unless_zero(text += ',', row.max_bytes);
   if (layout.columns >= Columns::kThroughGroup) append_unless_zero(text += ',', row.group);
+  if (layout.columns >= Columns::kThroughKind) {
+    append_unless_zero(text += ',', row.stack);
+    append_tag(text += ',', row.kind);
+  }
   text += '\n';
 }
 
 std::string header_of(const Layout& layout) {
   return std::string("op,id,bytes,stream,alignment,tag,device") +
          (layout.columns >= Columns::kThroughMaxBytes ? ",max_bytes" : "") +
-         (layout.columns >= Columns::kThroughGroup ? ",pool_group\n" : "\n");
+         (layout.columns >= Columns::kThroughGroup ? ",pool_group" : "") +
+         (layout.columns >= Columns::kThroughKind ? ",call_stack,block_kind\n" : "\n");
 }
 
 std::string without_joints(std::string_view name) {
@@ -194,13 +199,17 @@ std::string_view parse_tag(std::string_view cell, std::string& storage) {
 }
 
 Layout layout_for(const Trace& trace) noexcept {
+  const auto is_of_steps = [](const TraceReading& each) { return each.op >= TraceOp::kStep; };
+  if (!trace.frames().empty() || std::ranges::any_of(trace.readings(), is_of_steps)) return {};
   const auto is_of_groups = [](const TraceEvent& event) { return is_of_a_group(event.op); };
-  if (std::ranges::any_of(trace.events(), is_of_groups)) return {};
-  Layout layout = trace.resizes().empty() ? Layout{1, Columns::kThroughDevice}
-                                          : Layout{2, Columns::kThroughMaxBytes};
+  Layout layout{1, Columns::kThroughDevice};
+  if (!trace.resizes().empty()) layout = {2, Columns::kThroughMaxBytes};
+  if (std::ranges::any_of(trace.events(), is_of_groups)) layout = {3, Columns::kThroughGroup};
+  const auto widen = [&](Columns columns) { layout.columns = std::max(layout.columns, columns); };
   for (std::uint32_t block = 0; block < trace.blocks().size(); ++block) {
-    if (trace.group(block) != 0) return {layout.version, Columns::kThroughGroup};
-    if (trace.max_bytes(block) != 0) layout.columns = Columns::kThroughMaxBytes;
+    if (trace.max_bytes(block) != 0) widen(Columns::kThroughMaxBytes);
+    if (trace.group(block) != 0) widen(Columns::kThroughGroup);
+    if (!trace.kind(block).empty()) widen(Columns::kThroughKind);
   }
   return layout;
 }
@@ -224,7 +233,7 @@ bool starts_as_written_trace(std::string_view start) {
     return opening.starts_with(start.substr(0, opening.size()));
   };
   return starts_as(Columns::kThroughDevice) || starts_as(Columns::kThroughMaxBytes) ||
-         starts_as(Columns::kThroughGroup);
+         starts_as(Columns::kThroughGroup) || starts_as(Columns::kThroughKind);
 }
 
 }  // namespace snugfit::detail

@@ -27,12 +27,12 @@ Result<std::uint64_t> parse_number(std::string_view cell, char decimal_mark);
 /// Undoes what append_row does to keep a tag inert and on one line.
 std::string_view parse_tag(std::string_view cell, std::string& storage);
 
-enum class Columns { kThroughDevice, kThroughMaxBytes, kThroughGroup };
+enum class Columns { kThroughDevice, kThroughMaxBytes, kThroughGroup, kThroughKind };
 
 /// What a file is written as. The default can hold any row.
 struct Layout {
   std::uint64_t version = kTraceFormatVersion;
-  Columns columns = Columns::kThroughGroup;
+  Columns columns = Columns::kThroughKind;
 };
 
 /// The oldest and narrowest that holds all of `trace`.

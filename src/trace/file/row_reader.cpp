@@ -14,13 +14,15 @@
 namespace snugfit::detail {
 namespace {
 
-constexpr const char* kColumnNames[] = {"op",  "id",     "bytes",     "stream",    "alignment",
-                                        "tag", "device", "max_bytes", "pool_group"};
+constexpr const char* kColumnNames[] = {"op",         "id",         "bytes",     "stream",
+                                        "alignment",  "tag",        "device",    "max_bytes",
+                                        "pool_group", "call_stack", "block_kind"};
 constexpr TraceOp kOps[] = {
     TraceOp::kAlloc,      TraceOp::kFree,         TraceOp::kUse,      TraceOp::kFailed,
     TraceOp::kHeld,       TraceOp::kAvailable,    TraceOp::kCapacity, TraceOp::kNote,
     TraceOp::kResize,     TraceOp::kFailedResize, TraceOp::kSleep,    TraceOp::kWake,
-    TraceOp::kFailedWake, TraceOp::kKeep,         TraceOp::kUnkeep,   TraceOp::kRelease};
+    TraceOp::kFailedWake, TraceOp::kKeep,         TraceOp::kUnkeep,   TraceOp::kRelease,
+    TraceOp::kStep,       TraceOp::kMapped,       TraceOp::kFrame,    TraceOp::kKind};
 
 std::optional<TraceOp> find_op(std::string_view cell) {
   for (const TraceOp op : kOps) {
@@ -167,15 +169,20 @@ Status RowReader::read_row() {
   const bool repeats_size = op == TraceOp::kFree || op == TraceOp::kUse;
   const bool has_id = repeats_size || op == TraceOp::kAlloc || op == TraceOp::kResize ||
                       op == TraceOp::kFailedResize;
-  TraceRow row{.op = *op, .tag = parse_tag(cell(kTag), tag_storage_)};
-  SNUGFIT_TRY(read_number(kId, has_id, row.id));
-  SNUGFIT_TRY(
-      read_number(kBytes, !repeats_size && op != TraceOp::kNote && !is_of_a_group(*op), row.bytes));
+  const bool describes = op == TraceOp::kFrame || op == TraceOp::kKind;
+  const bool has_size = !repeats_size && !describes && op != TraceOp::kNote &&
+                        op != TraceOp::kStep && !is_of_a_group(*op);
+  TraceRow row{.op = *op,
+               .tag = parse_tag(cell(kTag), tag_storage_),
+               .kind = parse_tag(cell(kKind), kind_storage_)};
+  SNUGFIT_TRY(read_number(kId, has_id || describes, row.id));
+  SNUGFIT_TRY(read_number(kBytes, has_size, row.bytes));
   SNUGFIT_TRY(read_number(kStream, has_id || op == TraceOp::kFailed, row.stream));
   SNUGFIT_TRY(read_number(kAlignment, false, row.alignment));
   SNUGFIT_TRY(read_number(kDevice, false, row.device));
   SNUGFIT_TRY(read_number(kMaxBytes, false, row.max_bytes));
   SNUGFIT_TRY(read_number(kGroup, false, row.group));
+  SNUGFIT_TRY(read_number(kStack, false, row.stack));
   Status added = trace_.append(row);
   if (added || added.error().code() != ErrorCode::kMalformedInput) return added;
   return error(added.error().message());

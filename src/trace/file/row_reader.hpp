@@ -28,6 +28,8 @@ class RowReader {
     kDevice,
     kMaxBytes,
     kGroup,
+    kStack,
+    kKind,
     kColumnCount
   };
   static constexpr std::size_t kAbsent = ~std::size_t{0};
@@ -47,6 +49,7 @@ class RowReader {
   Trace trace_;
   CsvRow row_;
   std::string tag_storage_;
+  std::string kind_storage_;
   std::array<std::size_t, kColumnCount> columns_{};
   std::size_t header_line_ = 0;
   std::size_t header_cells_ = 0;

@@ -124,7 +124,7 @@ void Recording::allocated(const void* pointer, const Block& block,
                           const StreamRef& stream) noexcept {
   record([&] {
     add_block(pointer, {block.bytes, block.alignment, block.tag, block.max_bytes, block.group,
-                        stream_number(stream)});
+                        block.origin, stream_number(stream)});
   });
 }
 
@@ -158,8 +158,9 @@ void Recording::failed(const Block& block, const StreamRef& stream,
                        const OutOfMemoryReport* why) noexcept {
   record([&] {
     add_failure_readings(why);
-    add_request_row(TraceOp::kFailed, {block.bytes, block.alignment, block.tag, block.max_bytes,
-                                       block.group, stream_number(stream), next_id_++});
+    add_request_row(TraceOp::kFailed,
+                    {block.bytes, block.alignment, block.tag, block.max_bytes, block.group,
+                     block.origin, stream_number(stream), next_id_++});
   });
 }
 
@@ -232,6 +233,23 @@ void Recording::held(std::size_t bytes) noexcept {
   });
 }
 
+bool Recording::set_kind(const void* pointer, const char* kind) noexcept {
+  bool is_live = false;
+  record([&] {
+    const auto found = live_.find(pointer);
+    is_live = found != live_.end();
+    if (is_live && std::exchange(found->second.origin.kind, kind) != std::string_view(kind))
+      add_row({.op = TraceOp::kKind, .id = found->second.id, .kind = kind});
+  });
+  return is_live;
+}
+
+void Recording::add_fact(const TraceRow& row) noexcept {
+  // It is no reason for a forked child to start a file.
+  if (const std::lock_guard lock(mutex_); state_ != State::kRecording) return;
+  record([&] { add_row(row); });
+}
+
 void Recording::add_block(const void* pointer, Block block) {
   block.id = next_id_++;
   block.resizes_under_way = 0;
@@ -295,7 +313,19 @@ void Recording::add_request_row(TraceOp op, const Block& block) {
            .alignment = block.alignment > kMinAlignment ? block.alignment : 0,
            .tag = shortened(block.tag.name()),
            .max_bytes = block.max_bytes,
-           .group = static_cast<std::uint64_t>(block.group)});
+           .group = static_cast<std::uint64_t>(block.group),
+           .stack = stack_number(block.origin.site),
+           .kind = block.origin.kind});
+}
+
+std::uint32_t Recording::stack_number(const CallSite* site) {
+  if (site == nullptr) return 0;
+  if (const auto found = stacks_.find(site); found != stacks_.end()) return found->second;
+  const std::uint32_t caller = stack_number(site->caller);
+  if (stacks_.size() == kMaxTraceTexts) return caller;
+  const auto number = static_cast<std::uint32_t>(stacks_.size() + 1);
+  add_row({.op = TraceOp::kFrame, .id = number, .tag = shortened(site->text), .stack = caller});
+  return stacks_[site] = number;
 }
 
 void Recording::add_group_row(TraceOp op, Group group) {
@@ -341,6 +371,7 @@ void Recording::give_up(const Error& error) noexcept {
 void Recording::leave_file_to_parent() noexcept {
   file_.abandon();
   unwritten_.clear();
+  stacks_.clear();
   held_bytes_ = 0;
   write_by_ = {};
   if (state_ == State::kEnded) return;

@@ -12,6 +12,7 @@
 #include "core/fork.hpp"
 #include "snugfit/bfc_allocator.hpp"
 #include "snugfit/trace.hpp"
+#include "trace/record/annotations.hpp"
 
 namespace snugfit::detail {
 
@@ -25,6 +26,7 @@ class Recording {
     Tag tag{};
     std::size_t max_bytes = 0;
     Group group{};
+    RequestOrigin origin{};
     std::uint64_t stream = 0;
     std::uint64_t id = 0;
     /// While there is one the block may have moved, so its address may be another block's.
@@ -61,6 +63,8 @@ class Recording {
   void failed_resize(const Resize& resize, const OutOfMemoryReport* why) noexcept;
   void group_changed(Group group, GroupChange change, const OutOfMemoryReport* why) noexcept;
   void held(std::size_t bytes) noexcept;
+  bool set_kind(const void* pointer, const char* kind) noexcept;
+  void add_fact(const TraceRow& row) noexcept;
 
   Status flush() noexcept;
   Status close() noexcept;
@@ -84,6 +88,8 @@ class Recording {
   void add_request_row(TraceOp op, const Block& block);
   void add_group_row(TraceOp op, Group group);
   void add_row(TraceRow row);
+  /// Writes the frames that the file does not have yet.
+  std::uint32_t stack_number(const CallSite* site);
   std::uint64_t stream_number(const StreamRef& stream);
   /// A call on a block that names no stream means the block's own.
   std::uint64_t stream_number(const StreamRef& stream, const Block& block);
@@ -103,6 +109,7 @@ class Recording {
   /// By id, the blocks whose old address was handed out before their new one was recorded.
   std::unordered_map<std::uint64_t, Block> moved_;
   std::unordered_map<NativeStream, std::uint64_t> streams_;
+  std::unordered_map<const CallSite*, std::uint32_t> stacks_;
   std::set<Group> sleeping_;  // For a forked child.
   std::uint64_t next_id_ = 0;
   std::size_t held_bytes_ = 0;

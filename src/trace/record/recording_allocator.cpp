@@ -10,6 +10,8 @@ namespace {
 
 using detail::Recording;
 
+constinit thread_local detail::RequestOrigin announced_origin;
+
 bool ran_out(const Error& error) { return error.code() == ErrorCode::kOutOfMemory; }
 
 /// What takes bytes is recorded after it happens and what frees them before, so rows stay in a
@@ -31,6 +33,8 @@ class Recorder final : public RecordingAllocator {
         });
     return {};
   }
+
+  Recording& recording() noexcept { return recording_; }
 
   const std::shared_ptr<Allocator>& inner() const noexcept override { return inner_; }
   Result<std::string> path() const noexcept override {
@@ -67,13 +71,20 @@ class Recorder final : public RecordingAllocator {
 
  private:
   Result<void*> do_allocate(std::size_t bytes, const AllocationOptions& options) noexcept override {
-    return record_request(inner_->allocate(bytes, options), bytes, options);
+    // Taken first, since a pressure callback may make requests of its own.
+    const detail::RequestOrigin origin = std::exchange(announced_origin, {});
+    return record_request(inner_->allocate(bytes, options), bytes, options, origin);
   }
 
   Result<void*> record_request(Result<void*> pointer, std::size_t bytes,
-                               const AllocationOptions& options) noexcept {
-    Recording::Block block{bytes, options.alignment, detail::effective_tag(options.tag),
-                           options.max_bytes, options.group};
+                               const AllocationOptions& options,
+                               detail::RequestOrigin origin = {}) noexcept {
+    Recording::Block block{bytes,
+                           options.alignment,
+                           detail::effective_tag(options.tag),
+                           options.max_bytes,
+                           options.group,
+                           origin};
     if (pointer && *pointer != nullptr) {
       if (device()->active_captures() > 0) {  // The block may have gone to the graph's group.
         if (const Result<BlockInfo> info = inner_->block_info(*pointer)) block.group = info->group;
@@ -136,9 +147,9 @@ class Recorder final : public RecordingAllocator {
     if (!resize.before) {
       recording_.failed({.bytes = requested}, resize.stream, why);
     } else if (may_copy && requested >= resize.bytes) {
-      recording_.failed(
-          {resize.bytes, resize.before->alignment, resize.before->tag, 0, resize.before->group},
-          resize.stream, why);
+      recording_.failed({resize.bytes, resize.before->alignment, resize.before->tag, 0,
+                         resize.before->group, resize.before->origin},
+                        resize.stream, why);
     } else {
       recording_.failed_resize(resize, why);
     }
@@ -160,7 +171,24 @@ class Recorder final : public RecordingAllocator {
   Subscription group_changes_;
 };
 
+Recording* recording_of(RecordingAllocator& allocator) noexcept {
+  auto* const recorder = dynamic_cast<Recorder*>(&allocator);
+  return recorder != nullptr ? &recorder->recording() : nullptr;
+}
+
 }  // namespace
+
+void detail::announce_origin(RequestOrigin origin) noexcept { announced_origin = origin; }
+
+bool detail::record_kind(RecordingAllocator& recorder, const void* pointer,
+                         const char* kind) noexcept {
+  Recording* const recording = recording_of(recorder);
+  return recording != nullptr && recording->set_kind(pointer, kind);
+}
+
+void detail::record_fact(RecordingAllocator& recorder, const TraceRow& row) noexcept {
+  if (Recording* const recording = recording_of(recorder)) recording->add_fact(row);
+}
 
 Result<std::shared_ptr<RecordingAllocator>> RecordingAllocator::create(
     std::shared_ptr<Allocator> inner, const std::string& path) noexcept {

@@ -15,19 +15,19 @@ namespace snugfit::hooks {
 /// memory from their own static destructors.
 class Client {
  public:
-  /// Gives the caller's `snugfit.tag`, with or without the interpreter lock.
-  using FindUserTag = Tag (*)() noexcept;
-
   /// What is worth knowing of a process even if it is killed before it can give figures.
   enum class Milestone { kFirstAllocation, kRefusal };
-  using OnMilestone = void (*)(Milestone) noexcept;
 
-  Client(const AllocatorStack& stack, std::string_view framework, FindUserTag find_user_tag,
-         OnMilestone on_milestone)
-      : stack_(stack),
-        tag_(framework),
-        find_user_tag_(find_user_tag),
-        on_milestone_(on_milestone) {}
+  /// The extension's part. Each works with or without the interpreter lock.
+  struct Host {
+    /// For the request that follows: the user's own tag, in a trace its line, or none.
+    Tag (*find_tag)() noexcept;
+    void (*on_milestone)(Milestone) noexcept;
+    Error (*place_refusal)(const Error& refusal, bool is_recorded) noexcept;
+  };
+
+  Client(const AllocatorStack& stack, std::string_view framework, const Host& host)
+      : stack_(stack), tag_(framework), host_(host) {}
 
   const AllocatorStack& stack() const noexcept { return stack_; }
   std::string_view framework() const noexcept { return tag_.name(); }
@@ -41,16 +41,17 @@ class Client {
     peak_live_bytes_ = live_bytes_.load();
   }
 
-  /// The block is tagged with the framework's name, unless the user's own tag is in force.
+  /// A block that gets no other tag has the framework's name.
   Result<void*> allocate(std::size_t bytes, AllocationOptions options = {}) noexcept {
-    options.tag = Tag::current();
-    if (options.tag == Tag()) options.tag = find_user_tag_();
+    options.tag = host_.find_tag();
     if (options.tag == Tag()) options.tag = tag_;
     Result<void*> block = stack_.top->allocate(bytes, options);
-    if (!block && block.error().code() == ErrorCode::kOutOfMemory)
-      on_milestone_(Milestone::kRefusal);
+    if (!block && block.error().code() == ErrorCode::kOutOfMemory) {
+      host_.on_milestone(Milestone::kRefusal);
+      return host_.place_refusal(block.error(), stack_.recorder != nullptr);
+    }
     if (!block || bytes == 0) return block;
-    if (++allocation_count_ == 1) on_milestone_(Milestone::kFirstAllocation);
+    if (++allocation_count_ == 1) host_.on_milestone(Milestone::kFirstAllocation);
     add_live(bytes);
     return block;
   }
@@ -64,7 +65,7 @@ class Client {
     } else if (block) {
       add_live(bytes - old.requested_bytes);
     } else if (block.error().code() == ErrorCode::kOutOfMemory) {
-      on_milestone_(Milestone::kRefusal);
+      host_.on_milestone(Milestone::kRefusal);
     } else {
       complain(block.error());
     }
@@ -105,8 +106,7 @@ class Client {
 
   const AllocatorStack stack_;
   const Tag tag_;
-  const FindUserTag find_user_tag_;
-  const OnMilestone on_milestone_;
+  const Host host_;
   std::atomic<std::uint64_t> allocation_count_{0};
   std::atomic<std::size_t> live_bytes_{0};
   std::atomic<std::size_t> peak_live_bytes_{0};
