@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from snugfit import _core
+from snugfit._core import format_bytes
 from snugfit.run_file import RunFile
 from snugfit.text import count
 
@@ -81,6 +82,13 @@ def examine(run: RunFile) -> Holdings:
     # A history that lacks its frees would seem to leak everything.
     steps, is_marked, found = (0, False, []) if run.has_skipped_actions else _core.growth(trace)
     leaks = sorted((Leak(*each) for each in found), key=lambda leak: -leak.bytes_per_step)
+    doubts = []
+    if not is_marked and leaks and not leaks[0].tag:
+        doubts.append(
+            f"Live memory grows by {format_bytes(leaks[0].bytes_per_step)} each time the requests "
+            "repeat, but without tags a step that leaks cannot be told from a layer of a model."
+        )
+        steps, leaks = 0, []
     mapped_bytes = _core.mapped_bytes(trace)
     has_kinds = _core.has_kinds(trace) or mapped_bytes > 0
     held = _core.holdings_at_peak(trace) if has_kinds else []
@@ -94,7 +102,7 @@ def examine(run: RunFile) -> Holdings:
         steps,
         ("optimizer" if is_marked else "repetition") if steps else None,
         leaks,
-        _unknown(_core.has_stacks(trace), has_kinds, None if leaks else steps),
+        _unknown(_core.has_stacks(trace), has_kinds, None if leaks or doubts else steps) + doubts,
     )
 
 
@@ -103,7 +111,7 @@ def _unknown(has_stacks: bool, has_kinds: bool, steps: int | None) -> list[str]:
     if not has_kinds:
         lacks = "kinds" if has_stacks else "stacks or kinds"
         sentences.append(
-            f"The file has no {lacks}; 'snugfit run --trace' records them for a PyTorch model."
+            f"The file has no {lacks}. The run command's --trace records them for a PyTorch model."
         )
     if steps == 0:
         sentences.append("No steps were found, so a leak cannot be ruled out.")

@@ -16,7 +16,7 @@ std::string lower_case(std::string_view text);
 std::string format_address(const void* address);
 
 /// Enough for a source line and a module's name.
-inline constexpr std::size_t kShownTagBytes = 200;
+inline constexpr std::size_t kShownTagBytes = 120;
 
 /// Users' text made safe for one line of a terminal: control characters and broken UTF-8 become
 /// \xNN, and what is past `max_bytes` becomes "...".

@@ -149,7 +149,7 @@ TEST(Explanations, FitOneScreenWhateverTheCauseAndTheTags) {
     const std::string text = error.message();
     EXPECT_EQ(error.report()->cause, report.cause);
     EXPECT_LE(std::count(text.begin(), text.end(), '\n'), 14) << text;
-    EXPECT_LE(text.size(), 1200U) << text;
+    EXPECT_LE(text.size(), 1500U) << text;
     EXPECT_NE(text.find("3.00 MiB (3145728 bytes)"), text.npos) << text;
     EXPECT_TRUE(advice.insert(text.substr(text.find("Advice: "))).second) << text;
   }

@@ -16,6 +16,7 @@ namespace {
 constexpr std::size_t kFewestRises = kFewestStepsForLeaks - 1;
 // Batches of random lengths seldom set this many records for a block that each step replaces.
 constexpr std::size_t kFewestRisesOfOneBlock = 6;
+constexpr std::size_t kOldSteps = 2;
 // A list of losses grows by less, and would take a million steps to a gibibyte.
 constexpr double kLeastBytesPerStep = 1024;
 
@@ -29,20 +30,27 @@ struct Level {
 struct Origin {
   std::uint32_t block = 0;  ///< Any of its own.
   std::vector<Level> levels{Level()};
+  /// Of blocks that had outlived several steps. A cache or a queue frees such blocks.
+  std::size_t freed_old_bytes = 0;
 };
 
 std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, const StepEnds& ends) {
   std::unordered_map<std::uint64_t, Origin> origins;
   const OriginKeys key_of(trace);
   detail::BlockSizes sizes(trace);
-  std::size_t step = 0;
+  std::vector<std::uint32_t> blocks_before{0};  // By step, and they are numbered in order.
+  std::uint32_t blocks = 0;
   for (std::size_t index = 0; index < ends.back(); ++index) {
-    if (index == ends[step]) ++step;
+    if (index == ends[blocks_before.size() - 1]) blocks_before.push_back(blocks);
+    const std::size_t step = blocks_before.size() - 1;
     const TraceEvent& event = trace.events()[index];
+    blocks = std::max(blocks, event.block + 1);
     const detail::BlockSizes::Change change = sizes.advance(event);
     if (detail::is_failure(event.op) || change.before == change.after.bytes) continue;
     Origin& origin = origins[key_of(event.block)];
     origin.block = event.block;
+    if (event.op == TraceOp::kFree && step > kOldSteps && event.block < blocks_before[step - kOldSteps])
+      origin.freed_old_bytes += change.before;
     std::vector<Level>& levels = origin.levels;
     if (const Level last = levels.back(); last.step != step) {
       const bool is_news = levels.size() == 1 || levels[levels.size() - 2].bytes != last.bytes;
@@ -78,8 +86,8 @@ std::size_t largest_fall(const std::vector<Level>& levels) {
 }
 
 /// The first step is warm-up, and the rate is that of the latter half.
-std::optional<Leak> growth_of(const std::vector<Level>& levels, std::size_t steps) {
-  const std::vector<Level> floors = floors_of(levels);
+std::optional<Leak> growth_of(const Origin& origin, std::size_t steps) {
+  const std::vector<Level> floors = floors_of(origin.levels);
   const std::size_t rises = floors.size() - 1;
   const Level& middle = floors[(rises + 1) / 2];
   const Level& last = floors.back();
@@ -88,7 +96,7 @@ std::optional<Leak> growth_of(const std::vector<Level>& levels, std::size_t step
   const double usual_wait = span / static_cast<double>(rises / 2);
   const bool has_stopped = static_cast<double>(steps - 1 - last.step) >= 2 * usual_wait;
   const std::size_t grown = last.bytes - floors.front().bytes;
-  if (has_stopped || grown / 2 <= largest_fall(levels)) return {};
+  if (has_stopped || grown / 2 <= largest_fall(origin.levels) || grown / 10 < origin.freed_old_bytes) return {};
   return Leak{"", static_cast<double>(last.bytes - middle.bytes) / span, grown};
 }
 
@@ -106,7 +114,7 @@ std::vector<Leak> find_leaks(const Trace& trace, const StepEnds& ends) {
   const std::vector<std::uint32_t> lines = lines_to_blame(trace);
   std::map<std::string, Leak> by_name;
   for (const auto& [key, origin] : follow_origins(trace, ends)) {
-    const std::optional<Leak> growth = growth_of(origin.levels, ends.size());
+    const std::optional<Leak> growth = growth_of(origin, ends.size());
     if (!growth) continue;
     Leak& leak = by_name[name_of(trace.tag_name(trace.blocks()[origin.block].tag),
                                  text_of(trace, lines[trace.stack(origin.block)]))];

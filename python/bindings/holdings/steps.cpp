@@ -16,6 +16,8 @@ namespace snugfit::python {
 namespace {
 
 constexpr std::size_t kFewestRounds = 3;
+// Fewer can be about regular by chance.
+constexpr std::size_t kConvincingRounds = 8;
 constexpr std::size_t kMostKeys = 1'000'000;
 constexpr std::size_t kMostCandidates = 8;
 
@@ -32,7 +34,8 @@ bool is_regular(const Visits& visits, std::size_t requests) {
   std::ranges::sort(gaps);
   const std::size_t odd = gaps.size() / 10;
   const std::size_t median = gaps[gaps.size() / 2];
-  return gaps[gaps.size() - 1 - odd] - gaps[odd] <= median / 5 &&
+  const std::size_t allowed = visits.size() < kConvincingRounds ? median / 100 : median / 5;
+  return gaps[gaps.size() - 1 - odd] - gaps[odd] <= allowed &&
          median * visits.size() >= requests / 2;
 }
 
@@ -81,7 +84,8 @@ class Search {
     for (const auto& [key, visits] : by_key) {
       if (!is_regular(visits, requests_.size())) continue;
       Candidate& candidate = by_rounds[visits.size()];
-      if (candidate.votes++ == 0 || visits < *candidate.visits) candidate.visits = &visits;
+      if (candidate.votes == 0 || visits < *candidate.visits) candidate.visits = &visits;
+      candidate.votes += std::min(visits.size(), kConvincingRounds);
     }
     std::vector<Candidate> candidates;
     for (const auto& [rounds, candidate] : by_rounds) candidates.push_back(candidate);

@@ -13,7 +13,7 @@ _BACKWARD = re.compile(r"torch::autograd::(?:generated::)?(\w+Backward\d*|Accumu
 _OPERATOR = re.compile(r"at::_ops::(\w+)::call")
 _TORCH = re.compile(r"(^|/)torch/")
 # Every call of a module goes through these.
-_WRAPPERS = {"_call_impl", "_wrapped_call_impl", "inner"}
+_WRAPPERS = {"_call_impl", "_wrapped_call_impl"}
 _LONGEST_NAME = 200
 _MOST_FRAMES = 512
 
@@ -92,10 +92,8 @@ class Stacks:
     def _line(self, frame: dict[Any, Any]) -> str:
         """PyTorch's own lines are kept, since a snapshot does not name the modules."""
         origin, _, package = self._file(frame)
-        if origin is not _Origin.USER and not package:
-            return ""
         function = _text(frame, "name")[:_LONGEST_NAME]
-        if package == "torch" and function in _WRAPPERS:
+        if (origin is not _Origin.USER and not package) or function in _WRAPPERS:
             return ""
         return f"{self._place(frame)} in {function}" + (f" [{package}]" if package else "")
 

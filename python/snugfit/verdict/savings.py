@@ -7,6 +7,7 @@ from snugfit.run_file import RunFile
 from snugfit.text import holder_name
 
 _WORTH_SAYING = 0.05
+_KEPT_GRAPHS = "A tensor that is kept also keeps its graph, unless .detach() or .item() is taken."
 
 
 def against_leaks(holdings: Holdings) -> list[str]:
@@ -14,10 +15,10 @@ def against_leaks(holdings: Holdings) -> list[str]:
         return []
     largest = holdings.leaks[0]
     rate = format_bytes(sum(leak.bytes_per_step for leak in holdings.leaks))
+    graph = _KEPT_GRAPHS if ".py:" in largest.tag else ""
     return [
         f"Stop the growth of {rate} a step, which came to {format_bytes(_leaked(holdings))}. Find "
-        f"what keeps the results of {holder_name(largest.tag)}. A tensor that is kept also keeps "
-        "its graph, unless it is detached or made a number with .item()."
+        f"what keeps the results of {holder_name(largest.tag)}. {graph}".strip()
     ]
 
 
@@ -31,26 +32,26 @@ def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
     refused = run.refused
     request = refused["event"] if refused and not refused["went_on"] else None
     peak = _core.peak_without(trace, [], request)
+
+    def saving(*kinds: str) -> int:
+        saved = peak - _core.peak_without(trace, list(kinds), request)
+        return saved if saved > peak * _WORTH_SAYING else 0
+
+    ways = {"A lighter optimizer, such as SGD or an 8-bit one,": saving("optimizer", "update")}
+    # Alone, the backward pass's blocks may be parts of gradients, which no batch changes.
+    if saving("activations", "inference"):
+        ways["A smaller batch, or shorter inputs,"] = saving("activations", "inference", "backward")
     # A job that failed in its first forward pass may have been about to run backward.
-    may_train = _core.runs_backward(trace) or (request is not None and holdings.steps == 0)
-    ways = {
-        "A smaller batch, or shorter inputs,": ["activations", "inference", "backward"],
-        "A lighter optimizer, such as SGD, Adafactor or an 8-bit one,": ["optimizer", "update"],
-    }
-    if not may_train:
-        ways["torch.no_grad(), since no backward pass ran,"] = ["activations"]
+    if not _core.runs_backward(trace) and (request is None or holdings.steps > 0):
+        ways["torch.no_grad(), since no backward pass ran,"] = saving("activations")
     elif not _core.checkpoints(trace):
-        ways["Activation checkpointing"] = ["activations"]
-    savings = [
-        (peak - _core.peak_without(trace, kinds, request), way) for way, kinds in ways.items()
-    ]
+        ways["Activation checkpointing"] = saving("activations")
     advice = [
         f"{way} could save at most {format_bytes(saved)} of the {format_bytes(peak)}."
-        for saved, way in sorted(savings, reverse=True)
-        if saved > peak * _WORTH_SAYING
+        for way, saved in sorted(ways.items(), key=lambda item: -item[1])
+        if saved
     ]
-    weights = peak - _core.peak_without(trace, ["parameters"], request)
-    if weights > peak / 2:
+    if (weights := saving("parameters")) > peak / 2:
         advice.insert(
             0,
             f"The parameters are {format_bytes(weights)} of the {format_bytes(peak)}, and only "
