@@ -1,4 +1,4 @@
-.PHONY: frameworks-env test-frameworks bench-frameworks
+.PHONY: frameworks-env test-frameworks bench-frameworks bench-tracing
 
 FRAMEWORKS := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/snugfit/frameworks
 FRAMEWORKS_SITE := $(CURDIR)/build/frameworks/site
@@ -24,3 +24,6 @@ test-frameworks: frameworks-env
 bench-frameworks: frameworks-env
 	@$(NEED) libjemalloc2 libtcmalloc-minimal4
 	$(FRAMEWORKS_PYTHON) bench/frameworks/compare.py
+
+bench-tracing: frameworks-env
+	$(FRAMEWORKS_PYTHON) bench/frameworks/tracing.py

@@ -80,10 +80,16 @@ def _mismatch(
     if weights and max(weights) > min(weights) * (1 + _MOST_WEIGHT_CHANGE):
         return f"their parameters differ, at {' and '.join(map(format_bytes, weights))}"
     peaks = small.run.trace.peak_live_bytes(), large.run.trace.peak_live_bytes()
-    if model.unmatched_share > _MOST_UNMATCHED:
+
+    def grows(each: _core.BatchModel) -> bool:
+        return each.trace_at(MOST_BATCH).peak_live_bytes() > max(peaks)
+
+    if model.unmatched_share > _MOST_UNMATCHED or not grows(model):
         reverse = _core.BatchModel(large.run.trace, small.batch, small.run.trace, large.batch)
-        if reverse.unmatched_share <= _MOST_UNMATCHED:
+        if reverse.unmatched_share <= _MOST_UNMATCHED and grows(reverse):
             return "blocks shrink as the batch grows; give --batch in the order of the files"
+        if model.unmatched_share <= _MOST_UNMATCHED:
+            return "no block grows with the batch; check that the job was given each size"
         return (
             f"{model.unmatched_share:.0%} of the bytes that the second asks for have no "
             "counterpart in the first, so they do not seem to be one job"
@@ -94,8 +100,6 @@ def _mismatch(
             f"{format_bytes(round(peaks[0] * model.check_ratio))} for the first, which had "
             f"{format_bytes(peaks[0])}"
         )
-    if model.trace_at(MOST_BATCH).peak_live_bytes() <= max(peaks):
-        return "no block grows with the batch; check that the job was given each size"
     return ""
 
 

@@ -48,7 +48,7 @@ std::string less_of_it(const Report& report) {
 
 /// In a pool that is this full, tidier blocks would only put the failure off.
 Explanation unless_nearly_full(const Report& report, Explanation explanation) {
-  constexpr std::size_t kFullPercent = 95;
+  constexpr std::size_t kFullPercent = 97;
   const std::size_t percent = report.live_bytes / std::max<std::size_t>(report.room_bytes / 100, 1);
   if (percent < kFullPercent || percent > 100) return explanation;
   return {explanation.cause + " But live data fills " + std::to_string(percent) + "% of the room.",

@@ -155,6 +155,16 @@ TEST(Explanations, FitOneScreenWhateverTheCauseAndTheTags) {
   }
 }
 
+TEST(Explanations, AdviseKeepingLessWhereLiveDataAllButFillsTheRoom) {
+  OutOfMemoryReport report{.cause = OutOfMemoryCause::kFragmentation, .requested_bytes = kMiB};
+  report.room_bytes = report.held_bytes = 100 * kMiB;
+  for (const std::size_t percent : {90UL, 98UL}) {
+    report.live_bytes = percent * kMiB;
+    const std::string text = explain(report);
+    EXPECT_EQ(text.find("Advice: keep less alive") != text.npos, percent == 98) << text;
+  }
+}
+
 TEST(Budgets, RefuseWhatPassesTheLimitEvenOnceItIsLowered) {
   Budget budget(100);
   EXPECT_TRUE(budget.try_take(60));

@@ -185,4 +185,4 @@ def test_each_rank_and_spawned_worker_has_its_own_pool(tmp_path):
         traces = list(tmp_path.glob(f"run.rank{rank}*.csv"))
         assert len(traces) == 2
         assert all(f"trace: {trace}" in result.stderr for trace in traces)
-        assert all("torch" in trace.read_text() for trace in traces)
+        assert all("distributed.py:" in trace.read_text() for trace in traces)

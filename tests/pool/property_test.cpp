@@ -115,7 +115,9 @@ TEST_P(RandomPrograms, HoldOnTheHostWithContentsChecked) {
   const auto host = must(HostDevice::create({.page_bytes = 16 * kKiB}));
   std::uint64_t refusals = 0;
   std::uint64_t remaps = 0;
-  for (std::uint64_t seed = 0; seed < seed_count(4); ++seed) {
+  // Whether a program moves pages depends on how far its streams' threads have got.
+  const auto lacks_a_remap = [&] { return GetParam() == PoolMode::kPages && remaps == 0; };
+  for (std::uint64_t seed = 0; seed < seed_count(lacks_a_remap() ? 64 : 4); ++seed) {
     const ProgramOutcome outcome =
         run_random_program(*make_pool(host, 4 * kMiB, GetParam()), seed, {.streams = seed % 4});
     ASSERT_EQ(outcome.failure, "") << "seed " << seed;

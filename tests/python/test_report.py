@@ -2,7 +2,9 @@ import base64
 import json
 import re
 import shutil
+from contextlib import contextmanager
 
+from jobs import Job, training
 from messages import COMB, bfc_dump
 from playwright.sync_api import sync_playwright
 from samples import GIB, MIB, failed_snapshot
@@ -14,11 +16,10 @@ def chart_data(page):
     return json.loads(re.search(r'type="application/json">(.*?)</script>', page.read_text())[1])
 
 
-def test_the_page_draws_offline_and_keeps_names_as_text(cli, tmp_path):
-    assert cli("report", failed_snapshot(3 * GIB, GIB, name=HOSTILE)).status == 0
+@contextmanager
+def in_a_browser(report):
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "this test needs Chromium"
-    address = (tmp_path / "report.html").as_uri()
     trouble = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
@@ -28,7 +29,16 @@ def test_the_page_draws_offline_and_keeps_names_as_text(cli, tmp_path):
         page.on("dialog", trouble.append)
         page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
         page.on("request", lambda sent: sent.url.startswith("http") and trouble.append(sent.url))
-        page.goto(address)
+        page.goto(report.as_uri())
+        yield page
+        assert page.locator("img, b, a").count() == 0
+        browser.close()
+    assert trouble == []
+
+
+def test_the_page_draws_offline_and_keeps_names_as_text(cli, tmp_path):
+    assert cli("report", failed_snapshot(3 * GIB, GIB, name=HOSTILE)).status == 0
+    with in_a_browser(tmp_path / "report.html") as page:
         box = page.locator("#chart .im image").bounding_box()
         assert "fragmentation" in page.inner_text("#verdict")
         assert page.locator("#chart .legendtext").all_text_contents() == [
@@ -41,9 +51,34 @@ def test_the_page_draws_offline_and_keeps_names_as_text(cli, tmp_path):
         assert HOSTILE in page.inner_text("#holders")
         page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + box["height"] * 0.8)
         page.locator("#pointed", has_text=HOSTILE).wait_for()
-        assert page.locator("img, b").count() == 0
-        browser.close()
-    assert trouble == []
+
+
+def test_the_page_shows_kinds_leaks_and_a_flame_graph(cli, tmp_path):
+    name = "<a href=//x>&lt;%{label}</a><br>"
+    job = training(40, steps=1, forward=[name])
+    for _ in range(5):
+        job.alloc(MIB, HOSTILE)
+        job.reading("step")
+    job.alloc(GIB, "train.py:5 in main", name, kind="activations")
+    assert cli("report", bytes(job)).status == 0
+    with in_a_browser(tmp_path / "report.html") as page:
+        page.locator("#flame .slicetext").first.wait_for()
+        assert len(page.locator("#kinds .legendtext").all()) == 5
+        assert "Optimizer state 200.00 MiB" in " ".join(page.inner_text("#categories").split())
+        assert HOSTILE in page.inner_text("#leaks") and "at most" in page.inner_text("#advice")
+        assert name in page.locator("#flame .slicetext").all_text_contents()
+    data = chart_data(tmp_path / "report.html")
+    assert [sum(each.values()) for each in data["kinds"]] == [each[1] for each in data["columns"]]
+    assert {box["label"]: box["bytes"] for box in data["flame"]}[name] == GIB
+
+
+def test_a_flame_graph_is_bounded_however_deep_or_wide_the_stacks(cli, tmp_path):
+    job = Job()
+    job.alloc(GIB, *(f"deep.py:{line} in f" for line in range(20_000)))
+    for line in range(20_000):
+        job.alloc(4096, f"wide.py:{line} in f")
+    cli("report", bytes(job))
+    assert len(chart_data(tmp_path / "report.html")["flame"]) == 65
 
 
 def test_a_bfc_dumps_map_is_its_own_layout(cli, tmp_path):

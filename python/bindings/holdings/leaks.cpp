@@ -49,7 +49,8 @@ std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, con
     if (detail::is_failure(event.op) || change.before == change.after.bytes) continue;
     Origin& origin = origins[key_of(event.block)];
     origin.block = event.block;
-    if (event.op == TraceOp::kFree && step > kOldSteps && event.block < blocks_before[step - kOldSteps])
+    if (event.op == TraceOp::kFree && step > kOldSteps &&
+        event.block < blocks_before[step - kOldSteps])
       origin.freed_old_bytes += change.before;
     std::vector<Level>& levels = origin.levels;
     if (const Level last = levels.back(); last.step != step) {
@@ -96,7 +97,9 @@ std::optional<Leak> growth_of(const Origin& origin, std::size_t steps) {
   const double usual_wait = span / static_cast<double>(rises / 2);
   const bool has_stopped = static_cast<double>(steps - 1 - last.step) >= 2 * usual_wait;
   const std::size_t grown = last.bytes - floors.front().bytes;
-  if (has_stopped || grown / 2 <= largest_fall(origin.levels) || grown / 10 < origin.freed_old_bytes) return {};
+  if (has_stopped || grown / 2 <= largest_fall(origin.levels) ||
+      grown / 10 < origin.freed_old_bytes)
+    return {};
   return Leak{"", static_cast<double>(last.bytes - middle.bytes) / span, grown};
 }
 

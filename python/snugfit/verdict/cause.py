@@ -9,8 +9,8 @@ ROUNDING_BYTES = 20 << 20
 _CONTEXT_BYTES = 1 << 30
 _CONTEXT_SHARE = 0.1
 _CROWDING_SHARE = 0.25
-# A job that is this close to its room fails on any allocator, if not at once.
-_FULL_SHARE = 0.95
+# Past this, rounding and the last few holes are all that any allocator could win back.
+_FULL_SHARE = 0.97
 
 
 def usable(capacity: int) -> int:

@@ -40,7 +40,7 @@ def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
     ways = {"A lighter optimizer, such as SGD or an 8-bit one,": saving("optimizer", "update")}
     # Alone, the backward pass's blocks may be parts of gradients, which no batch changes.
     if saving("activations", "inference"):
-        ways["A smaller batch, or shorter inputs,"] = saving("activations", "inference", "backward")
+        ways["A smaller batch"] = saving("activations", "inference", "backward")
     # A job that failed in its first forward pass may have been about to run backward.
     if not _core.runs_backward(trace) and (request is None or holdings.steps > 0):
         ways["torch.no_grad(), since no backward pass ran,"] = saving("activations")
