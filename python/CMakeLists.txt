@@ -5,6 +5,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_DOMAIN snugfit NB_SUPPRESS_WARNINGS ${sources})
+# It reads CPython's internal headers, whose macros must reach no other file.
+set_source_files_properties(bindings/origins/frames.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(_core PRIVATE SNUGFIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(_core PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(_core PRIVATE snugfit::snugfit)

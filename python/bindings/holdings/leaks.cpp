@@ -21,7 +21,7 @@ constexpr std::size_t kOldSteps = 2;
 constexpr double kLeastBytesPerStep = 1024;
 
 /// What was live at the end of this step, and of those that follow until the next level.
-struct Level {
+struct StepLevel {
   std::size_t step = 0;
   std::size_t bytes = 0;
   std::size_t blocks = 0;
@@ -29,7 +29,7 @@ struct Level {
 
 struct Origin {
   std::uint32_t block = 0;  ///< Any of its own.
-  std::vector<Level> levels{Level()};
+  std::vector<StepLevel> levels{StepLevel()};
   /// Of blocks that had outlived several steps. A cache or a queue frees such blocks.
   std::size_t freed_old_bytes = 0;
 };
@@ -52,8 +52,8 @@ std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, con
     if (event.op == TraceOp::kFree && step > kOldSteps &&
         event.block < blocks_before[step - kOldSteps])
       origin.freed_old_bytes += change.before;
-    std::vector<Level>& levels = origin.levels;
-    if (const Level last = levels.back(); last.step != step) {
+    std::vector<StepLevel>& levels = origin.levels;
+    if (const StepLevel last = levels.back(); last.step != step) {
       const bool is_news = levels.size() == 1 || levels[levels.size() - 2].bytes != last.bytes;
       if (is_news) levels.push_back(last);
       levels.back().step = step;
@@ -66,9 +66,9 @@ std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, con
 }
 
 /// The levels that it never went below again, each from the step at which it last reached them.
-std::vector<Level> floors_of(const std::vector<Level>& levels) {
-  std::vector<Level> floors;
-  for (const Level& level : levels | std::views::reverse) {
+std::vector<StepLevel> floors_of(const std::vector<StepLevel>& levels) {
+  std::vector<StepLevel> floors;
+  for (const StepLevel& level : levels | std::views::reverse) {
     if (floors.empty() || level.bytes < floors.back().bytes) floors.push_back(level);
     floors.back().step = level.step;
   }
@@ -76,10 +76,10 @@ std::vector<Level> floors_of(const std::vector<Level>& levels) {
   return floors;
 }
 
-std::size_t largest_fall(const std::vector<Level>& levels) {
+std::size_t largest_fall(const std::vector<StepLevel>& levels) {
   std::size_t most = 0;
   std::size_t fall = 0;
-  for (const Level& level : levels) {
+  for (const StepLevel& level : levels) {
     most = std::max(most, level.bytes);
     fall = std::max(fall, most - level.bytes);
   }
@@ -88,10 +88,10 @@ std::size_t largest_fall(const std::vector<Level>& levels) {
 
 /// The first step is warm-up, and the rate is that of the latter half.
 std::optional<Leak> growth_of(const Origin& origin, std::size_t steps) {
-  const std::vector<Level> floors = floors_of(origin.levels);
+  const std::vector<StepLevel> floors = floors_of(origin.levels);
   const std::size_t rises = floors.size() - 1;
-  const Level& middle = floors[(rises + 1) / 2];
-  const Level& last = floors.back();
+  const StepLevel& middle = floors[(rises + 1) / 2];
+  const StepLevel& last = floors.back();
   if (rises < (last.blocks > middle.blocks ? kFewestRises : kFewestRisesOfOneBlock)) return {};
   const auto span = static_cast<double>(last.step - middle.step);
   const double usual_wait = span / static_cast<double>(rises / 2);
