@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <iterator>
 #include <string_view>
@@ -23,9 +24,11 @@ inline constexpr std::size_t kKindCount = std::size(kKindNames);
 
 constexpr const char* name_of(Kind kind) { return kKindNames[static_cast<int>(kind)]; }
 
+/// In any letter case.
 constexpr Kind kind_named(std::string_view name) {
+  const auto lowered = [](char letter) { return static_cast<char>(letter | ('a' - 'A')); };
   for (std::size_t index = 0; index < kKindCount; ++index) {
-    if (name == kKindNames[index]) return static_cast<Kind>(index);
+    if (std::ranges::equal(name, std::string_view(kKindNames[index]), {}, lowered)) return static_cast<Kind>(index);
   }
   return Kind::kOther;
 }

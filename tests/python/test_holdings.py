@@ -40,7 +40,7 @@ def test_mapped_weights_count_as_parameters_and_are_shown_apart(cli):
 
 
 def test_a_sleeping_block_is_of_no_kind(cli):
-    rows = "alloc,1,900,0,1,parameters\nsleep,,,,1,\nalloc,2,1000,0,,activations\n"
+    rows = "alloc,1,900,0,1,parameters\nsleep,,,,1,\nalloc,2,1000,0,,Activations\n"
     answer = explained(cli, f"op,id,bytes,stream,pool_group,block_kind\n{rows}".encode())
     assert sum(answer["categories"].values()) == answer["categories"]["activations"] == 1000
     assert "at most 100 B of the 1000 B" in answer["advice"][0]

@@ -2,8 +2,8 @@
 
 Give it the job's log, or paste the message to 'snugfit explain -'. A snapshot or a trace says more:
 it is replayed on a simulated device, with the failed request. If several requests failed, the last
-is judged. A trace from 'snugfit run --trace' also gives the kinds of memory, any leak, and what each
-change to the job could save. No GPU is needed.
+is judged. A trace from 'snugfit run --trace' also gives the kinds of memory, any leak, and what
+each change to the job could save. No GPU is needed.
 
 example: snugfit explain job.log
 """
