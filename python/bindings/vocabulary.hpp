@@ -28,7 +28,8 @@ constexpr const char* name_of(Kind kind) { return kKindNames[static_cast<int>(ki
 constexpr Kind kind_named(std::string_view name) {
   const auto lowered = [](char letter) { return static_cast<char>(letter | ('a' - 'A')); };
   for (std::size_t index = 0; index < kKindCount; ++index) {
-    if (std::ranges::equal(name, std::string_view(kKindNames[index]), {}, lowered)) return static_cast<Kind>(index);
+    if (std::ranges::equal(name, std::string_view(kKindNames[index]), {}, lowered))
+      return static_cast<Kind>(index);
   }
   return Kind::kOther;
 }

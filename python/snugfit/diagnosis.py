@@ -61,5 +61,5 @@ def diagnose(file: RunFile | LogFile, capacity: int | None, progress: Progress) 
         file.trace.peak_live_bytes(),
         held,
         holdings,
-        savings.against_leaks(holdings) + advice,
+        savings.against_leaks(file, holdings) + advice,
     )

@@ -61,7 +61,7 @@ class Holdings:
             return f"Memory grows from step to step ({steps})"
         if self.steps < _core.FEWEST_STEPS_FOR_LEAKS:
             return ""
-        return f"Nothing grows from step to step ({steps})."
+        return f"No line is still growing at the last step ({steps})."
 
     def to_json(self) -> dict[str, object]:
         categories = self.categories and dict(self.categories)

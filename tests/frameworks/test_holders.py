@@ -79,6 +79,53 @@ def test_a_job_that_dies_in_its_first_update_has_its_kinds(traced):
     assert [kinds[each] // MIB for each in ("parameters", "gradients", "optimizer")] == [16] * 3
 
 
+def test_a_model_that_is_too_large_to_build_is_all_parameters(traced):
+    program = "import torch; [torch.nn.Linear(2048, 2048, bias=False) for _ in range(9)]"
+    answer = traced("--limit", "100MiB", *code(program), status=1)
+    assert (answer["categories"]["parameters"], answer["leaks"]) == (96 * MIB, [])
+
+
+def test_odd_classes_neither_fail_the_job_nor_spoil_its_steps(traced):
+    program = """
+        import dataclasses, signal, torch
+        weight = torch.ones(1 << 20, requires_grad=True)
+        weight.sum().backward()
+        @dataclasses.dataclass
+        class Unhashable(torch.nn.Module):
+            def __post_init__(self):
+                super().__init__()
+                self.inner = torch.nn.Linear(8, 8)
+            def forward(self, x):
+                return self.inner(x)
+        class Derived(torch.optim.SGD):
+            def step(self):
+                super().step()
+                self.scratch = torch.ones(8)
+        class Hostile(dict):
+            def values(self):
+                return act()
+        def on_alarm(*_):
+            raise TimeoutError
+        model = Unhashable()
+        torch.optim.SGD(model.inner.parameters())
+        optimizer = Derived(model.inner.parameters())
+        optimizer.state["odd"], act = Hostile(), lambda: 1 / 0
+        for _ in range(5):
+            model(torch.ones(8)).sum().backward()
+            optimizer.step()
+        signal.signal(signal.SIGALRM, on_alarm)
+        act = lambda: signal.raise_signal(signal.SIGALRM)
+        try:
+            optimizer.step()
+        except TimeoutError:
+            print("true")
+        act = list
+        """
+    answer = traced(*code(program))
+    assert (answer["printed"], answer["steps"]) == (True, 6)
+    assert answer["categories"]["gradients"] >= 4 * MIB and "Unhashable.inner" in answer["text"]
+
+
 def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced):
     program = """
         import os, threading, numpy, torch, snugfit

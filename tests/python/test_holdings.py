@@ -64,6 +64,20 @@ def test_advice_that_does_not_apply_is_left_out(cli):
         job = Job()
         job.alloc(MIB, "serve.py:1 in main", kind=kind)
         assert ways(job) == ["A smaller batch", *expected]
+    evaluated = training(1)
+    evaluated.alloc(GIB, "train.py:9 in main", kind="activations")
+    assert "torch.no_grad()" in ways(evaluated) and "Activation checkpointing" not in ways(
+        evaluated
+    )
+
+
+def test_a_failure_that_no_kind_explains_gets_no_stock_advice(cli):
+    job = Job()
+    job.alloc(MIB, "train.py:1 in main", kind="parameters")
+    job.reading("held", 2 * MIB)
+    job.reading("available", 0)
+    job.alloc(GIB, "train.py:2 in main", op="failed")
+    assert "batch" not in " ".join(explained(cli, job)["advice"])
 
 
 def test_a_failed_request_counts_in_a_saving(cli):
@@ -77,7 +91,7 @@ def test_a_failed_request_counts_in_a_saving(cli):
         ("Activation checkpointing", "1.00 GiB"),
     ]
     advice = " ".join(explained(cli, job)["advice"])
-    assert "The parameters are 3.00 GiB of the 4.00 GiB" in advice and "Keep less" not in advice
+    assert "gradients are 3.00 GiB of the 4.00 GiB" in advice and "Keep less" not in advice
 
 
 @pytest.mark.parametrize(("live", "verdict"), [(98, "too_much_live_data"), (90, "fragmentation")])
@@ -88,6 +102,17 @@ def test_a_pool_that_is_all_but_full_is_not_fragmented(cli, live, verdict):
     job.reading("available", 0)
     job.alloc(GIB, op="failed")
     assert explained(cli, job)["verdict"] == verdict
+
+
+def test_snugfits_own_refusal_counts_the_request_towards_a_full_pool(cli):
+    job = Job()
+    job.alloc(70 * GIB)
+    job.reading("held", 100 * GIB)
+    job.reading("available", 0)
+    job.alloc(29 * GIB, op="failed")
+    assert explained(cli, job)["verdict"] == "fragmentation"
+    job.rows.append("note,,,,refusal=partly_used_pages,,")
+    assert explained(cli, job)["verdict"] == "too_much_live_data"
 
 
 def loop(keep, *, steps=40, is_marked=True, size=lambda: MIB):
@@ -132,7 +157,7 @@ def test_a_leak_is_blamed_on_the_users_line(cli, is_marked, steps):
 )
 def test_a_steady_job_has_no_leak(cli, keep, is_marked):
     assert leaks(cli, loop(keep, is_marked=is_marked)) == []
-    assert "Nothing grows from step to step (40 steps" in cli("explain", "input").out
+    assert "No line is still growing at the last step (40 steps" in cli("explain", "input").out
 
 
 def test_inputs_of_random_lengths_are_no_leak(cli):
@@ -159,6 +184,34 @@ def test_leaks_come_largest_first_with_their_rates(cli):
         ("job.py:2 in main", 2 * MIB),
         ("samples (job.py:3 in log)", MIB),
     ]
+
+
+def test_a_leak_is_found_beside_a_queue_after_a_clearing_and_under_changing_tags(cli):
+    job, queue = Job(), []
+    for step in range(61):
+        queue.append(job.alloc(3 * MIB, "job.py:7 in main", tag=f"step {step}"))
+        if step >= 5 and step % 3:
+            job.free(queue[step - 5])
+        job.reading("step")
+    assert leaks(cli, job) == [("job.py:7 in main", MIB)]
+    cleared_once = loop(lambda step, kept: len(kept) if step == 5 else 0)
+    assert leaks(cli, cleared_once) == [("job.py:7 in main", MIB)]
+
+
+@pytest.mark.parametrize(
+    ("kind", "outer", "is_a_leak"),
+    [
+        ("other", "load_and_score", True),
+        ("parameters", "build", False),
+        ("optimizer", "main", False),
+        ("inference", "generate", False),
+    ],
+)
+def test_building_a_model_filling_state_and_generating_are_no_leaks(cli, kind, outer, is_a_leak):
+    job = Job()
+    for _ in range(20):
+        job.alloc(MIB, f"job.py:3 in {outer}", kind=kind)
+    assert bool(leaks(cli, job)) == is_a_leak
 
 
 def test_a_loop_after_the_training_counts_if_it_makes_the_peak(cli):

@@ -28,13 +28,33 @@ def test_the_replay_decides_where_the_live_bytes_only_just_fit(fit):
     assert fit(training(2), training(4), "--json", capacity=capacity).json["largest_batch"] == 184
 
 
-def test_a_block_may_grow_with_the_square(fit):
+@pytest.mark.parametrize(
+    ("sizes", "largest"),
+    [
+        (lambda batch: [batch * batch], 52),
+        (lambda batch: [batch * (batch - 1) // 2], 74),
+        (lambda batch: [32] * batch, 86),
+    ],
+    ids=["the square", "the pairs", "a block for each sample"],
+)
+def test_blocks_may_grow_by_other_laws(fit, sizes, largest):
     def job(batch):
         made = training(batch)
-        made.alloc(batch * batch * MIB, "train.py:9 in similarities")
+        for size in sizes(batch):
+            made.alloc(size * MIB, "train.py:9 in main")
         return made
 
-    assert fit(job(2), job(4), "--json").json["largest_batch"] == 52
+    assert fit(job(2), job(4), "--json").json["largest_batch"] == largest
+
+
+def test_a_step_may_have_fewer_passes_of_a_larger_batch(fit):
+    def job(batch):
+        made = training(batch)
+        for _ in range(16 // batch):
+            made.free(*[made.alloc(batch * size * MIB, "train.py:9 in main") for size in (10, 20)])
+        return made
+
+    assert fit(job(2), job(4), "--json").json["largest_batch"] == (3072 - 300) // 30
 
 
 def test_a_device_may_fit_no_batch(fit):

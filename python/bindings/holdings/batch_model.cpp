@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "kinds.hpp"
 #include "stacks.hpp"
 #include "steps.hpp"
 #include "trace/block_sizes.hpp"
@@ -13,8 +14,14 @@ namespace snugfit::python {
 namespace {
 
 using Events = std::span<const TraceEvent>;
-using Blocks = std::vector<std::uint32_t>;
-using BlocksByKey = std::unordered_map<std::uint64_t, Blocks>;
+
+/// The blocks of one key, in order.
+struct Series {
+  std::vector<std::uint32_t> blocks;
+  double live_bytes = 0;
+  double peak_bytes = 0;
+};
+using SeriesByKey = std::unordered_map<std::uint64_t, Series>;
 
 double size_of(const Trace& trace, std::uint32_t block) {
   return static_cast<double>(trace.blocks()[block].bytes);
@@ -29,12 +36,22 @@ Events steps_in_common(const Trace& trace, const Trace& other) {
 }
 
 template <typename KeyOf>
-BlocksByKey sort_blocks(Events events, const KeyOf& key_of) {
-  BlocksByKey sorted;
+SeriesByKey sort_blocks(const Trace& trace, Events events, const KeyOf& key_of) {
+  SeriesByKey sorted;
   for (const TraceEvent& event : events) {
-    if (event.op == TraceOp::kAlloc) sorted[key_of(event.block)].push_back(event.block);
+    if (event.op != TraceOp::kAlloc && event.op != TraceOp::kFree) continue;
+    Series& series = sorted[key_of(event.block)];
+    if (event.op == TraceOp::kAlloc) series.blocks.push_back(event.block);
+    series.live_bytes += size_of(trace, event.block) * (event.op == TraceOp::kAlloc ? 1 : -1);
+    series.peak_bytes = std::max(series.peak_bytes, series.live_bytes);
   }
   return sorted;
+}
+
+auto by_origin_and_kind(const Trace& trace) {
+  return [&trace, origin = OriginKeys(trace)](std::uint32_t block) {
+    return mix(origin(block), kind_of(trace, block));
+  };
 }
 
 std::size_t peak_of(const Trace& trace, Events events) {
@@ -66,29 +83,37 @@ struct Pairing {
   double unmatched_share = 0;
 };
 
-/// Blocks of one key are paired in order. Where their numbers differ, as when a library picks
-/// another algorithm, a block is looked for at its own size, and then in proportion to the batch.
-Pairing pair_blocks(const Trace& smaller, const BlocksByKey& small_blocks, const Trace& larger,
-                    const BlocksByKey& large_blocks, double growth) {
+/// Blocks of one key are paired in order. Their numbers may differ, as with a block for each sample
+/// or another algorithm. Those of a stack then grow as their peak does, in proportion at most. With
+/// no stack, a block is looked for at its own size, and then in proportion to the batch.
+Pairing pair_blocks(const Trace& smaller, const SeriesByKey& small_series, const Trace& larger,
+                    const SeriesByKey& large_series, double growth) {
   Pairing pairing{std::vector<double>(larger.blocks().size())};
   double all = 0;
   double unmatched = 0;
-  const Blocks none;
-  for (const auto& [key, blocks] : large_blocks) {
-    const auto found = small_blocks.find(key);
-    const Blocks& partners = found != small_blocks.end() ? found->second : none;
-    const bool is_in_order = partners.size() == blocks.size();
+  const Series none;
+  for (const auto& [key, series] : large_series) {
+    const auto found = small_series.find(key);
+    const Series& partners = found != small_series.end() ? found->second : none;
     std::set<double> sizes;
-    if (!is_in_order) {
-      for (const std::uint32_t partner : partners) sizes.insert(size_of(smaller, partner));
-    }
-    for (std::size_t index = 0; index < blocks.size(); ++index) {
-      const double size = size_of(larger, blocks[index]);
-      double before = sizes.contains(size) ? size : std::round(size / growth);
-      if (is_in_order) before = size_of(smaller, partners[index]);
-      pairing.smaller_sizes[blocks[index]] = before;
+    for (const std::uint32_t partner : partners.blocks) sizes.insert(size_of(smaller, partner));
+    for (std::size_t index = 0; index < series.blocks.size(); ++index) {
+      const std::uint32_t block = series.blocks[index];
+      const double size = size_of(larger, block);
+      double& before = pairing.smaller_sizes[block];
+      bool is_matched = false;
+      if (partners.blocks.size() == series.blocks.size()) {
+        before = size_of(smaller, partners.blocks[index]);
+        is_matched = before <= size;
+      } else if (larger.stack(block) != 0 && partners.peak_bytes > 0) {
+        before = size * std::clamp(partners.peak_bytes / series.peak_bytes, 1 / growth, 1.0);
+        is_matched = partners.peak_bytes <= series.peak_bytes;
+      } else {
+        before = sizes.contains(size) ? size : std::round(size / growth);
+        is_matched = sizes.contains(before);
+      }
       all += size;
-      unmatched += (is_in_order ? before <= size : sizes.contains(before)) ? 0 : size;
+      unmatched += is_matched ? 0 : size;
     }
   }
   pairing.unmatched_share = all > 0 ? unmatched / all : 1;
@@ -105,10 +130,10 @@ BatchModel::BatchModel(Run smaller, Run larger)
   const Events small_events = steps_in_common(*smaller.trace, *larger.trace);
   const double growth = static_cast<double>(larger.batch) / static_cast<double>(smaller.batch);
   const auto pair_by = [&](const auto& small_key, const auto& large_key) {
-    return pair_blocks(*smaller.trace, sort_blocks(small_events, small_key), *larger.trace,
-                       sort_blocks(events_, large_key), growth);
+    return pair_blocks(*smaller.trace, sort_blocks(*smaller.trace, small_events, small_key),
+                       *larger.trace, sort_blocks(*larger.trace, events_, large_key), growth);
   };
-  Pairing pairing = pair_by(OriginKeys(*smaller.trace), OriginKeys(*larger.trace));
+  Pairing pairing = pair_by(by_origin_and_kind(*smaller.trace), by_origin_and_kind(*larger.trace));
   // The script may have been copied or edited between the runs, which changes every stack.
   if (std::ranges::equal(small_events, events_, {}, &TraceEvent::op, &TraceEvent::op)) {
     const auto same = [](std::uint32_t /*block*/) { return 0; };
@@ -134,8 +159,11 @@ double BatchModel::size_at(std::uint32_t block, std::size_t batch) const noexcep
   const auto wanted = static_cast<double>(batch);
   if (steps_vary_) return std::max(small / low, large / high) * wanted;
   if (small > large) return small;
-  // As the similarities of a contrastive loss do.
-  if (large * low * low == small * high * high) return large * wanted * wanted / (high * high);
+  // A block of all pairs, as in a contrastive loss, may leave out the diagonal, or a half of it.
+  for (const double more : {0.0, -1.0, 1.0}) {
+    const auto pairs = [more](double samples) { return samples * (samples + more); };
+    if (large * pairs(low) == small * pairs(high)) return large * pairs(wanted) / pairs(high);
+  }
   return large + (large - small) / (high - low) * (wanted - high);
 }
 

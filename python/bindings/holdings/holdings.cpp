@@ -86,13 +86,16 @@ void bind_kinds(nb::module_& module) {
 void bind_stacks(nb::module_& module) {
   module.def("frame", describe_frame);
   module.def("has_stacks", [](const Trace& trace) { return !trace.frames().empty(); });
-  const auto has_frame = [](std::string_view text) {
-    return [text](const Trace& trace) {
-      return std::ranges::find(trace.frames(), text, &TraceFrame::text) != trace.frames().end();
-    };
-  };
-  module.def("runs_backward", has_frame(kBackwardFrame));
-  module.def("checkpoints", has_frame(kCheckpointFrame));
+  module.def("checkpoints", [](const Trace& trace) {
+    return std::ranges::count(trace.frames(), kCheckpointFrame, &TraceFrame::text) != 0;
+  });
+  module.def("stacks_run_backward", [](const Trace& trace) {
+    std::vector<std::uint32_t> stacks;
+    for (const TraceFrame& frame : trace.frames()) {
+      if (frame.text == kBackwardFrame) stacks.push_back(frame.caller);
+    }
+    return stacks;
+  });
 }
 
 void bind_batch_model(nb::module_& module) {

@@ -7,6 +7,7 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "../vocabulary.hpp"
 #include "stacks.hpp"
 #include "trace/block_sizes.hpp"
 
@@ -16,7 +17,8 @@ namespace {
 constexpr std::size_t kFewestRises = kFewestStepsForLeaks - 1;
 // Batches of random lengths seldom set this many records for a block that each step replaces.
 constexpr std::size_t kFewestRisesOfOneBlock = 6;
-constexpr std::size_t kOldSteps = 2;
+// A cache or a queue grows for about as long as it keeps a block.
+constexpr std::size_t kFewestLifetimes = 3;
 // A list of losses grows by less, and would take a million steps to a gibibyte.
 constexpr double kLeastBytesPerStep = 1024;
 
@@ -30,13 +32,12 @@ struct StepLevel {
 struct Origin {
   std::uint32_t block = 0;  ///< Any of its own.
   std::vector<StepLevel> levels{StepLevel()};
-  /// Of blocks that had outlived several steps. A cache or a queue frees such blocks.
-  std::size_t freed_old_bytes = 0;
+  bool has_one_tag = true;
+  std::size_t longest_life = 0;  ///< In steps, of the blocks that were freed.
 };
 
 std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, const StepEnds& ends) {
   std::unordered_map<std::uint64_t, Origin> origins;
-  const OriginKeys key_of(trace);
   detail::BlockSizes sizes(trace);
   std::vector<std::uint32_t> blocks_before{0};  // By step, and they are numbered in order.
   std::uint32_t blocks = 0;
@@ -47,11 +48,18 @@ std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, con
     blocks = std::max(blocks, event.block + 1);
     const detail::BlockSizes::Change change = sizes.advance(event);
     if (detail::is_failure(event.op) || change.before == change.after.bytes) continue;
-    Origin& origin = origins[key_of(event.block)];
-    origin.block = event.block;
-    if (event.op == TraceOp::kFree && step > kOldSteps &&
-        event.block < blocks_before[step - kOldSteps])
-      origin.freed_old_bytes += change.before;
+    // An optimizer bounds its own state, though some fill it over many steps.
+    if (kind_named(trace.kind(event.block)) == Kind::kOptimizer) continue;
+    // A tag may change with each step, so it tells blocks apart only where no stack does.
+    const std::uint32_t stack = trace.stack(event.block);
+    const std::uint64_t tag = trace.blocks()[event.block].tag;
+    Origin& origin =
+        origins.try_emplace(stack != 0 ? stack : tag << 32, Origin{event.block}).first->second;
+    origin.has_one_tag &= tag == trace.blocks()[origin.block].tag;
+    if (event.op == TraceOp::kFree) {
+      const auto life = blocks_before.end() - std::ranges::upper_bound(blocks_before, event.block);
+      origin.longest_life = std::max(origin.longest_life, static_cast<std::size_t>(life));
+    }
     std::vector<StepLevel>& levels = origin.levels;
     if (const StepLevel last = levels.back(); last.step != step) {
       const bool is_news = levels.size() == 1 || levels[levels.size() - 2].bytes != last.bytes;
@@ -98,7 +106,7 @@ std::optional<Leak> growth_of(const Origin& origin, std::size_t steps) {
   const bool has_stopped = static_cast<double>(steps - 1 - last.step) >= 2 * usual_wait;
   const std::size_t grown = last.bytes - floors.front().bytes;
   if (has_stopped || grown / 2 <= largest_fall(origin.levels) ||
-      grown / 10 < origin.freed_old_bytes)
+      last.step + 1 - floors[1].step < kFewestLifetimes * origin.longest_life)
     return {};
   return Leak{"", static_cast<double>(last.bytes - middle.bytes) / span, grown};
 }
@@ -119,8 +127,9 @@ std::vector<Leak> find_leaks(const Trace& trace, const StepEnds& ends) {
   for (const auto& [key, origin] : follow_origins(trace, ends)) {
     const std::optional<Leak> growth = growth_of(origin, ends.size());
     if (!growth) continue;
-    Leak& leak = by_name[name_of(trace.tag_name(trace.blocks()[origin.block].tag),
-                                 text_of(trace, lines[trace.stack(origin.block)]))];
+    const std::uint32_t tag = origin.has_one_tag ? trace.blocks()[origin.block].tag : 0;
+    Leak& leak =
+        by_name[name_of(trace.tag_name(tag), text_of(trace, lines[trace.stack(origin.block)]))];
     leak.bytes_per_step += growth->bytes_per_step;
     leak.bytes += growth->bytes;
   }

@@ -47,14 +47,16 @@ std::uint32_t common_stack(const Trace& trace, std::uint32_t one, std::uint32_t 
   return one;
 }
 
-/// As the layers of a pass do, and the weights of a model that is being built, loaded or updated.
+/// As layers and generated tokens do, and the weights of a model that is built, loaded or updated.
 bool repeats_within_a_step(const Trace& trace, std::uint32_t stack) {
   if (SourceLine(text_of(trace, stack)).package == "torch") return true;
   for (; stack != 0; stack = trace.frames()[stack - 1].caller) {
     const std::string_view text = text_of(trace, stack);
-    const std::string_view function = SourceLine(text).function;
-    if (text == kBackwardFrame || text == kOptimizerFrame || function == "forward" ||
-        function == "__init__" || function == "from_pretrained" || function.starts_with("load")) {
+    const SourceLine line(text);
+    const bool loads = line.function.starts_with("load") || line.function == "from_pretrained";
+    if (text == kBackwardFrame || text == kOptimizerFrame || line.function == "forward" ||
+        line.function == "__init__" || line.function == "generate" ||
+        (loads && !line.is_the_users())) {
       return true;
     }
   }
@@ -111,6 +113,8 @@ class Search {
     std::optional<std::uint32_t> common;
     for (const TraceEvent& event : round) {
       const std::uint32_t stack = trace_.stack(event.block);
+      if (event.op == TraceOp::kAlloc && kind_named(trace_.kind(event.block)) == Kind::kParameters)
+        return false;
       if (event.op == TraceOp::kAlloc && lines_[stack] != 0)
         common = common_stack(trace_, common.value_or(stack), stack);
     }
@@ -148,9 +152,13 @@ StepEnds marked_steps(const Trace& trace) {
 StepEnds repeated_steps(const Trace& trace, std::size_t first) {
   const Search search(trace, first);
   const OriginKeys origin(trace);
-  if (StepEnds ends = search.by(origin, true); !ends.empty()) return ends;
-  return search.by(
-      [&](std::uint32_t block) { return mix(origin(block), trace.blocks()[block].bytes); }, false);
+  const auto sized = [&](std::uint32_t block) {
+    return mix(origin(block), trace.blocks()[block].bytes);
+  };
+  StepEnds ends = search.by(origin, true);
+  // One line may make all of a step's requests, and they may even be of one size.
+  if (ends.empty()) ends = search.by(sized, true);
+  return ends.empty() ? search.by(sized, false) : ends;
 }
 
 }  // namespace snugfit::python

@@ -88,7 +88,7 @@ def _find_batch(output: Output, arguments: argparse.Namespace) -> None:
         right=(1,),
     )
     output.say()
-    output.say("A real card also needs room for its driver context and for other libraries.")
+    output.say("Leave a few percent to spare, and on a card, room for its driver and libraries.")
     for caution in found.cautions:
         output.say(caution)
     output.result(

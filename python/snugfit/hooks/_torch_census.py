@@ -1,14 +1,18 @@
 """Tells a trace which blocks are parameters, gradients and optimizer state, and where steps end.
 
-It puts no hook on a module and keeps no reference to a tensor, since torch.compile and
+It puts no hook on a module's calls and keeps no reference to a tensor, since torch.compile and
 torch.utils.swap_tensors would notice. The extension calls it between two bytecodes instead.
 """
 
 import atexit
 import contextlib
+import functools
 import importlib
+import signal
+import sys
+import traceback
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from snugfit import _core
@@ -16,18 +20,61 @@ from snugfit import _core
 
 def install(torch: Any) -> None:
     census = _Census(torch)
-
-    def after_step(optimizer: Any, *_: object) -> None:
-        if not torch.compiler.is_compiling():
-            census.after_step(optimizer)
-
     frames = torch._C._dynamo.eval_frame
     never_compiled = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in (after_step, _Census.take, _Census.forget):
-        frames.set_code_exec_strategy(function.__code__, never_compiled)
-    importlib.import_module("torch.optim.optimizer").register_optimizer_step_post_hook(after_step)
-    _core.start_censuses(census.take)
-    atexit.register(census.take_last)
+    frames.set_code_exec_strategy(_Census.forget.__code__, never_compiled)
+
+    def harmless(work: Callable[..., None]) -> Callable[..., None]:
+        def call(*arguments: object) -> None:
+            if torch.compiler.is_compiling():
+                return
+            try:
+                work(*arguments)
+            except Exception as error:  # Modules, tensors and optimizers may be of any class.
+                if _is_from_a_signal(error):
+                    raise
+                _warn_once(type(error).__name__)
+
+        frames.set_code_exec_strategy(call.__code__, never_compiled)
+        return call
+
+    optimizers = importlib.import_module("torch.optim.optimizer")
+    optimizers.register_optimizer_step_post_hook(harmless(census.after_step))
+    # A model that runs out while it is being built is gone before any census.
+    torch.nn.modules.module.register_module_parameter_registration_hook(harmless(census.adopt))
+    _core.start_censuses(harmless(census.take))
+    atexit.register(harmless(census.take_last))
+
+
+def _is_from_a_signal(error: Exception) -> bool:
+    handlers = [
+        getattr(signal.getsignal(each), "__code__", None) for each in signal.valid_signals()
+    ]
+    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+@functools.cache
+def _warn_once(why: str) -> None:
+    print(f"snugfit: the trace may miss some kinds: looking for them gave {why}", file=sys.stderr)
+
+
+def _is_inside_another_step() -> bool:
+    """As when a subclass calls `super().step()`."""
+    callers = (frame.f_code for frame, _ in traceback.walk_stack(sys._getframe()))
+    steps = (each for each in callers if each.co_filename.endswith("optim/optimizer.py"))
+    return sum(each.co_name == "wrapper" for each in steps) > 1
+
+
+def _members(module: Any, name: str) -> dict[int, tuple[Any, str]]:
+    """`named_modules` needs them to be hashable."""
+    found = {}
+    waiting = [(module, name)]
+    while waiting:
+        module, name = waiting.pop()
+        if module is not None and id(module) not in found:
+            found[id(module)] = module, name
+            waiting += [(each, f"{name}.{key}") for key, each in module._modules.items()][::-1]
+    return found
 
 
 class _Steps:
@@ -57,6 +104,7 @@ class _Census:
         self._modules: dict[int, _Module] = {}
         self._steps = _Steps()
         self._refusals = 0
+        self._bare_passes = 0
         # By a storage's address, the bytes of the parameters that lie outside the pools.
         self._mapped: dict[int, int] = {}
         self._mapped_bytes = 0
@@ -71,14 +119,21 @@ class _Census:
             each for module in modules if module is not None for each in module._parameters.values()
         )
         self._refusals += was_refused
+        self._bare_passes += has_new_tensors and not modules
         # A search takes tens of milliseconds, and some jobs catch thousands of refusals.
         if was_refused and self._refusals.bit_count() == 1:
             self._search()
+        if has_new_tensors and not modules and self._bare_passes.bit_count() == 1:
+            self._search_for_leaves()
 
-    def after_step(self, optimizer: Any) -> None:
-        self._record_optimizer(optimizer)
-        if self._steps.ends_with(optimizer):
+    def adopt(self, _module: Any, _name: str, parameter: Any) -> None:
+        with self._torch._C.DisableTorchFunction():
+            _core.record_kind(list(self._by_storage([parameter])), "parameters")
+
+    def after_step(self, optimizer: Any, *_: object) -> None:
+        if not _is_inside_another_step() and self._steps.ends_with(optimizer):
             _core.record_step()
+        self._record_optimizer(optimizer)
 
     def take_last(self) -> None:
         _core.end_censuses()
@@ -90,13 +145,13 @@ class _Census:
 
     def _name(self, called: list[Any]) -> list[Any]:
         """Returns the modules that it named."""
-        named = {id(each): (each, type(each).__name__) for each in called}
-        named = {address: each for address, each in named.items() if address not in self._modules}
-        # Some models make a loss or a softmax at each call, which is not worth a walk.
-        if any(module._parameters or module._modules for module, _ in named.values()):
-            root = called[0]
-            members = self._torch.nn.Module.named_modules(root, prefix=type(root).__name__)
-            named |= {id(module): (module, name) for name, module in members}
+        named: dict[int, tuple[Any, str]] = {}
+        for module in called:
+            if id(module) not in self._modules and id(module) not in named:
+                named |= _members(module, type(module).__name__)
+        # One that is made during a call, as a slice of a Sequential is, renames nothing.
+        if called and id(called[0]) in self._modules:
+            named = {key: each for key, each in named.items() if key not in self._modules}
         for address, (module, name) in named.items():
             if address not in self._modules:
                 reference = _Module(module, self.forget)
@@ -111,10 +166,16 @@ class _Census:
             self._record_optimizer(optimizer)
         self._record(_core.live_instances(self._torch.nn.Parameter))
 
+    def _search_for_leaves(self) -> None:
+        """For a job that trains without calling a module."""
+        with self._torch._C.DisableTorchFunction():
+            tensors = _core.live_instances(self._torch.Tensor)
+            self._record(each for each in tensors if each.requires_grad and each.is_leaf)
+
     def _record_optimizer(self, optimizer: Any) -> None:
         # One that wraps another may have none of its own, and a failed one none at all.
         own = vars(optimizer)
-        parameters = [each for group in own.get("param_groups", ()) for each in group["params"]]
+        parameters = [each for group in own.get("param_groups") or () for each in group["params"]]
         self._record(parameters, list(self._tensors_in(own.get("state"), depth=4)))
 
     def _tensors_in(self, state: object, depth: int) -> Iterator[Any]:
@@ -154,9 +215,13 @@ class _Census:
                 names = tensor.__tensor_flatten__()[0]  # As a DTensor or a quantised weight.
                 parts = [getattr(tensor, name) for name in names]
                 yield from self._dense_parts(self._tensors_in(parts, depth=1))
-            elif tensor.is_sparse:
-                with self._torch._C._DisableTorchDispatch():
-                    parts = [tensor._indices(), tensor._values()]
+            elif tensor.is_sparse or tensor.is_sparse_csr:
+                with self._torch._C._DisableTorchDispatch(), self._torch.no_grad():
+                    parts = (
+                        [tensor._indices(), tensor._values()]
+                        if tensor.is_sparse
+                        else [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
+                    )
                 yield from parts
             else:
                 yield tensor

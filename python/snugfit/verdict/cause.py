@@ -48,12 +48,15 @@ def _unless_full(failure: Failure, finding: Finding) -> Finding:
     room = failure.pool_limit_bytes if held is None or free is None else held + free
     if finding.cause is not Cause.FRAGMENTATION or not live or not room or crowding_bytes(failure):
         return finding
-    if not _FULL_SHARE * room <= live <= room:
+    # Where another allocator refused a large request, snugfit may still be the cure.
+    has_request = failure.is_snugfits_own and live < _FULL_SHARE * room
+    used = live + (failure.requested_bytes or 0) if has_request else live
+    if not _FULL_SHARE * room <= used <= room:
         return finding
     return Finding(
         Cause.TOO_MUCH_LIVE_DATA,
-        f"Live data filled {live / room:.1%} of the {format_bytes(room)} there was room for, and "
-        f"the other {format_bytes(room - live)} lay in pieces.",
+        f"Live data {'and the request ' if has_request else ''}came to {used / room:.1%} of the "
+        f"{format_bytes(room)} there was room for, and the rest lay in pieces.",
     )
 
 

@@ -10,23 +10,26 @@ _WORTH_SAYING = 0.05
 _KEPT_GRAPHS = "A tensor that is kept also keeps its graph, unless .detach() or .item() is taken."
 
 
-def against_leaks(holdings: Holdings) -> list[str]:
+def against_leaks(run: RunFile, holdings: Holdings) -> list[str]:
     if not holdings.leaks:
         return []
-    largest = holdings.leaks[0]
     rate = format_bytes(sum(leak.bytes_per_step for leak in holdings.leaks))
-    graph = _KEPT_GRAPHS if ".py:" in largest.tag else ""
+    is_pytorch = holdings.categories is not None or run.source.startswith("PyTorch")
     return [
         f"Stop the growth of {rate} a step, which came to {format_bytes(_leaked(holdings))}. Find "
-        f"what keeps the results of {holder_name(largest.tag)}. {graph}".strip()
+        f"what keeps the results of {holder_name(holdings.leaks[0].tag)}."
+        + (f" {_KEPT_GRAPHS}" if is_pytorch else "")
     ]
 
 
 def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
     """The largest saving first, or None if the trace cannot say."""
     trace = run.trace
-    if _leaked(holdings) > trace.peak_live_bytes() / 2:
-        return []  # Anything else would only put the failure off.
+    # Anything else would only put the failure off. But a loop with no optimizer may be one pass.
+    if _leaked(holdings) > trace.peak_live_bytes() / 2 and (
+        holdings.steps_from == "optimizer" or holdings.categories is None
+    ):
+        return []
     if holdings.categories is None:
         return None
     refused = run.refused
@@ -41,23 +44,39 @@ def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
     # Alone, the backward pass's blocks may be parts of gradients, which no batch changes.
     if saving("activations", "inference"):
         ways["A smaller batch"] = saving("activations", "inference", "backward")
-    # A job that failed in its first forward pass may have been about to run backward.
-    if not _core.runs_backward(trace) and (request is None or holdings.steps > 0):
-        ways["torch.no_grad(), since no backward pass ran,"] = saving("activations")
-    elif not _core.checkpoints(trace):
-        ways["Activation checkpointing"] = saving("activations")
+    if way := _against_the_graph(trace, has_failed=request is not None):
+        ways[way] = saving("activations")
     advice = [
         f"{way} could save at most {format_bytes(saved)} of the {format_bytes(peak)}."
         for way, saved in sorted(ways.items(), key=lambda item: -item[1])
         if saved
     ]
-    if (weights := saving("parameters")) > peak / 2:
+    if (weights := saving("parameters", "gradients")) > peak / 2:
         advice.insert(
             0,
-            f"The parameters are {format_bytes(weights)} of the {format_bytes(peak)}, and only "
-            "lower precision, sharding or a smaller model makes that less.",
+            f"Parameters and any gradients are {format_bytes(weights)} of the "
+            f"{format_bytes(peak)}. That takes lower precision, sharding or a smaller model.",
         )
-    return advice or None
+    if request is not None and not advice:
+        return ["Little of the memory is the model's, so start with the largest holders."]
+    return advice
+
+
+def _against_the_graph(trace: _core.Trace, *, has_failed: bool) -> str:
+    if _core.checkpoints(trace):
+        return ""
+    trained = set(_core.stacks_run_backward(trace))
+    if has_failed and not trained:
+        return "Activation checkpointing, or torch.no_grad() if the job does not train,"
+    used = unused = 0
+    for stack, _, kind, size in _core.holdings_at_peak(trace):
+        if kind == "activations":
+            # A stack may end in an operator.
+            is_used = stack and not trained.isdisjoint((stack, _core.frame(trace, stack)[1]))
+            used, unused = (used + size, unused) if is_used else (used, unused + size)
+    if not trained or used < unused * _WORTH_SAYING:
+        return "torch.no_grad(), around the lines that no backward pass follows,"
+    return "Activation checkpointing"
 
 
 def _leaked(holdings: Holdings) -> int:
