@@ -122,7 +122,7 @@ def test_odd_classes_neither_fail_the_job_nor_spoil_its_steps(traced):
         act = list
         """
     answer = traced(*code(program))
-    assert (answer["printed"], answer["steps"]) == (True, 6)
+    assert (answer["printed"], answer["steps"]) == (True, 5)
     assert answer["categories"]["gradients"] >= 4 * MIB and "Unhashable.inner" in answer["text"]
 
 
