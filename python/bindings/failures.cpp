@@ -15,20 +15,6 @@ namespace {
 using detail::BlockSizes;
 using detail::is_failure;
 
-struct Level {
-  void apply(TraceOp op, const detail::LiveChange& change) {
-    if (is_failure(op)) {
-      ++failures;
-    } else {
-      peak = std::max(peak, live = live - change.lost + change.gained);
-    }
-  }
-
-  std::size_t live = 0;
-  std::size_t peak = 0;
-  std::size_t failures = 0;
-};
-
 void add_readings(nb::dict& failure, const Trace& trace, std::size_t event, std::size_t peak_live) {
   std::optional<std::size_t> held;
   std::optional<std::size_t> available;

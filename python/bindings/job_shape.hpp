@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -10,6 +11,21 @@
 // What the shape of a trace says of its job, since no row marks a caught error, and few traces mark
 // steps.
 namespace snugfit::python {
+
+/// The live bytes, event by event.
+struct Level {
+  void apply(TraceOp op, const detail::LiveChange& change) {
+    if (detail::is_failure(op)) {
+      ++failures;
+    } else {
+      peak = std::max(peak, live = live - change.lost + change.gained);
+    }
+  }
+
+  std::size_t live = 0;
+  std::size_t peak = 0;
+  std::size_t failures = 0;
+};
 
 /// By block.
 std::vector<bool> blocks_freed_in(const Trace& trace, std::span<const TraceEvent> events);

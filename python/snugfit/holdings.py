@@ -91,7 +91,7 @@ def examine(run: RunFile) -> Holdings:
         steps, leaks = 0, []
     mapped_bytes = _core.mapped_bytes(trace)
     has_kinds = _core.has_kinds(trace) or mapped_bytes > 0
-    held = _core.holdings_at_peak(trace) if has_kinds else []
+    held = run.holdings_at_peak if has_kinds else []
     by_tag: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for _, tag, kind, size in held:
         by_tag[tag][category_of(kind)] += size

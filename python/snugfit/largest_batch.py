@@ -74,7 +74,7 @@ def _mismatch(
     for sample in (small, large):
         if not sample.run.has_history or sample.run.has_skipped_actions:
             return f"{sample.name} has no whole history"
-        if sample.run.refused and not sample.run.refused["went_on"]:
+        if sample.run.fatal_refusal:
             return f"{sample.name} ran out of memory before its end; record smaller batches"
     weights = [each.categories["parameters"] for each in holdings if each.categories]
     if weights and max(weights) > min(weights) * (1 + _MOST_WEIGHT_CHANGE):

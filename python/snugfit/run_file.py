@@ -38,6 +38,16 @@ class RunFile:
         return self.trace.last_failure()
 
     @property
+    def fatal_refusal(self) -> "_core.Failure | None":
+        """That request, unless the job went on from it."""
+        return None if self.refused is None or self.refused["went_on"] else self.refused
+
+    @cached_property
+    def holdings_at_peak(self) -> list[tuple[int, str, str, int]]:
+        """Stacks, tags and kinds, with their bytes."""
+        return _core.holdings_at_peak(self.trace)
+
+    @property
     def has_skipped_actions(self) -> bool:
         return f"skipped_actions.{self.device}" in self.trace.notes()
 

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "snugfit/trace.hpp"
 #include "trace/group_bytes.hpp"
@@ -65,5 +67,21 @@ class BlockSizes {
   std::unordered_map<std::uint32_t, TraceSize> resized_;
   GroupBytes groups_;
 };
+
+/// Calls `visit(block, bytes)` for each block that is live and awake after `event_count` events.
+template <typename Visit>
+void for_each_live_block(const Trace& trace, std::size_t event_count, const Visit& visit) {
+  std::vector<bool> is_live(trace.blocks().size());
+  BlockSizes sizes(trace);
+  for (const TraceEvent& event :
+       trace.events().first(std::min(event_count, trace.events().size()))) {
+    sizes.advance(event);
+    if (event.op == TraceOp::kAlloc) is_live[event.block] = true;
+    if (event.op == TraceOp::kFree) is_live[event.block] = false;
+  }
+  for (std::uint32_t block = 0; block < is_live.size(); ++block) {
+    if (is_live[block] && !sizes.is_asleep(block)) visit(block, sizes[block].bytes);
+  }
+}
 
 }  // namespace snugfit::detail

@@ -404,18 +404,10 @@ std::string_view Trace::tag_name(std::uint32_t tag) const noexcept {
 
 Result<std::vector<Holder>> Trace::holders_after(std::size_t event_count) const noexcept {
   return catching([&]() -> Result<std::vector<Holder>> {
-    std::vector<bool> live(blocks().size());
-    detail::BlockSizes sizes(*this);
-    for (const TraceEvent& event : events().first(std::min(event_count, events().size()))) {
-      sizes.advance(event);
-      if (event.op == TraceOp::kAlloc) live[event.block] = true;
-      if (event.op == TraceOp::kFree) live[event.block] = false;
-    }
     detail::HolderTally tally;
-    for (std::uint32_t block = 0; block < live.size(); ++block) {
-      if (live[block] && !sizes.is_asleep(block))
-        tally.add(Tag(tag_name(blocks()[block].tag)), sizes[block].bytes);
-    }
+    detail::for_each_live_block(*this, event_count, [&](std::uint32_t block, std::size_t bytes) {
+      tally.add(Tag(tag_name(blocks()[block].tag)), bytes);
+    });
     return tally.largest_first();
   });
 }

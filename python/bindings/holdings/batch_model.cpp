@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "../job_shape.hpp"
 #include "kinds.hpp"
 #include "stacks.hpp"
 #include "steps.hpp"
@@ -56,13 +57,9 @@ auto by_origin_and_kind(const Trace& trace) {
 
 std::size_t peak_of(const Trace& trace, Events events) {
   detail::BlockSizes sizes(trace);
-  std::size_t live = 0;
-  std::size_t peak = 0;
-  for (const TraceEvent& event : events) {
-    const detail::LiveChange change = sizes.advance(event).live;
-    if (!detail::is_failure(event.op)) peak = std::max(peak, live += change.gained - change.lost);
-  }
-  return peak;
+  Level level;
+  for (const TraceEvent& event : events) level.apply(event.op, sizes.advance(event).live);
+  return level.peak;
 }
 
 /// The first step differs anyway, and the last may have the rest of the data.
@@ -95,14 +92,17 @@ Pairing pair_blocks(const Trace& smaller, const SeriesByKey& small_series, const
   for (const auto& [key, series] : large_series) {
     const auto found = small_series.find(key);
     const Series& partners = found != small_series.end() ? found->second : none;
+    const bool is_in_order = partners.blocks.size() == series.blocks.size();
     std::set<double> sizes;
-    for (const std::uint32_t partner : partners.blocks) sizes.insert(size_of(smaller, partner));
+    if (!is_in_order) {
+      for (const std::uint32_t partner : partners.blocks) sizes.insert(size_of(smaller, partner));
+    }
     for (std::size_t index = 0; index < series.blocks.size(); ++index) {
       const std::uint32_t block = series.blocks[index];
       const double size = size_of(larger, block);
       double& before = pairing.smaller_sizes[block];
       bool is_matched = false;
-      if (partners.blocks.size() == series.blocks.size()) {
+      if (is_in_order) {
         before = size_of(smaller, partners.blocks[index]);
         is_matched = before <= size;
       } else if (larger.stack(block) != 0 && partners.peak_bytes > 0) {

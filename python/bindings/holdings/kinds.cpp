@@ -88,19 +88,11 @@ std::size_t mapped_bytes(const Trace& trace) noexcept {
 }
 
 std::vector<Holding> holdings_at_peak(const Trace& trace) {
-  std::vector<bool> is_live(trace.blocks().size());
-  detail::BlockSizes sizes(trace);
-  for (const TraceEvent& event : trace.events().first(trace.events_to_peak())) {
-    sizes.advance(event);
-    if (event.op == TraceOp::kAlloc || event.op == TraceOp::kFree)
-      is_live[event.block] = event.op == TraceOp::kAlloc;
-  }
   std::map<std::tuple<std::uint32_t, std::uint32_t, std::size_t>, std::size_t> sums;
-  for (std::uint32_t block = 0; block < is_live.size(); ++block) {
-    if (!is_live[block] || sizes.is_asleep(block)) continue;
-    sums[{trace.stack(block), trace.blocks()[block].tag, kind_of(trace, block)}] +=
-        sizes[block].bytes;
-  }
+  const auto add = [&](std::uint32_t block, std::size_t bytes) {
+    sums[{trace.stack(block), trace.blocks()[block].tag, kind_of(trace, block)}] += bytes;
+  };
+  detail::for_each_live_block(trace, trace.events_to_peak(), add);
   std::vector<Holding> holdings;
   for (const auto& [key, bytes] : sums)
     holdings.push_back({std::get<0>(key), std::get<1>(key), std::get<2>(key), bytes});

@@ -30,7 +30,9 @@ struct StepLevel {
 };
 
 struct Origin {
-  std::uint32_t block = 0;  ///< Any of its own.
+  explicit Origin(std::uint32_t first) : block(first) {}
+
+  std::uint32_t block;  ///< Any of its own.
   std::vector<StepLevel> levels{StepLevel()};
   bool has_one_tag = true;
   std::size_t longest_life = 0;  ///< In steps, of the blocks that were freed.
@@ -53,8 +55,7 @@ std::unordered_map<std::uint64_t, Origin> follow_origins(const Trace& trace, con
     // A tag may change with each step, so it tells blocks apart only where no stack does.
     const std::uint32_t stack = trace.stack(event.block);
     const std::uint64_t tag = trace.blocks()[event.block].tag;
-    Origin& origin =
-        origins.try_emplace(stack != 0 ? stack : tag << 32, Origin{event.block}).first->second;
+    Origin& origin = origins.try_emplace(stack != 0 ? stack : tag << 32, event.block).first->second;
     origin.has_one_tag &= tag == trace.blocks()[origin.block].tag;
     if (event.op == TraceOp::kFree) {
       const auto life = blocks_before.end() - std::ranges::upper_bound(blocks_before, event.block);

@@ -105,7 +105,7 @@ def _find_batch(output: Output, arguments: argparse.Namespace) -> None:
 def _find_device(output: Output, arguments: argparse.Namespace) -> None:
     file = output.open_run(arguments)
     trace = file.trace
-    failure = None if file.refused is None or file.refused["went_on"] else file.refused
+    failure = file.fatal_refusal
     with progress_bar("Searching") as progress:
         pages = _core.find_capacity(trace, False, progress)
         regions = _core.find_capacity(trace, True, progress)

@@ -84,7 +84,7 @@ def _parts_for_a_trace(run: RunFile, diagnosis: Diagnosis, progress: Progress) -
         "names": [*(holder_name(holder.tag) for holder in coloured), "other blocks"],
         "colours": [*_COLOURS[: len(coloured)], _OTHERS_COLOUR],
         "kinds": _kinds(run, drawing) if holdings.categories else [],
-        "flame": flame_graph(run.trace),
+        "flame": flame_graph(run),
         "categories": {
             key: {"name": name, "colour": _CATEGORY_COLOURS[key]}
             for key, name in CATEGORIES.items()

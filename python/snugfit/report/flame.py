@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from snugfit import _core
 from snugfit._core import format_bytes
 from snugfit.holdings import category_of
+from snugfit.run_file import RunFile
 from snugfit.text import printable
 
 # A narrower box would be too thin to point at.
@@ -14,12 +15,14 @@ _MOST_DEPTH = 64
 _LONGEST_LABEL = 160
 
 
-def flame_graph(trace: _core.Trace) -> list[dict[str, object]]:
+def flame_graph(run: RunFile) -> list[dict[str, object]]:
     """Callers come first. A box's `parent` is an index, and the root's is -1."""
+    if not _core.has_stacks(run.trace):
+        return []
     sizes: defaultdict[int, Counter[str]] = defaultdict(Counter)
-    for stack, _, kind, size in _core.holdings_at_peak(trace):
+    for stack, _, kind, size in run.holdings_at_peak:
         sizes[stack][category_of(kind)] += size
-    frames = _frames_of(trace, list(sizes))
+    frames = _frames_of(run.trace, list(sizes))
     callees = defaultdict(list)
     for stack in sorted(frames, reverse=True):  # A caller's id is the lower.
         caller = frames[stack][1]

@@ -59,8 +59,8 @@ def survival(run: RunFile) -> str | None:
 
 def judge(run: RunFile, capacity: int | None, progress: Progress) -> Verdict | None:
     """None unless a request failed and the job stopped there. `capacity` is the device's size."""
-    refused = run.refused
-    if refused is None or refused["went_on"]:
+    refused = run.fatal_refusal
+    if refused is None:
         return None
     failure = on_a_device_of(capacity, _failure_of(run, refused))
     finding = cause_in_a_trace(failure)

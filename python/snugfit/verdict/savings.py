@@ -32,8 +32,7 @@ def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
         return []
     if holdings.categories is None:
         return None
-    refused = run.refused
-    request = refused["event"] if refused and not refused["went_on"] else None
+    request = run.fatal_refusal["event"] if run.fatal_refusal else None
     peak = _core.peak_without(trace, [], request)
 
     def saving(*kinds: str) -> int:
@@ -44,7 +43,7 @@ def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
     # Alone, the backward pass's blocks may be parts of gradients, which no batch changes.
     if saving("activations", "inference"):
         ways["A smaller batch"] = saving("activations", "inference", "backward")
-    if way := _against_the_graph(trace, has_failed=request is not None):
+    if way := _against_the_graph(run):
         ways[way] = saving("activations")
     advice = [
         f"{way} could save at most {format_bytes(saved)} of the {format_bytes(peak)}."
@@ -62,14 +61,15 @@ def ways_to_need_less(run: RunFile, holdings: Holdings) -> list[str] | None:
     return advice
 
 
-def _against_the_graph(trace: _core.Trace, *, has_failed: bool) -> str:
+def _against_the_graph(run: RunFile) -> str:
+    trace = run.trace
     if _core.checkpoints(trace):
         return ""
     trained = set(_core.stacks_run_backward(trace))
-    if has_failed and not trained:
+    if run.fatal_refusal and not trained:
         return "Activation checkpointing, or torch.no_grad() if the job does not train,"
     used = unused = 0
-    for stack, _, kind, size in _core.holdings_at_peak(trace):
+    for stack, _, kind, size in run.holdings_at_peak:
         if kind == "activations":
             # A stack may end in an operator.
             is_used = stack and not trained.isdisjoint((stack, _core.frame(trace, stack)[1]))

@@ -24,7 +24,7 @@ void announce_origin(RequestOrigin origin) noexcept;
 
 /// Says what a live block has been all along. False if the recorder has none at `pointer`.
 bool record_kind(RecordingAllocator& recorder, const void* pointer, const char* kind) noexcept;
-/// A kStep, a kMapped or a kNote.
+/// A kStep or a kMapped.
 void record_fact(RecordingAllocator& recorder, const TraceRow& row) noexcept;
 
 }  // namespace snugfit::detail
