@@ -1,6 +1,5 @@
 """Installs the peers' own packages into a cache, keeping only the files that the workers need."""
 
-import asyncio
 import platform
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-import rattler
+FETCH_CONDA = Path(__file__).parents[2] / "scripts" / "fetch-conda.py"
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ def _install(peer: Peer, cache: Path) -> None:
         if peer.wheel_paths:
             _unpack_wheels(peer, downloads, unpacked)
         else:
-            asyncio.run(_unpack_conda(peer, downloads, unpacked))
+            subprocess.run([sys.executable, FETCH_CONDA, unpacked, *peer.packages], check=True)
         if peer.program == "torch":
             # A machine's real NVML would reject the mock device. PyTorch looks here first, and
             # does without a library that fails to load.
@@ -88,15 +87,3 @@ def _unpack_wheels(peer: Peer, downloads: Path, unpacked: Path) -> None:
         with zipfile.ZipFile(path) as wheel:
             wanted = [name for name in wheel.namelist() if name.startswith(peer.wheel_paths)]
             wheel.extractall(unpacked, wanted)
-
-
-async def _unpack_conda(peer: Peer, downloads: Path, unpacked: Path) -> None:
-    records = await rattler.solve(
-        ["conda-forge"],
-        peer.packages,
-        gateway=rattler.Gateway(cache_dir=downloads),
-        virtual_packages=rattler.VirtualPackage.detect(),
-    )
-    names = {package.partition("==")[0] for package in peer.packages}
-    wanted = [record for record in records if record.name.normalized in names]
-    await rattler.install(wanted, unpacked, cache_dir=downloads, show_progress=False)

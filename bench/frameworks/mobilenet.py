@@ -1,13 +1,12 @@
 """Trains MobileNetV2 on the CPU for a few steps, and prints what that cost as JSON."""
 
 import json
-import re
 import sys
 import time
-from pathlib import Path
 
 import torch
 import torchvision
+from footprint import footprint
 
 BATCH = 16
 WARM_UP_STEPS = 2
@@ -29,19 +28,13 @@ def main(steps: int) -> None:
         seconds.append(time.perf_counter() - start)
         cpu_seconds.append(time.process_time() - cpu_start)
 
-    peak_kib = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
-    libraries = Path("/proc/self/maps").read_text()
     result = {
         "seconds": seconds[WARM_UP_STEPS:],
         "cpu_seconds": cpu_seconds[WARM_UP_STEPS:],
-        "peak_bytes": int(peak_kib) * 1024,
-        "loss": loss.item(),
-        "loaded": [
-            name for name in ("jemalloc", "tcmalloc", "snugfit") if f"/lib{name}" in libraries
-        ],
+        "result": loss.item(),
         "setting": f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads",
     }
-    print(json.dumps(result))
+    print(json.dumps(result | footprint()))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
+from contest import print_target
+
 WORKLOAD = Path(__file__).with_name("distilgpt2.py")
 # The smaller a step's tensors, the more of it is the cost of each request.
 SHAPES = [(1, 8), (1, 64), (4, 64), (4, 256)]
@@ -67,8 +69,8 @@ def main() -> None:
         ratios.append(median(one / other for one, other in zip(traced, hooked, strict=True)))
         cells = " | ".join(f"{median(times) * 1000:.0f}" for times in (alone, hooked, traced))
         print(f"| {batch} x {tokens} | {cells} | {ratios[-1]:.3f} |")
-    met = "met" if max(ratios) <= TARGET else "MISSED"
-    print(f"\nsnugfit: {max(ratios):.3f}x at worst (target at most {TARGET:.2f}x: {met})")
+    print()
+    print_target(f"{max(ratios):.3f}x at worst", f"at most {TARGET:.2f}x", max(ratios) <= TARGET)
 
 
 if __name__ == "__main__":

@@ -46,6 +46,10 @@ const char* snugfit_version(void);
 const char* snugfit_status_name(snugfit_status status);
 /* The message of this thread's last failure, valid until its next one. Empty if there was none. */
 const char* snugfit_last_error(void);
+/* For a C function that a C++ host calls, where the host expects an exception: throws that failure
+ * as a std::exception with its message. The caller's frames need unwind tables, which compilers for
+ * x86-64 and Arm64 Linux emit by default. With no failure so far, it returns. */
+void snugfit_throw_last_error(void);
 
 enum {
   SNUGFIT_CAUSE_TOO_MUCH_LIVE_DATA = 1,

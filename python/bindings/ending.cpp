@@ -247,9 +247,7 @@ void bind_ending(nb::module_& module) {
     own_damage_log(text(path));
     read_damage_log_at_exit();
   });
-  module.def("start_run_report", [=](const nb::bytes& path, const std::string& rank) {
-    start_run_report(text(path), rank);
-  });
+  module.def("start_run_report", [=](const nb::bytes& path) { start_run_report(text(path)); });
 
   module.def("catch_fatal_signals", catch_fatal_signals);
   module.def("precede_fatal_sigterm_handler", precede_fatal_sigterm_handler);

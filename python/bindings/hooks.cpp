@@ -15,8 +15,10 @@
 
 #include "core/fork.hpp"
 #include "last_acts.hpp"
+#include "left_alone.hpp"
 #include "origins/origins.hpp"
 #include "run_report.hpp"
+#include "trace/record/trace_names.hpp"
 
 namespace snugfit::python {
 namespace {
@@ -58,16 +60,21 @@ SharedPool& open_pool(const std::shared_ptr<Device>& device) {
   return all.pools.emplace(device.get(), std::move(pool)).first->second;
 }
 
-Config to_config(std::string_view options, const nb::bytes& trace) {
+Config to_config(std::string_view options, const std::string& trace) {
   Config config = unwrap(parse_config(options, unwrap(apply_environment())));
-  if (trace.size() != 0) config.trace = view_of(trace);
+  if (!trace.empty()) config.trace = trace;
   return config;
 }
 
-void configure(std::string_view host_options, const nb::bytes& host_trace,
-               std::string_view accelerator_options, const nb::bytes& accelerator_trace) {
-  Config host = to_config(host_options, host_trace);
-  Config accelerators = to_config(accelerator_options, accelerator_trace);
+void configure(std::string_view host_options, std::string_view accelerator_options,
+               const nb::bytes& trace, const nb::bytes& claims_folder) {
+  detail::PoolTraceNames traces;
+  if (trace.size() != 0) {
+    traces = detail::claim_pool_trace_names(std::string(view_of(trace)),
+                                            std::string(view_of(claims_folder)));
+  }
+  Config host = to_config(host_options, traces.host);
+  Config accelerators = to_config(accelerator_options, traces.accelerators);
   const GilRelease release;
   const std::lock_guard lock(registry().mutex);
   registry().host = std::move(host);
@@ -116,7 +123,7 @@ Result<Client*> open_client(std::string_view framework, std::string_view name) n
       if (client.framework() == framework) return &client;
     }
     const Client::Host host{pool.stack.recorder ? &traced_tag : &users_tag, &report_milestone,
-                            &place_refusal};
+                            &place_refusal, &note_left_alone};
     return &pool.clients.emplace_back(pool.stack, framework, host);
   } catch (const Failure& failure) {
     return failure.error;
@@ -133,7 +140,10 @@ void bind_hooks(nb::module_& module) {
   module.def("shared_stack", shared_stack);
   module.def("describe_shared_pools", describe_pools);
   bind_ending(module);
+  bind_left_alone(module);
   bind_numpy_handler(module);
+  bind_onnxruntime_allocator(module);
+  bind_cupy_memory(module);
   bind_origins(module);
 }
 

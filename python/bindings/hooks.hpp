@@ -21,5 +21,7 @@ std::vector<PoolInUse> shared_pools();
 
 void bind_ending(nb::module_& module);
 void bind_numpy_handler(nb::module_& module);
+void bind_onnxruntime_allocator(nb::module_& module);
+void bind_cupy_memory(nb::module_& module);
 
 }  // namespace snugfit::python

@@ -9,12 +9,14 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "core/descriptor.hpp"
 #include "core/status.hpp"
 #include "last_acts.hpp"
+#include "trace/record/trace_names.hpp"
 
 namespace snugfit::python {
 namespace {
@@ -62,7 +64,7 @@ struct Inheritance {
 
 struct Report {
   std::string path;
-  std::string rank;
+  std::optional<std::uint64_t> rank;
   pid_t pid = getpid();
   /// With the time, since process ids are used again.
   std::string id = std::to_string(pid) + "-" +
@@ -86,7 +88,7 @@ void append(const Report& report, JsonObject line) {
   line.add("id", report.id);
   line.add("origin", report.origin);
   line.add("pid", static_cast<std::uint64_t>(report.pid));
-  line.add_json("rank", report.rank);
+  line.add_json("rank", report.rank ? std::to_string(*report.rank) : "null");
   // The file is gone if this process outlived the run, or runs on another machine.
   Result<Descriptor> file = Descriptor::open(report.path, O_WRONLY | O_APPEND);
   // The newline comes first, so that a line that was cut short spoils no other.
@@ -164,10 +166,10 @@ Inheritance inherit(const PoolInUse& pool) {
 
 }  // namespace
 
-void start_run_report(std::string path, std::string rank) {
+void start_run_report(std::string path) {
   auto* const report = new Report;
   report->path = std::move(path);
-  report->rank = std::move(rank);
+  report->rank = detail::job_rank();
   started_report = report;
   append(*report, {});
 }

@@ -35,14 +35,18 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-# The framework hooks are public too, and are loaded when first named.
+# Each has a hook, in the module of its name. Those are public too, and are loaded when first named.
+_FRAMEWORKS = ("cupy", "numpy", "onnxruntime", "tensorflow", "torch")
 if TYPE_CHECKING:
+    from snugfit import cupy as cupy
     from snugfit import hooks as hooks
     from snugfit import numpy as numpy
+    from snugfit import onnxruntime as onnxruntime
+    from snugfit import tensorflow as tensorflow
     from snugfit import torch as torch
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("hooks", "numpy", "torch"):
+        if name not in ("hooks", *_FRAMEWORKS):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{__name__}.{name}")

@@ -1,11 +1,13 @@
 """The hook for PyTorch. Importing this module does not import PyTorch."""
 
-import ctypes
 import os
 
-from snugfit.hooks import _nccl, _pools, _shims, _torch_census, _torch_sharing
+from snugfit import _core
+from snugfit.hooks import _data_loader, _nccl, _pools, _torch_census, _torch_sharing, _torch_shims
+from snugfit.hooks._cuda import has_cuda_driver
 from snugfit.hooks._install import HookError, installing
 from snugfit.hooks._settings import Limit, Settings, TracePath
+from snugfit.hooks._shims import Shim
 from snugfit.hooks._torch_groups import Group, group
 
 __all__ = ["Group", "group", "install"]
@@ -20,26 +22,20 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
     """
     settings = Settings.of(limit, trace, guard)
     with installing("torch", oldest=(2, 11)) as torch:
+        _data_loader.let_workers_end_properly()  # They may have only NumPy on snugfit.
         if torch.version.hip:
             raise HookError("snugfit has no ROCm back end: use a CPU or CUDA build of PyTorch")
-        kinds = ["cuda", "cpu"] if torch.version.cuda and _has_cuda_driver() else ["cpu"]
-        shims = {kind: _shims.build(torch, kind) for kind in kinds}
+        has_gpu = torch.version.cuda and has_cuda_driver()
+        cuda = Shim(_torch_shims.recipe(torch, "cuda")) if has_gpu else None
+        cpu = Shim(_torch_shims.recipe(torch, "cpu"))
         _pools.configure(settings)
         if is_traced := _pools.are_recorded():
-            _shims.install("autograd", _shims.build(torch, "autograd"))
-        for kind, shim in shims.items():
-            _shims.install(kind, shim)
+            Shim(_torch_shims.recipe(torch, "autograd")).install(_core.JOIN_PASSES)
+        if cuda is not None:
+            cuda.install()
+            _torch_shims.cuda = cuda
+            _torch_sharing.install(torch, cuda)
+            os.environ |= _nccl.environment()
+        cpu.install()
         if is_traced:
             _torch_census.install(torch)
-        if "cuda" in shims:
-            _torch_sharing.install(torch, _shims.installed["cuda"])
-            os.environ |= _nccl.environment()
-
-
-def _has_cuda_driver() -> bool:
-    """Loads the driver without starting it, which would break every later fork."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return True

@@ -82,6 +82,10 @@ const char* snugfit_status_name(snugfit_status status) {
 
 const char* snugfit_last_error(void) { return last_error != nullptr ? last_error->message() : ""; }
 
+void snugfit_throw_last_error(void) {
+  if (last_error != nullptr) last_error->raise();
+}
+
 snugfit_status snugfit_last_out_of_memory(snugfit_out_of_memory* report) {
   if (report == nullptr) return SNUGFIT_INVALID_ARGUMENT;
   const OutOfMemoryReport* last = last_error != nullptr ? last_error->report() : nullptr;

@@ -81,7 +81,9 @@ class Today(unittest.TestCase):
         self.assertEqual([name for name in needed if not standard.match(name)], [])
 
     def test_everything_in_the_headers_is_recorded(self):
-        text = "".join(header.read_text() for header in INCLUDE.glob("snugfit/*.h"))
+        # The adaptor is compiled into its user, so it is no part of the library's interface.
+        headers = set(INCLUDE.glob("snugfit/*.h")) - {INCLUDE / "snugfit/onnxruntime.h"}
+        text = "".join(header.read_text() for header in headers)
         text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
         names = re.compile(r"\bsnugfit_\w+|\bSNUGFIT_\w+(?= =|, \d)")
         self.assertEqual(set(names.findall(text)) - set(names.findall(PROMISED)), set())

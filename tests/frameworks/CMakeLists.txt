@@ -1,3 +1,8 @@
+if(TARGET with_onnxruntime)
+  add_executable(onnxruntime_adaptors onnxruntime_adaptors.cpp)
+  target_link_libraries(onnxruntime_adaptors PRIVATE with_onnxruntime GTest::gtest_main)
+endif()
+
 set(SNUGFIT_TORCH_PACKAGES "" CACHE PATH "The site-packages folder of PyTorch and its CUDA headers")
 if(NOT TARGET cuda_stand_in OR NOT EXISTS "${SNUGFIT_TORCH_PACKAGES}/nvidia/cu13/include")
   return()

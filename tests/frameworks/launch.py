@@ -52,7 +52,8 @@ def hooked_tests(*names, env=None, under=(*SNUGFIT, "run", "--limit", "256MiB"))
 def shim_command(torch_release):
     """The command that compiles the CUDA shim."""
     program = """
-        import json, torch, snugfit.hooks._shims as shims
-        print(json.dumps(shims.compile_command(torch, "cuda")))
+        import json, torch
+        from snugfit.hooks import _shims, _torch_shims
+        print(json.dumps(_shims.compile_command(_torch_shims.recipe(torch, "cuda"))))
         """
     return json.loads(run(*code(program), env=torch_release).stdout)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from launch import code, run, snugfit_run
 
-from snugfit.hooks import HookError, _cuda_headers, _shim_cache, shared_pool, usage
+from snugfit.hooks import HookError, _cuda, _shim_cache, shared_pool, usage
 
 INSTALL = code("import snugfit; snugfit.torch.install()")
 
@@ -230,8 +230,8 @@ def test_the_shim_that_is_loaded_is_the_one_that_was_checked(tmp_path, monkeypat
 
 
 def test_cuda_headers_come_from_pytorchs_own_dependencies():
-    _, runtime, _, crt = _cuda_headers.cuda_include_flags("13.0")
+    _, runtime, _, crt = _cuda.cuda_include_flags("13.0")
     assert Path(runtime).is_relative_to(sys.prefix)
     assert Path(crt).is_relative_to(sys.prefix)
     with pytest.raises(HookError, match=r"pip install 'nvidia-cuda-runtime==99"):
-        _cuda_headers.cuda_include_flags("99.0")
+        _cuda.cuda_include_flags("99.0")

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from launch import PROGRAMS, code, run, snugfit_run
 
-from snugfit.hooks._cuda_headers import cuda_include_flags
+from snugfit.hooks._cuda import cuda_include_flags
 
 REGISTER_ALL = "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"
 PRELUDE = """

@@ -7,7 +7,7 @@ import re
 import pytest
 from launch import code, snugfit_run
 
-from snugfit.hooks import _reports
+from snugfit.run import reports
 
 JOB = """
 import multiprocessing, os, signal, subprocess, sys
@@ -148,9 +148,9 @@ def test_a_process_that_ends_just_after_the_command_is_waited_for(tmp_path, monk
     path = tmp_path / "reports"
     path.write_text(json.dumps(begun) + '\n{"id": "cut sh')
     ended = path.read_text() + "\n" + json.dumps(begun | {"pools": {}})
-    monkeypatch.setattr(_reports, "_GRACE_SECONDS", 600)
-    monkeypatch.setattr(_reports.time, "sleep", lambda _: path.write_text(ended))
-    assert _reports.collect(str(tmp_path)) == [begun | {"pools": {}}]
+    monkeypatch.setattr(reports, "_GRACE_SECONDS", 600)
+    monkeypatch.setattr(reports.time, "sleep", lambda _: path.write_text(ended))
+    assert reports.collect(path) == [begun | {"pools": {}}]
 
 
 def test_any_name_of_a_trace_reaches_the_summary(summary):

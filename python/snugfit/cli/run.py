@@ -1,34 +1,22 @@
-"""Runs a script, a module or any command with PyTorch and NumPy on snugfit.
+"""Runs a script, a module or any command with its frameworks on snugfit.
 
-The hooks reach every Python process that the command starts. Arguments, signals and the exit
-status pass through, and a summary goes to standard error. If a guard finds damage, a status of 0
-becomes 1.
+The hooks, for PyTorch, NumPy, ONNX Runtime, TensorFlow and CuPy, reach every Python process that
+the command starts. Arguments, signals and the exit status pass through, and a summary goes to
+standard error. If a guard finds damage, a status of 0 becomes 1.
 
   snugfit run train.py --epochs 3
   snugfit run --limit cuda=24GiB --trace run.csv torchrun --nproc-per-node 8 train.py
 """
 
 import argparse
-import contextlib
-import dataclasses
 import os
 import sys
-import tempfile
 from pathlib import Path
 
-from snugfit import _core, _damage, hooks
+from snugfit import _core
 from snugfit._errors import BadValueError
-from snugfit.hooks import _nccl, _reports
 from snugfit.hooks._settings import Settings
-from snugfit.hooks._summary import describe_damage, summarise
-from snugfit.hooks._supervise import die_of, hold_signals, supervise
-from snugfit.text import printable
-
-STARTUP = Path(hooks.__file__).with_name("startup")
-EXIT_DAMAGED = 1
-# As a shell has them.
-EXIT_NOT_EXECUTABLE = 126
-EXIT_NOT_FOUND = 127
+from snugfit.run.job import run_job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,38 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    command = _command(arguments.command, arguments.module)
-    settings = _settings(arguments)
-    mask = hold_signals()  # Before there is a folder to leave behind.
-    with tempfile.TemporaryDirectory(prefix="snugfit-", ignore_cleanup_errors=True) as folder:
-        environment = os.environ | dataclasses.replace(settings, folder=folder).to_environment()
-        environment |= _nccl.environment()
-        environment["SNUGFIT_JOB"] = str(os.getpid())
-        _reports.create(folder)
-        damage_log = Path(folder, "damage")
-        damage_log.touch()
-        environment[_damage.VARIABLE] = str(damage_log)
-        paths = [str(STARTUP), os.environ.get("PYTHONPATH")]
-        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        try:
-            status = supervise(command, environment, mask)
-        except OSError as error:
-            _say(f"snugfit: error: cannot run {command[0]}: {error.strerror}")
-            return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_NOT_EXECUTABLE
-        for line in summarise(_reports.collect(folder)):
-            _say(line)
-        if damaged := _damage.damaged_processes(damage_log):
-            _say(describe_damage(damaged))
-            status = status or EXIT_DAMAGED
-    if status < 0:
-        die_of(-status)
-    return status
-
-
-def _say(line: str) -> None:
-    # A closed terminal must not change the exit status.
-    with contextlib.suppress(OSError):
-        os.write(2, f"{printable(line)}\n".encode(errors="backslashreplace"))
+    return run_job(_command(arguments.command, arguments.module), _settings(arguments))
 
 
 def _command(words: list[str], module: bool) -> list[str]:
@@ -104,7 +61,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         limits |= dict.fromkeys([kind] if kind else ["host", "cuda"], size)
     settings = Settings.of(limits, arguments.trace, arguments.guard)
     host, cuda = settings.options()
-    _core.configure_shared_pools(host, b"", cuda, b"")
+    _core.configure_shared_pools(host, cuda, b"", b"")
 
     if settings.trace is not None:
         trace = Path(settings.trace)

@@ -1,4 +1,4 @@
-"""The checks that every hook makes before it takes a framework over."""
+"""The checks that every hook makes before it takes a framework over, and what it leaves alone."""
 
 import importlib
 import re
@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from snugfit import _core
 from snugfit._errors import Error
-from snugfit.hooks import _data_loader
 from snugfit.hooks._lock import ForkSafeLock
 
 
@@ -34,9 +34,7 @@ def installing(name: str, oldest: tuple[int, int]) -> Iterator[Any]:
     version = str(getattr(framework, "__version__", "of unknown version"))
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < oldest:
         needed = f"{oldest[0]}.{oldest[1]}"
-        raise HookError(
-            f"{name} {version} is too old for snugfit: run `pip install '{name}>={needed}'`"
-        )
+        raise HookError(f"{name} {version} is too old for snugfit: upgrade it to {needed} or later")
 
     with _lock:
         if name in _installed:
@@ -44,7 +42,25 @@ def installing(name: str, oldest: tuple[int, int]) -> Iterator[Any]:
                 f"the {name} hook is already installed: call install() once, and not at all "
                 "under `snugfit run`"
             )
-        yield framework
+        try:
+            yield framework
+        except Error:
+            raise
+        except Exception as error:
+            raise HookError(
+                f"{name} {version} is not as its hook expects ({error!r}): upgrade snugfit"
+            ) from error
         _installed.add(name)
-        if name == "torch":
-            _data_loader.let_workers_end_properly()
+
+
+def install_or_leave_alone(name: str) -> None:
+    """For `snugfit run`. A bad limit or trace is not the framework's fault, and still raises."""
+    try:
+        importlib.import_module(f"snugfit.{name}").install()
+    except HookError as error:
+        note_left_alone(name, str(error))
+
+
+def note_left_alone(what: str, why: str) -> None:
+    """Says once that some memory is not on snugfit: now, and in the summary of `snugfit run`."""
+    _core.note_left_alone(what, why.encode(errors="backslashreplace"))

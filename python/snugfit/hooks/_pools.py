@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from snugfit import _core, _damage, _ending
 from snugfit._errors import BadValueError
 from snugfit._pool import Pool
-from snugfit.hooks import _nccl, _plumbing, _reports
+from snugfit.hooks import _nccl, _plumbing
 from snugfit.hooks._install import HookError
 from snugfit.hooks._lock import ForkSafeLock
 from snugfit.hooks._settings import Settings
@@ -41,15 +41,15 @@ def configure(wanted: Settings) -> None:
             return
         settings = Settings.inherited() if indifferent else wanted
         host, cuda = settings.options()
-        host_trace, cuda_trace = map(os.fsencode, settings.claim_traces())
-        _core.configure_shared_pools(host, host_trace, _nccl.pool_options(cuda), cuda_trace)
+        trace, log = os.fsencode(settings.own_trace()), os.fsencode(settings.report_log or "")
+        _core.configure_shared_pools(host, _nccl.pool_options(cuda), trace, os.path.dirname(log))
         stack = _core.shared_stack("host")
         if _core.is_guarded(stack):
             _damage.watch_shared_pools()
-        if _core.is_recorded(stack):
+        if log or _core.is_recorded(stack):
             _ending.act_at_every_end()
-        if settings.folder is not None:
-            _reports.start(settings.folder)
+        if log:
+            _core.start_run_report(log)
         _settings = settings
 
 
@@ -65,7 +65,7 @@ def shared_pool(device: str = "host") -> Pool:
 
 
 def usage(device: str = "host") -> dict[str, Usage]:
-    """Each hooked framework's use of a device's shared pool, by name: "torch", "numpy"."""
+    """Each hooked framework's use of a device's shared pool, by its module's name."""
     wanted = _full_name(device)
     for stack, frameworks in _core.describe_shared_pools():
         if stack.info()["name"] == wanted:

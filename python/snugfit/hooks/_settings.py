@@ -5,13 +5,11 @@ import os
 import sys
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from snugfit import _core
 from snugfit._errors import BadValueError
 
 VARIABLE = "SNUGFIT_RUN"
-RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
 # These import PyTorch before the job does, and would take the name that is meant for its trace.
 LAUNCHERS = {
     "accelerate",
@@ -34,8 +32,8 @@ class Settings:
     cuda_limit: str | None = None
     trace: str | None = None
     guard: bool = False
-    folder: str | None = None
-    """Where the processes of one `snugfit run` claim trace names and leave their reports."""
+    report_log: str | None = None
+    """Where the processes of one `snugfit run` report. They claim trace names in its folder."""
 
     @classmethod
     def of(cls, limit: Limit, trace: TracePath, guard: bool) -> "Settings":
@@ -66,39 +64,7 @@ class Settings:
 
         return text(self.host_limit), text(self.cuda_limit)
 
-    def claim_traces(self) -> tuple[str, str]:
-        """Paths for the host's trace and each GPU's, which show the process that wrote them."""
-        if self.trace is None or _is_launcher():
-            return "", ""
-        path = Path(self.trace)
-        marks = ""
-        number = rank()
-        if "{rank}" in self.trace:
-            number = number or 0  # As the recorder fills it in.
-        elif number is not None:
-            marks += f".rank{number}"
-        if "{pid}" not in self.trace and not self._is_first(f"rank{number}"):
-            marks += f".pid{os.getpid()}"
-        device = "" if "{device}" in self.trace else ".{device}"
-        stem = f"{path.parent / path.stem}{marks}"
-        return stem + path.suffix, stem + device + path.suffix
-
-    def _is_first(self, claim: str) -> bool:
-        if self.folder is None:
-            return True
-        try:
-            Path(self.folder, claim).touch(exist_ok=False)
-        except OSError:
-            return False
-        return True
-
-
-def _is_launcher() -> bool:
-    program = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
-    return os.path.basename(program) in LAUNCHERS
-
-
-def rank() -> int | None:
-    """This process's rank in a distributed job, as its launcher says."""
-    values = (os.environ.get(name, "") for name in RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal()), None)
+    def own_trace(self) -> str:
+        """Empty if this process records none."""
+        program = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
+        return "" if os.path.basename(program) in LAUNCHERS else self.trace or ""

@@ -25,7 +25,7 @@ def fetch(name: str, compile_to: Callable[[Path], None]) -> Path:
             _add(shim, compile_to)
     except OSError as error:
         raise HookError(
-            f"cannot keep the compiled PyTorch hook in {folder} ({error.strerror}): "
+            f"cannot keep the compiled hook in {folder} ({error.strerror}): "
             "set XDG_CACHE_HOME to a folder that only you can write to"
         ) from None
     return shim

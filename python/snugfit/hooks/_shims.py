@@ -1,4 +1,4 @@
-"""Compiles the PyTorch shims against the user's own PyTorch, once, and loads them."""
+"""Compiles a shim against the user's own build of a framework, once, and loads it."""
 
 import ctypes
 import hashlib
@@ -8,32 +8,53 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from snugfit import _core
 from snugfit.hooks import _shim_cache
-from snugfit.hooks._cuda_headers import cuda_include_flags
 from snugfit.hooks._install import HookError
-from snugfit.hooks._torch_interface import KNOWN_RELEASES, feature_flags
 
 SOURCES = Path(__file__).with_name("shims")
 PACKAGE = Path(_core.__file__).parent
 ERROR_LINES_SHOWN = 10
 
-installed: dict[str, "Shim"] = {}
+
+@dataclass(frozen=True)
+class Recipe:
+    source: str
+    """The name of its file in SOURCES, without the extension."""
+    title: str
+    """Such as "CPU hook"."""
+    framework: str
+    version: str
+    known_releases: str
+    build: tuple[object, ...]
+    """What tells two builds of one version apart."""
+    flags: Callable[[], list[str]]
+    """The framework's headers and libraries. Only a shim that is not cached needs them."""
 
 
 class Shim:
     """A loaded shim. Its functions run without the interpreter lock."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        name = f"{recipe.source}-{recipe.version}-{_fingerprint(recipe)}.so"
+        path = _shim_cache.fetch(name, lambda draft: _compile(recipe, draft))
         try:
             self._library = ctypes.CDLL(str(path))
         except OSError as error:
             raise HookError(
-                f"cannot load the PyTorch hook ({error}): delete {path.resolve()} to rebuild it"
+                f"cannot load the {recipe.framework} hook ({error}): delete {path.resolve()} to "
+                "rebuild it"
             ) from None
+
+    def install(self, entry: int = _core.OPEN_CLIENT) -> None:
+        """`entry` is the address of the extension's function that the shim works through."""
+        if failure := self.call("install", ctypes.c_void_p(entry)):
+            raise HookError(failure)
 
     def call(self, name: str, *arguments: Any) -> str | None:
         """Returns why the function failed, if it did."""
@@ -47,76 +68,48 @@ class Shim:
         getattr(self._library, f"snugfit_{name}")(*arguments)
 
 
-def build(torch: Any, kind: str) -> Path:
-    """The cached shim for "cpu", "cuda" or "autograd"."""
-    name = f"torch-{kind}-{_fingerprint(torch)}.so"
-    return _shim_cache.fetch(name, lambda draft: _compile(torch, kind, draft))
+def compile_command(recipe: Recipe) -> list[str]:
+    return [
+        *_compiler(recipe),
+        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
+        *("-I", str(PACKAGE / "include"), str(SOURCES / f"{recipe.source}.cpp")),
+        # The libraries are all loaded before the shim is, so it needs no search path of its own.
+        *("-L", str(PACKAGE), "-lsnugfit", *recipe.flags()),
+    ]
 
 
-def install(kind: str, path: Path) -> None:
-    shim = Shim(path)
-    entry = _core.JOIN_PASSES if kind == "autograd" else _core.OPEN_CLIENT
-    if failure := shim.call("install", ctypes.c_void_p(entry)):
-        raise HookError(failure)
-    installed[kind] = shim
-
-
-def _fingerprint(torch: Any) -> str:
+def _fingerprint(recipe: Recipe) -> str:
     """Changes with all that the binary depends on, as machines may share a home folder."""
-    c10 = Path(torch.__file__).with_name("lib") / "libc10.so"
-    build = (torch.__version__, torch.version.git_version, torch.version.cuda, c10.stat().st_size)
     system = (platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"))
-    digest = hashlib.sha256(repr((build, system, _core.VERSION)).encode())
+    digest = hashlib.sha256(repr((recipe.build, system, _core.VERSION)).encode())
     for path in sorted([*SOURCES.glob("*.?pp"), *PACKAGE.glob("include/snugfit/*.hpp")]):
         digest.update(path.read_bytes())
-    return f"{torch.__version__}-{digest.hexdigest()[:16]}"
+    return digest.hexdigest()[:16]
 
 
-def _compiler() -> list[str]:
+def _compiler(recipe: Recipe) -> list[str]:
     named = shlex.split(os.environ.get("CXX", ""))
     for command in [named] if named else [["c++"], ["g++"], ["clang++"]]:
         if shutil.which(command[0]):
             return command
     missing = f"CXX names {named[0]}, which was not found" if named else "none was found"
     raise HookError(
-        f"the PyTorch hook needs a C++20 compiler once, and {missing}: install g++, or set CXX"
+        f"the {recipe.framework} hook needs a C++20 compiler once, and {missing}: install g++, "
+        "or set CXX"
     )
 
 
-def compile_command(torch: Any, kind: str) -> list[str]:
-    root = Path(torch.__file__).parent
-    command = [
-        *_compiler(),
-        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
-        *("-I", str(PACKAGE / "include"), "-isystem", str(root / "include")),
-        str(SOURCES / f"torch_{kind}.cpp"),
-        # These are all loaded before the shim is, so it needs no search path of its own.
-        *("-L", str(PACKAGE), "-lsnugfit", "-L", str(root / "lib"), "-lc10"),
-    ]
-    if kind == "autograd":
-        command.append("-ltorch_cpu")
-    if kind == "cuda":
-        command += ["-lc10_cuda", "-ltorch_cpu", *cuda_include_flags(torch.version.cuda)]
-        command += feature_flags(
-            root / "include", SOURCES / "torch_allocator.hpp", torch.__version__
-        )
-    return command
-
-
-def _compile(torch: Any, kind: str, draft: Path) -> None:
-    command = [*compile_command(torch, kind), "-o", str(draft)]
-    name = kind if kind == "autograd" else kind.upper()
-    print(
-        f"snugfit: compiling the {name} hook for PyTorch {torch.__version__}, once",
-        file=sys.stderr,
-    )
+def _compile(recipe: Recipe, draft: Path) -> None:
+    command = [*compile_command(recipe), "-o", str(draft)]
+    release = f"{recipe.framework} {recipe.version}"
+    print(f"snugfit: compiling the {recipe.title} for {release}, once", file=sys.stderr)
     result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if result.returncode == 0:
         return
     lines = result.stderr.splitlines()
     errors = [line for line in lines if "error" in line] or lines
     raise HookError(
-        f"the {name} hook does not compile against PyTorch {torch.__version__}: use a "
-        f"release from {KNOWN_RELEASES}, and GCC 12, Clang 14 or later\n"
+        f"the {recipe.title} does not compile against {release}: use a release from "
+        f"{recipe.known_releases}, and GCC 12, Clang 14 or later\n"
         + "\n".join([shlex.join(command), *errors[:ERROR_LINES_SHOWN]])
     )

@@ -9,7 +9,7 @@ from types import TracebackType
 from snugfit._arguments import text
 from snugfit._errors import BadValueError
 from snugfit._tag import tag
-from snugfit.hooks import _shims
+from snugfit.hooks import _shims, _torch_shims
 from snugfit.hooks._install import HookError
 from snugfit.hooks._lock import ForkSafeLock
 
@@ -87,7 +87,7 @@ def group(name: str) -> Group:
     """The process's group of that name, which is also the tag of what is allocated in it."""
     if not text("name", name):
         raise BadValueError("a group needs a name")
-    shim = _shims.installed.get("cuda")
+    shim = _torch_shims.cuda
     if shim is None:
         raise HookError(
             "a group needs the CUDA hook: on a machine with an NVIDIA driver, import torch under "

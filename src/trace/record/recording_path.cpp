@@ -5,15 +5,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cctype>
 #include <cerrno>
 #include <cstdio>
-#include <cstdlib>
 
 #include "core/text.hpp"
 #include "snugfit/trace_file.hpp"
 #include "trace/file/cells.hpp"
 #include "trace/record/job.hpp"
+#include "trace/record/trace_names.hpp"
 
 namespace snugfit::detail {
 namespace {
@@ -22,56 +21,6 @@ constexpr const char* kJobNote = "job";
 constexpr std::size_t kOpeningBytes = 256;
 
 enum class Occupant { kNobody, kRunningJob, kStranger };
-
-std::string rank() {
-  // As torchrun, Open MPI, MPICH and Slurm set it.
-  for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"}) {
-    const char* const value = std::getenv(name);
-    if (value != nullptr && *value != '\0') return value;
-  }
-  return "0";
-}
-
-std::string as_file_name(std::string text) {
-  for (char& letter : text) {
-    if (std::isalnum(static_cast<unsigned char>(letter)) == 0) letter = '-';
-  }
-  return text;
-}
-
-Result<std::string> fill_in(std::string_view pattern, const DeviceInfo& device) {
-  std::string path;
-  for (;;) {
-    const std::size_t open = pattern.find('{');
-    const std::size_t close = pattern.find('}', open);
-    if (close == pattern.npos) return path += pattern;
-    const std::string_view name = pattern.substr(open, close + 1 - open);
-    path += pattern.substr(0, open);
-    if (name == "{pid}") {
-      path += std::to_string(getpid());
-    } else if (name == "{rank}") {
-      path += as_file_name(rank());
-    } else if (name == "{device}") {
-      path += as_file_name(device.name);
-    } else {
-      return Error(ErrorCode::kInvalidArgument,
-                   "a trace's path may hold {pid}, {rank} and "
-                   "{device}, but not " +
-                       printable(name));
-    }
-    pattern.remove_prefix(close + 1);
-  }
-}
-
-/// "run.csv", then "run.4711.csv", then "run.4711.2.csv".
-std::string nth_name(std::string path, int attempt) {
-  if (attempt == 0) return path;
-  const std::size_t name_start = path.rfind('/') + 1;
-  const std::size_t dot = path.rfind('.');
-  return path.insert(
-      dot != path.npos && dot > name_start ? dot : path.size(),
-      "." + std::to_string(getpid()) + (attempt > 1 ? "." + std::to_string(attempt) : ""));
-}
 
 /// Whose bytes the regular file at `path` holds. A job that has ended is nobody.
 Result<Occupant> find_occupant(const std::string& path) {
@@ -97,10 +46,10 @@ Error not_a_trace(const std::string& path) {
 }  // namespace
 
 Result<Descriptor> claim_recording_file(const std::string& pattern, const DeviceInfo& device) {
-  const Result<std::string> path = fill_in(pattern, device);
+  const Result<std::string> path = fill_in_trace_name(pattern, device);
   if (!path) return path.error();
   for (int attempt = 0;; ++attempt) {
-    Result<Descriptor> file = Descriptor::open(nth_name(*path, attempt), O_WRONLY | O_CREAT);
+    Result<Descriptor> file = Descriptor::open(nth_trace_name(*path, attempt), O_WRONLY | O_CREAT);
     if (!file) return file;
     struct stat facts {};
     if (fstat(file->number(), &facts) != 0) return file->last_error("inspect");
@@ -126,7 +75,7 @@ Result<Descriptor> claim_recording_file(const std::string& pattern, const Device
 }
 
 Status check_recording_path(const std::string& pattern, const DeviceInfo& device) {
-  const Result<std::string> path = fill_in(pattern, device);
+  const Result<std::string> path = fill_in_trace_name(pattern, device);
   if (!path) return path.error();
   struct stat facts {};
   if (stat(path->c_str(), &facts) != 0 || !S_ISREG(facts.st_mode)) return {};

@@ -4,12 +4,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
+#include <string>
 #include <string_view>
 
 #include "snugfit/config.hpp"
 
 // What the extension and the shims, which are compiled on the user's machine, have in common.
 namespace snugfit::hooks {
+
+inline void raise_to(std::atomic<std::size_t>& peak, std::size_t bytes) noexcept {
+  std::size_t known = peak;
+  while (known < bytes && !peak.compare_exchange_weak(known, bytes)) {
+  }
+}
 
 /// One framework's account with one device's pool. It is never destroyed, since frameworks free
 /// memory from their own static destructors.
@@ -24,6 +31,7 @@ class Client {
     Tag (*find_tag)() noexcept;
     void (*on_milestone)(Milestone) noexcept;
     Error (*place_refusal)(const Error& refusal, bool is_recorded) noexcept;
+    void (*note_left_alone)(std::string_view what, std::string_view why) noexcept;
   };
 
   Client(const AllocatorStack& stack, std::string_view framework, const Host& host)
@@ -34,6 +42,10 @@ class Client {
   std::uint64_t allocation_count() const noexcept { return allocation_count_; }
   std::size_t live_bytes() const noexcept { return live_bytes_; }
   std::size_t peak_live_bytes() const noexcept { return peak_live_bytes_; }
+
+  void note_left_alone(std::string_view why) const {
+    host_.note_left_alone("some memory of " + std::string(framework()), why);
+  }
 
   /// For a forked child: the count and the peak so far are its parent's.
   void start_counting_anew() noexcept {
@@ -97,12 +109,7 @@ class Client {
   }
 
  private:
-  void add_live(std::size_t bytes) noexcept {
-    const std::size_t live = live_bytes_ += bytes;
-    std::size_t peak = peak_live_bytes_;
-    while (peak < live && !peak_live_bytes_.compare_exchange_weak(peak, live)) {
-    }
-  }
+  void add_live(std::size_t bytes) noexcept { raise_to(peak_live_bytes_, live_bytes_ += bytes); }
 
   const AllocatorStack stack_;
   const Tag tag_;

@@ -3,14 +3,10 @@
 
 #include <c10/util/env.h>
 #include <dlfcn.h>
-#include <execinfo.h>
 
-#include <algorithm>
-#include <array>
-#include <mutex>
-#include <span>
 #include <string_view>
-#include <unordered_map>
+
+#include "callers.hpp"
 
 namespace snugfit::hooks {
 
@@ -31,33 +27,18 @@ inline bool only_shows_snapshots(const void* address) {
          function.find("_memory_snapshot_pickled") != function.npos;
 }
 
-/// Whether the code at `address` makes something that PyTorch keeps for all later work: a cuBLAS
-/// workspace, or the random generator's state for graphs.
-inline bool makes_lasting_state(const void* address) {
-  static auto& mutex = *new std::mutex;
-  static auto& known = *new std::unordered_map<const void*, bool>;  // dladdr reads every symbol.
-  {
-    const std::lock_guard lock(mutex);
-    if (const auto found = known.find(address); found != known.end()) return found->second;
-  }
-  Dl_info place{};
-  const std::string_view function =
-      dladdr(address, &place) != 0 && place.dli_sname != nullptr ? place.dli_sname : "";
+/// Whether the function makes something that PyTorch keeps for all later work: a cuBLAS workspace,
+/// or the random generator's state for graphs.
+inline bool makes_lasting_state(std::string_view function) {
   const auto is = [&](std::string_view mangled) { return function.find(mangled) != function.npos; };
-  const bool makes = is("getCurrentCUDABlasHandleE") || is("getCUDABlasLtWorkspaceE") ||
-                     is("CUDAGraph13capture_begin") || is("CUDAGraph24register_generator_state") ||
-                     // The releases that have this one keep a workspace only if asked to.
-                     (is("allocateCUDABlasWorkspaceE") &&
-                      c10::utils::check_env("TORCH_CUBLAS_WORKSPACE_CACHE") == true);
-  const std::lock_guard lock(mutex);
-  return known[address] = makes;
+  return is("getCurrentCUDABlasHandleE") || is("getCUDABlasLtWorkspaceE") ||
+         is("CUDAGraph13capture_begin") || is("CUDAGraph24register_generator_state") ||
+         // The releases that have this one keep a workspace only if asked to.
+         (is("allocateCUDABlasWorkspaceE") &&
+          c10::utils::check_env("TORCH_CUBLAS_WORKSPACE_CACHE") == true);
 }
 
 /// PyTorch asks for such state as for any tensor, at its first use, wherever that falls.
-inline bool is_for_lasting_state() {
-  std::array<void*, 32> callers{};
-  const int count = backtrace(callers.data(), std::ssize(callers));
-  return std::ranges::any_of(std::span(callers).first(count), makes_lasting_state);
-}
+inline bool is_for_lasting_state() { return is_called_from(makes_lasting_state); }
 
 }  // namespace snugfit::hooks

@@ -1,5 +1,6 @@
-"""Finds the CUDA runtime's headers, with or without a toolkit."""
+"""Finds the CUDA driver, and the runtime's headers with or without a toolkit."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -8,6 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from snugfit.hooks._install import HookError
+
+
+def has_cuda_driver() -> bool:
+    """Loads the driver without starting it, which would break every later fork."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def cuda_include_flags(version: str) -> list[str]:

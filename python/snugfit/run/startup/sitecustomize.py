@@ -16,20 +16,28 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-_awaited = {"numpy", "torch"}
+_awaited = set(os.environ.get("SNUGFIT_HOOKS", "").split())
 
 
 def _install(framework: str) -> None:
     try:
-        __import__("snugfit." + framework)
+        from snugfit.hooks._install import install_or_leave_alone
     except ImportError as error:
-        # As an ImportError it would be taken for a missing framework, and often ignored.
-        raise RuntimeError(
-            f"snugfit run cannot hook {framework} in {sys.executable} ({error}): "
-            "install snugfit in that environment"
-        ) from error
-    sys.modules["snugfit." + framework].install()
+        _note_without_snugfit(
+            f"{framework} is not on snugfit: {sys.executable} cannot import snugfit ({error}): "
+            "install it in that environment"
+        )
+    else:
+        install_or_leave_alone(framework)
     _awaited.discard(framework)
+
+
+def _note_without_snugfit(note: str) -> None:
+    print(f"snugfit: {note}", file=sys.stderr)
+    path = os.environ.get("SNUGFIT_LEFT_ALONE_LOG", "")
+    if os.access(path, os.W_OK):
+        with open(path, "ab") as log:
+            log.write(os.fsencode(f"{note}\n"))
 
 
 class _HookingLoader:

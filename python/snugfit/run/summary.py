@@ -1,15 +1,17 @@
 """The lines that `snugfit run` prints when its command has ended."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from snugfit import _FRAMEWORKS
 from snugfit._core import format_bytes
-from snugfit.hooks._reports import Report
+from snugfit.run.reports import Report
 
 PROCESSES_SHOWN = 8
 WORKER_TRACES_SHOWN = 4
 
 
-def summarise(reports: list[Report]) -> Iterator[str]:
+def summarise(reports: list[Report], left_alone: list[str]) -> Iterator[str]:
     families = sorted(_families(reports), key=_importance, reverse=True)
     shown = families[:PROCESSES_SHOWN]
     for family in sorted(shown, key=lambda family: (family[0]["rank"] or 0, _head_pid(family))):
@@ -25,13 +27,16 @@ def summarise(reports: list[Report]) -> Iterator[str]:
         yield f"{line}: killed or still running" + f"; {refused:,} had requests refused" * (
             refused > 0
         )
-    elif not reports:
+    elif not reports and not left_alone:
         yield (
-            "snugfit: nothing ran on snugfit: no Python process had torch or numpy hooked "
-            "(python -I, python -E and replacing PYTHONPATH all drop the hooks)"
+            f"snugfit: nothing ran on snugfit: no Python process had {', '.join(_FRAMEWORKS[:-1])} "
+            f"or {_FRAMEWORKS[-1]} hooked (python -I, python -E and replacing PYTHONPATH all drop "
+            "the hooks)"
         )
-    elif not families:
+    elif reports and not families:
         yield "snugfit: the hooks were installed, but nothing was allocated"
+    for note, processes in Counter(left_alone).items():
+        yield f"snugfit: {f'in {processes:,} processes, ' * (processes > 1)}{note}"
 
 
 def describe_damage(pids: list[int]) -> str:

@@ -1,0 +1,105 @@
+"""The hook for ONNX Runtime. Importing this module does not import ONNX Runtime."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from snugfit import _core
+from snugfit.hooks import _pools
+from snugfit.hooks._install import installing, note_left_alone
+from snugfit.hooks._settings import Limit, Settings, TracePath
+
+__all__ = ["install"]
+
+_SHARES_ALLOCATORS = "session.use_env_allocators"
+_SHRINKS_ARENAS = "memory.enable_memory_arena_shrinkage"
+# Azure's provider only calls remote models, and is in every list of the available ones.
+_CPU_PROVIDERS = {"AzureExecutionProvider", "CPUExecutionProvider"}
+
+
+def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False) -> None:
+    """Puts new sessions that run on the CPU on snugfit's host pool, or raises HookError.
+
+    Call it once. The arguments are those of `snugfit.torch.install`.
+    """
+    settings = Settings.of(limit, trace, guard)
+    with installing("onnxruntime", oldest=(1, 18)) as ort:
+        ort.SessionOptions().register_custom_ops_library(_core.__file__)
+        _pools.configure(settings)
+        _core.install_onnxruntime_allocator()
+        _serve_sessions(ort)
+        _accept_shrinking(ort.RunOptions)
+        if hasattr(ort, "ModelPackageComponentContext"):
+            _note_packaged_sessions(ort.ModelPackageComponentContext)
+
+
+def _serve_sessions(ort: Any) -> None:
+    """The constructor, its fallback and `set_providers` all come through this method."""
+    plain_create = ort.InferenceSession._create_inference_session
+
+    def create(self: Any, providers: Sequence[Any] | None, *rest: Any, **named: Any) -> None:
+        options = self._sess_options or ort.SessionOptions()
+        if why := _reason_to_leave(ort, options, providers or []):
+            _note_session(why)
+            plain_create(self, providers, *rest, **named)
+            return
+        if _entry(options) is None:
+            options.add_session_config_entry(_SHARES_ALLOCATORS, "1")
+        # A pattern is one block for a whole run. It can be far more than is ever live, and only
+        # the arena's own exception makes a run do without it.
+        had_patterns, options.enable_mem_pattern = options.enable_mem_pattern, False
+        self._sess_options = options
+        _core.begin_onnxruntime_session()
+        try:
+            plain_create(self, providers, *rest, **named)
+        finally:
+            _core.end_onnxruntime_session()
+            options.enable_mem_pattern = had_patterns
+        if _entry(self.get_session_options()) != "1":
+            _note_session("it takes its options from the model")
+
+    ort.InferenceSession._create_inference_session = create
+
+
+def _reason_to_leave(ort: Any, options: Any, providers: Sequence[Any]) -> str | None:
+    """Sharing the environment's allocators could replace those of another provider too."""
+    names = {each if isinstance(each, str) else each[0] for each in providers}
+    if others := sorted(names.intersection(ort.get_available_providers()) - _CPU_PROVIDERS):
+        return f"it uses {others[0]}, and the hook serves only the CPU's provider"
+    if not providers and hasattr(options, "has_providers") and options.has_providers():
+        return "its options choose its providers, and the hook serves only the CPU's"
+    if _entry(options) not in (None, "1"):
+        return f"its options turn {_SHARES_ALLOCATORS} off"
+    return None
+
+
+def _entry(options: Any) -> str | None:
+    try:
+        return str(options.get_session_config_entry(_SHARES_ALLOCATORS))
+    except RuntimeError:
+        return None
+
+
+def _note_session(why: str) -> None:
+    note_left_alone("a session of onnxruntime", why)
+
+
+def _accept_shrinking(run_options: Any) -> None:
+    """A run fails if it is to shrink what is no arena. The pool gives idle memory back itself."""
+    plain_add = run_options.add_run_config_entry
+
+    def add(self: Any, key: str, value: str) -> None:
+        if key == _SHRINKS_ARENAS:
+            value = ";".join(each for each in value.split(";") if each.partition(":")[0] != "cpu")
+        plain_add(self, key, value)
+
+    run_options.add_run_config_entry = add
+
+
+def _note_packaged_sessions(component: Any) -> None:
+    plain_create = component.create_session
+
+    def create(*arguments: Any, **named: Any) -> Any:
+        _note_session("it takes its options from a model package")
+        return plain_create(*arguments, **named)
+
+    component.create_session = create
