@@ -21,9 +21,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1, help="of the session")
     parser.add_argument("--batch", type=int, default=6, help="the most sentences in a batch")
-    parser.add_argument("--runs", type=int, default=60, help="inferences in each process")
+    parser.add_argument("--runs", type=int, default=200, help="inferences in each process")
     parser.add_argument("--seed", type=int, default=0, help="of the shapes")
-    parser.add_argument("--rounds", type=int, default=4, help="processes for each allocator")
+    parser.add_argument("--rounds", type=int, default=2, help="processes for each allocator")
     given = parser.parse_args()
 
     model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")

@@ -102,6 +102,7 @@ class CupyCapture {
  public:
   explicit CupyCapture(std::shared_ptr<CupyStream> stream) : stream_(std::move(stream)) {
     if (pool() == nullptr) return;
+    without_gil([&] { return finish_warm_up(); });
     const Group group = without_gil([&] { return pool()->create_group(); });
     detail::ScopeExit release([&] { (void)pool()->release_group(group); });
     without_gil([&] { return pool()->begin_capture(group, stream_->owner()); });
@@ -133,6 +134,16 @@ class CupyCapture {
 
  private:
   BfcAllocator* pool() const noexcept { return stream_->allocator().underlying_pool(); }
+
+  /// On CuPy's own pool a capture takes over what its warm-up freed. Here that memory has to go
+  /// back first, which is worth a wait if there is no room for as much again.
+  Status finish_warm_up() const {
+    const Stats stats = pool()->stats();
+    const Result<std::size_t> free = stream_->device().free_bytes();
+    const std::size_t room = std::min(pool()->budget()->available_bytes(), free ? *free : SIZE_MAX);
+    if (stats.held_bytes > stats.live_bytes + room) SNUGFIT_TRY(pool()->trim({.wait = true}));
+    return {};
+  }
 
   std::shared_ptr<CupyStream> stream_;
   std::optional<Group> group_;

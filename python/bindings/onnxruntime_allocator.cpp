@@ -3,6 +3,8 @@
 // Its Python module holds a private copy of the runtime, which shows its C API only to a library of
 // custom operators. So the extension poses as one.
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <string>
 
@@ -101,6 +103,10 @@ void end_session() {
   if (--sessions_starting != 0) return;
   session_allocator->remove_any_from(ort_environment);
   ort_api->call<void>(ort::kReleaseEnv, ort_environment);
+#ifdef __GLIBC__
+  // Loading left copies of the weights free in the heap. The arena would have grown into those.
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace

@@ -95,7 +95,7 @@ def _make_pool(cuda: Any) -> Any:
 
         def n_free_blocks(self) -> int:
             blocks = (block for pool in open_pools() for block in pool.snapshot().blocks)
-            return sum(block.state == "free" for block in blocks)
+            return sum(block.state != "live" for block in blocks)
 
     return SharedPool()
 

@@ -46,14 +46,13 @@ def _serve_sessions(ort: Any) -> None:
             options.add_session_config_entry(_SHARES_ALLOCATORS, "1")
         # A pattern is one block for a whole run. It can be far more than is ever live, and only
         # the arena's own exception makes a run do without it.
-        had_patterns, options.enable_mem_pattern = options.enable_mem_pattern, False
+        options.enable_mem_pattern = False
         self._sess_options = options
         _core.begin_onnxruntime_session()
         try:
             plain_create(self, providers, *rest, **named)
         finally:
             _core.end_onnxruntime_session()
-            options.enable_mem_pattern = had_patterns
         if _entry(self.get_session_options()) != "1":
             _note_session("it takes its options from the model")
 

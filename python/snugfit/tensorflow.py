@@ -30,24 +30,33 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
             raise HookError(f"{_OWN_POOL} makes TensorFlow use a pool of its own: unset it")
         eager = importlib.import_module("tensorflow.python.pywrap_tfe")
         executors = {name: getattr(eager, name) for name in _EXECUTORS}
+        status_error = importlib.import_module("tensorflow.python.eager.core")._NotOkStatusException
         shim = Shim(_recipe(tf))
         _pools.configure(settings)
         shim.install()
         for name, execute in executors.items():
-            setattr(eager, name, _raising_past_the_limit(execute, tf, shim))
+            setattr(eager, name, _explaining(execute, tf, status_error, shim))
         if tf.test.is_built_with_rocm() or (tf.test.is_built_with_cuda() and has_cuda_driver()):
             note_left_alone("the GPU memory of tensorflow", "it has no hook for that")
 
 
-def _raising_past_the_limit(plain_execute: Any, tf: Any, shim: Shim) -> Any:
-    """A request that would crash on a refusal is served anyway, so its call fails afterwards."""
+def _explaining(plain_execute: Any, tf: Any, status_error: Any, shim: Shim) -> Any:
+    """Explains errors that name no allocator, and fails a call that passed the limit unrefused."""
     address = ctypes.c_void_p()
     shim.tell("find_overdraft_count", ctypes.byref(address))
     overdrafts = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64)).contents
 
     def execute(*arguments: Any) -> Any:
         before = overdrafts.value
-        results = plain_execute(*arguments)
+        try:
+            results = plain_execute(*arguments)
+        except status_error as error:
+            lacks_cause = (
+                error.code == tf.errors.RESOURCE_EXHAUSTED and "snugfit:" not in error.message
+            )
+            if lacks_cause and (refusal := shim.call("take_refusal")):
+                error.message += f"\nsnugfit: {refusal}\n"
+            raise
         if overdrafts.value == before:
             return results
         del results  # The traceback would keep them.

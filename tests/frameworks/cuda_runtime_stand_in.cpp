@@ -1,6 +1,6 @@
-// As much of the CUDA runtime as PyTorch needs for tensors, copies, streams, graphs and sharing, on
-// the stand-in driver. The real runtime cannot use that driver, as it calls private entry points.
-// Kernels are accepted and never run.
+// As much of the CUDA runtime as PyTorch and CuPy need for tensors, copies, streams, graphs and
+// sharing, on the stand-in driver. The real runtime cannot use that driver, as it calls private
+// entry points. Kernels are accepted and never run.
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
@@ -165,6 +165,7 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) {
   return DRIVER(cuStreamCreate(stream, flags));
 }
+cudaError_t cudaStreamDestroy(cudaStream_t stream) { return DRIVER(cuStreamDestroy(stream)); }
 cudaError_t cudaStreamQuery(cudaStream_t stream) { return DRIVER(cuStreamQuery(stream)); }
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return DRIVER(cuStreamSynchronize(stream));

@@ -85,15 +85,35 @@ def pretend_torch(tmp_path):
         ({"version": "9.0"}, "does not compile against PyTorch 9.0"),
     ],
 )
-def test_the_import_fails_rather_than_fall_back(pretend_torch, pretence, cause):
+def test_the_script_goes_on_and_the_summary_says_why(pretend_torch, pretence, cause):
     program = """
-        for attempt in range(2):
-            try:
-                import torch
-            except RuntimeError as error:
-                print(error)
+        import numpy, snugfit, torch
+        numpy.ones(1 << 20)
+        try:
+            snugfit.torch.install()
+        except snugfit.hooks.HookError as error:
+            print(error)
     """
-    assert snugfit_run(*code(program), env=pretend_torch(**pretence)).stdout.count(cause) == 2
+    result = snugfit_run(*code(program), env=pretend_torch(**pretence))
+    assert cause in result.stdout
+    at_once, _, summary = result.stderr.partition("snugfit: process ")
+    assert cause in at_once
+    assert "numpy: peak live 8." in summary
+    assert summary.splitlines()[-1].startswith("snugfit: torch is not on snugfit: ")
+    assert cause in summary.splitlines()[-1]
+
+
+@pytest.mark.parametrize("framework", ["cupy", "onnxruntime", "tensorflow", "torch"])
+def test_a_release_that_a_hook_does_not_understand(framework, tmp_path):
+    (tmp_path / f"{framework}.py").write_text("__version__ = '99.0'")
+    program = f"""
+        import subprocess, sys, {framework}
+        subprocess.run([sys.executable, "-c", "import {framework}"], check=True)
+    """
+    *at_once, summary = snugfit_run(*code(program), cwd=tmp_path).stderr.splitlines()
+    assert len(at_once) == 2
+    assert summary.startswith(f"snugfit: in 2 processes, {framework} is not on snugfit: ")
+    assert f"{framework} 99.0 is not as its hook expects (" in summary
 
 
 def test_a_missing_framework():
@@ -103,7 +123,9 @@ def test_a_missing_framework():
 
 def test_an_environment_without_snugfit():
     program = code("import sys; sys.modules['snugfit'] = None; import numpy")
-    assert "install snugfit in that environment" in snugfit_run(*program, status=1).stderr
+    at_once, summary = snugfit_run(*program).stderr.splitlines()
+    assert at_once == summary
+    assert summary.startswith(f"snugfit: numpy is not on snugfit: {sys.executable} cannot import")
 
 
 @pytest.fixture

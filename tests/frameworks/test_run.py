@@ -119,9 +119,9 @@ def test_nothing_is_imported_early_and_imports_look_as_usual():
     program = """
         import importlib.util, sys
         assert importlib.util.find_spec("torch").loader.is_package("torch")
-        assert not {"snugfit", "numpy", "torch"} & set(sys.modules)
-        import snugfit.numpy, snugfit.torch
-        assert not {"numpy", "torch"} & set(sys.modules)
+        assert "snugfit" not in sys.modules
+        import snugfit.cupy, snugfit.numpy, snugfit.onnxruntime, snugfit.tensorflow, snugfit.torch
+        assert not {"cupy", "numpy", "onnxruntime", "tensorflow", "torch"} & set(sys.modules)
         import numpy
         assert type(numpy.__spec__.loader).__name__ == "SourceFileLoader"
     """

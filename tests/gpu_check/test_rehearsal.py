@@ -15,7 +15,7 @@ from gpu_check.training.contenders import CONTENDERS, MOVING, ON_SNUGFIT
 
 WITH_KERNELS = {
     "aliases",
-    "cupy",
+    "cupy-kernels",
     "examples",
     "full-pool-costs",
     "graphs",

@@ -30,7 +30,7 @@ class Overdraft {
     if (block || can_be_refused()) return block;
     void* pointer = nullptr;
     if (posix_memalign(&pointer, std::max(alignment, sizeof pointer), bytes) != 0) return block;
-    client_.note_left_alone("a request that it cannot see refused passed the limit");
+    client_.note_left_alone("it passed the limit where a refusal would have crashed it");
     const std::lock_guard lock(mutex_);
     sizes_.emplace(pointer, bytes);
     last_refusal_ = block.error();

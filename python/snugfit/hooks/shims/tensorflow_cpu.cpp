@@ -4,9 +4,12 @@
 #include <xla/tsl/framework/allocator_registry.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "callers.hpp"
@@ -31,13 +34,17 @@ namespace {
 /// TensorFlow's own have 200 at most.
 constexpr int kPriority = 1000;
 
-thread_local std::optional<Error> refusal;
+thread_local std::optional<Error> operators_refusal;
 
-/// Only operators ask for their requests to be logged, and they look at what they get, except for
-/// oneDNN's. Those, and most other callers, would write through a null pointer.
+/// Only operators ask for their requests to be logged. They look at what they get, except for
+/// oneDNN's. Of the other callers only tf.data's batching and XLA are known to.
 bool survives_null(const tsl::AllocationAttributes& attributes) {
-  const auto is_onednns = [](std::string_view name) { return name.find("Mkl") != name.npos; };
-  return attributes.allocation_will_be_logged && !is_called_from(is_onednns);
+  const auto is_called_by = [](std::string_view part) {
+    return is_called_from([&](std::string_view name) { return name.find(part) != name.npos; });
+  };
+  if (attributes.allocation_will_be_logged) return !is_called_by("Mkl");
+  return is_called_by("4data9CopyBatchE") || is_called_by("21EnsureOutputAllocatedE") ||
+         is_called_by("18TfAllocatorAdapter8AllocateE");
 }
 
 class CpuAllocator final : public tsl::Allocator {
@@ -46,10 +53,16 @@ class CpuAllocator final : public tsl::Allocator {
 
   Overdraft& overdraft() noexcept { return overdraft_; }
 
-  /// An allocator can only return null. The error that follows on the same thread ends with the
+  /// For an error that names no allocator.
+  std::optional<Error> take_other_refusal() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(other_refusal_, std::nullopt);
+  }
+
+  /// An allocator can only return null. An operator's error, on the same thread, ends with the
   /// allocator's name, so that is where the explanation goes.
   std::string Name() override {
-    const std::optional<Error> error = std::exchange(refusal, std::nullopt);
+    const std::optional<Error> error = std::exchange(operators_refusal, std::nullopt);
     return error ? std::string("snugfit\nsnugfit: ") + error->message() + "\n" : "snugfit";
   }
 
@@ -62,7 +75,8 @@ class CpuAllocator final : public tsl::Allocator {
     const Result<void*> block = overdraft_.allocate(std::max<std::size_t>(bytes, 1), alignment,
                                                     [&] { return survives_null(attributes); });
     if (!block) {
-      refusal = block.error();
+      const std::lock_guard lock(mutex_);
+      (attributes.allocation_will_be_logged ? operators_refusal : other_refusal_) = block.error();
       return nullptr;
     }
     raise_to(peak_bytes_, client_.live_bytes());
@@ -98,6 +112,8 @@ class CpuAllocator final : public tsl::Allocator {
  private:
   Client& client_;
   Overdraft overdraft_;
+  std::mutex mutex_;  // Guards the next one.
+  std::optional<Error> other_refusal_;
   std::atomic<std::uint64_t> cleared_count_{0};
   std::atomic<std::size_t> peak_bytes_{0};
   std::atomic<std::size_t> largest_bytes_{0};
@@ -161,6 +177,11 @@ void snugfit_find_overdraft_count(const void** count) { *count = &installed->ove
 
 const char* snugfit_explain_overdraft() {
   return kept_message(installed->overdraft().last_refusal());
+}
+
+const char* snugfit_take_refusal() {
+  const std::optional<Error> refusal = installed->take_other_refusal();
+  return refusal ? kept_message(*refusal) : nullptr;
 }
 
 }  // extern "C"
