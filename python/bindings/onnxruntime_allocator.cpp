@@ -25,7 +25,7 @@ void check_ort(void* status) {
   if (status == nullptr) return;
   const std::string text = ort_api->call<const char*>(ort::kGetErrorMessage, status);
   ort_api->call<void>(ort::kReleaseStatus, status);
-  throw Failure{Error(ErrorCode::kFailedPrecondition, "ONNX Runtime refused the hook: " + text)};
+  throw Failure{Error(ErrorCode::kUnsupported, "ONNX Runtime refused the hook: " + text)};
 }
 
 class SessionAllocator : public ort::Allocator {
@@ -76,14 +76,6 @@ class SessionAllocator : public ort::Allocator {
 
 SessionAllocator* session_allocator = nullptr;  // Outputs outlive every static destructor.
 
-void install_session_allocator() {
-  if (ort_api == nullptr) {
-    throw Failure{Error(ErrorCode::kUnsupported, "ONNX Runtime did not show its C API")};
-  }
-  session_allocator =
-      new SessionAllocator(*without_gil([] { return open_client("onnxruntime", "host"); }));
-}
-
 // A session keeps the allocator that the environment had as it started. Leaving ours there would
 // make a program's own registration fail, and keeping the environment would stop it being replaced
 // by one with global thread pools.
@@ -107,6 +99,17 @@ void end_session() {
   // Loading left copies of the weights free in the heap. The arena would have grown into those.
   malloc_trim(0);
 #endif
+}
+
+void install_session_allocator() {
+  if (ort_api == nullptr) {
+    throw Failure{Error(ErrorCode::kUnsupported, "ONNX Runtime did not show its C API")};
+  }
+  session_allocator =
+      new SessionAllocator(*without_gil([] { return open_client("onnxruntime", "host"); }));
+  // If ONNX Runtime refuses, that should stop the hook and not the program's sessions.
+  begin_session();
+  end_session();
 }
 
 }  // namespace

@@ -22,7 +22,8 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
     Call it once. The arguments are those of `snugfit.torch.install`.
     """
     settings = Settings.of(limit, trace, guard)
-    with installing("onnxruntime", oldest=(1, 18)) as ort:
+    # Before that release its Python module had an environment that the C API does not reach.
+    with installing("onnxruntime", oldest=(1, 23)) as ort:
         ort.SessionOptions().register_custom_ops_library(_core.__file__)
         _pools.configure(settings)
         _core.install_onnxruntime_allocator()
@@ -64,7 +65,7 @@ def _reason_to_leave(ort: Any, options: Any, providers: Sequence[Any]) -> str | 
     names = {each if isinstance(each, str) else each[0] for each in providers}
     if others := sorted(names.intersection(ort.get_available_providers()) - _CPU_PROVIDERS):
         return f"it uses {others[0]}, and the hook serves only the CPU's provider"
-    if not providers and hasattr(options, "has_providers") and options.has_providers():
+    if not providers and options.has_providers():
         return "its options choose its providers, and the hook serves only the CPU's"
     if _entry(options) not in (None, "1"):
         return f"its options turn {_SHARES_ALLOCATORS} off"

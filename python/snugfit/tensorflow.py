@@ -45,23 +45,25 @@ def _explaining(plain_execute: Any, tf: Any, status_error: Any, shim: Shim) -> A
     address = ctypes.c_void_p()
     shim.tell("find_overdraft_count", ctypes.byref(address))
     overdrafts = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64)).contents
+    exhausted = tf.errors.ResourceExhaustedError
 
     def execute(*arguments: Any) -> Any:
         before = overdrafts.value
         try:
             results = plain_execute(*arguments)
-        except status_error as error:
-            lacks_cause = (
-                error.code == tf.errors.RESOURCE_EXHAUSTED and "snugfit:" not in error.message
+        except (exhausted, status_error) as error:
+            is_exhausted = (
+                isinstance(error, exhausted) or error.code == tf.errors.RESOURCE_EXHAUSTED
             )
-            if lacks_cause and (refusal := shim.call("take_refusal")):
-                error.message += f"\nsnugfit: {refusal}\n"
-            raise
+            lacks_cause = is_exhausted and "snugfit:" not in error.message
+            if not lacks_cause or not (refusal := shim.call("take_refusal")):
+                raise
+            raise exhausted(None, None, f"{error.message}\nsnugfit: {refusal}") from None
         if overdrafts.value == before:
             return results
         del results  # The traceback would keep them.
-        message = f"OOM when allocating tensor\nsnugfit: {shim.call('explain_overdraft')}"
-        raise tf.errors.ResourceExhaustedError(None, None, message)
+        refusal = shim.call("explain_overdraft")
+        raise exhausted(None, None, f"OOM when allocating tensor\nsnugfit: {refusal}")
 
     return execute
 

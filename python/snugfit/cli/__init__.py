@@ -24,7 +24,7 @@ COMMANDS = {
     "fit": "find the smallest device for a trace, or the largest batch for a device",
     "replay": "run a trace through snugfit, under a limit if you like",
     "report": "draw a trace as one self-contained web page",
-    "run": "run a script or a command with PyTorch and NumPy on snugfit",
+    "run": "run a script or a command with PyTorch and other frameworks on snugfit",
     "convert": "write any supported file as a snugfit trace",
     "devices": "list the devices found here, and why not the rest",
     "demo": "explain a small failing trace that comes with snugfit",

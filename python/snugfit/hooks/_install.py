@@ -44,8 +44,10 @@ def installing(name: str, oldest: tuple[int, int]) -> Iterator[Any]:
             )
         try:
             yield framework
-        except Error:
-            raise
+        except Error as error:
+            if error.code != "unsupported":
+                raise
+            raise HookError(str(error)) from None
         except Exception as error:
             raise HookError(
                 f"{name} {version} is not as its hook expects ({error!r}): upgrade snugfit"

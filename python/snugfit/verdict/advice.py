@@ -8,7 +8,7 @@ from snugfit.verdict import Verdict
 from snugfit.verdict.cause import crowding_bytes
 
 # Those whose allocator `snugfit run` replaces on the device that failed.
-RUN_ON_SNUGFIT = {Framework.PYTORCH, Framework.PYTORCH_ASYNC}
+RUN_ON_SNUGFIT = {Framework.PYTORCH, Framework.PYTORCH_ASYNC, Framework.CUPY}
 
 _SNAPSHOT = """\
 To record the rest, put this before the job's first allocation, then explain oom.pickle:
@@ -33,11 +33,6 @@ TF_CPP_MIN_LOG_LEVEL=0 XLA_FLAGS=--xla_dump_to=xla python train.py 2> job.log"""
 _RMM_LOG = """\
 To record the rest, add logging to RMM's set-up, then explain rmm.dev0.csv with --capacity:
 rmm.reinitialize(pool_allocator=True, logging=True, log_file_name="rmm.csv")"""
-_CUPY_LOG = """\
-To record the rest, put CuPy on RMM with logging, then explain rmm.dev0.csv with --capacity:
-import cupy, rmm, rmm.allocators.cupy
-rmm.reinitialize(logging=True, log_file_name="rmm.csv")
-cupy.cuda.set_allocator(rmm.allocators.cupy.rmm_cupy_allocator)"""
 _PADDLE_FIGURES = """\
 To record the rest, print what was live and what was held where the error is raised:
 print(paddle.device.cuda.memory_allocated(), paddle.device.cuda.memory_reserved())"""
@@ -103,7 +98,7 @@ _TERMS = {
         cap=f"{_TENSORFLOW.cap} {_JAX.cap}",
     ),
     Framework.CUPY: _Terms(
-        recording=_CUPY_LOG,
+        recording=_TRACE,
         cap="Raise the cap: CUPY_GPU_MEMORY_LIMIT, or the memory pool's set_limit.",
         less="work in chunks, and del the arrays that are done with",
     ),

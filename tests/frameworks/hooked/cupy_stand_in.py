@@ -13,6 +13,7 @@ process = ctypes.CDLL(None)
 failures = []
 """A callback cannot raise."""
 STREAM_CAPTURE_MODE_RELAXED = 2
+NEW_STREAM = "StreamCreateWithPriority"
 
 
 def call(name, *arguments):
@@ -45,12 +46,15 @@ def install():
     handle = c_ssize_t
     replace("getDevice", c_int, [], lambda: made_by("GetDevice", kind=c_int))
     replace("getDeviceCount", c_int, [], lambda: made_by("GetDeviceCount", kind=c_int))
-    for name, kinds in [
-        ("streamCreateWithPriority", [c_uint, c_int]),
-        ("eventCreateWithFlags", [c_uint]),
-    ]:
-        real = name[0].upper() + name[1:]
-        replace(name, handle, kinds, lambda *values, real=real: made_by(real, after=values))
+    # CuPy 13 makes its streams by the first, and later releases by the second.
+    for name in runtime.__pyx_capi__.keys() & {"streamCreateWithFlags", "streamCreateWithPriority"}:
+        replace(name, handle, [c_uint], lambda flags: made_by(NEW_STREAM, after=[flags, 0]))
+    replace(
+        "eventCreateWithFlags",
+        handle,
+        [c_uint],
+        lambda flags: made_by("EventCreateWithFlags", after=[flags]),
+    )
     replace("streamEndCapture", handle, [handle], lambda on: made_by("StreamEndCapture", [on]))
     replace(
         "streamIsCapturing",
