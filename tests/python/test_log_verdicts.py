@@ -41,7 +41,8 @@ def test_advice_fits_the_framework_and_offers_snugfit_only_where_it_runs(ask, na
     advice = " ".join(answer["advice"])
     assert words in advice
     assert not answer["would_fit"]
-    assert not any(wrong in advice for wrong in ("snugfit run", "PYTORCH_CUDA", "torch.cuda"))
+    assert not any(wrong in advice for wrong in ("PYTORCH_CUDA", "torch.cuda"))
+    assert ("snugfit run" in advice) == name.startswith("CuPy")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if CASES[name].verdict == "unknown"])

@@ -287,9 +287,10 @@ def test_arrays_in_a_capture_of_pytorchs_stay_with_its_graph():
 
 
 def test_a_capture_that_is_refused_or_runs_out_leaves_none_announced():
-    with pytest.raises(RuntimeError, match="default"):
+    with pytest.raises(RuntimeError, match="default") as refusal:
         cupy.cuda.Stream.null.begin_capture()
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
         capture(new_stream(), lambda: empty(2 * LIMIT))
     empty(64 * MIB)
     assert pool().trim(wait=True) >= 64 * MIB
+    del refusal  # Its traceback held the announcement until here.
