@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -53,6 +54,26 @@ class CupyStream {
   Stream owner_;
 };
 
+/// Waits for the GPU, since a graph that was dropped lives on until its launches have finished.
+Status give_back_idle_memory(Allocator& allocator, const Stream& whole_device) {
+  detail::Timeline& timeline = *StreamRef(whole_device).timeline();
+  const Status waited = timeline.wait(timeline.now());
+  if (!waited) return waited.error().code() == ErrorCode::kCapturing ? Status() : waited;
+  SNUGFIT_TRY(allocator.trim({.wait = true}));
+  return {};
+}
+
+/// From now on, a request of any framework does that before it fails. Needs the GIL.
+void expect_graphs(Allocator& allocator) {
+  static auto& subscriptions = *new std::map<const Allocator*, Subscription>;
+  if (subscriptions.contains(&allocator)) return;
+  const auto whole_device = std::make_shared<Stream>(
+      unwrap(Stream::borrow(allocator.device(), nullptr, FreesWaitFor::kTheWholeDevice)));
+  subscriptions[&allocator] = allocator.on_pressure([&allocator, whole_device](const Pressure&) {
+    hooks::Client::complain(give_back_idle_memory(allocator, *whole_device));
+  });
+}
+
 class CupyBlock {
  public:
   /// `cupys` is CuPy's own object for the stream.
@@ -60,7 +81,10 @@ class CupyBlock {
       : stream_(std::move(stream)) {
     note_allocation();
     const bool is_captured = stream_->is_capturing();
-    if (is_captured) captured_on_ = nb::borrow(cupys);
+    if (is_captured) {
+      captured_on_ = nb::borrow(cupys);
+      expect_graphs(stream_->allocator());
+    }
     const StreamRef on = is_captured ? stream_->in_capture() : stream_->owner();
     PythonCaller caller;
     const Result<void*> block =
@@ -79,7 +103,7 @@ class CupyBlock {
         const bool is_on_its_stream = capture.timeline->native() == on.native();
         if (is_on_its_stream && captured_on_) {
           on = stream_->in_capture();  // The graph can use it again.
-        } else if (is_on_its_stream || capture.thread == detail::this_thread_number()) {
+        } else if (is_on_its_stream || capture.is_this_threads) {
           SNUGFIT_TRY(stream_->allocator().record_use(address_, capture.timeline->ref()));
         }
       }
@@ -101,6 +125,7 @@ class CupyBlock {
 class CupyCapture {
  public:
   explicit CupyCapture(std::shared_ptr<CupyStream> stream) : stream_(std::move(stream)) {
+    expect_graphs(stream_->allocator());
     if (pool() == nullptr) return;
     without_gil([&] { return finish_warm_up(); });
     const Group group = without_gil([&] { return pool()->create_group(); });
@@ -141,8 +166,8 @@ class CupyCapture {
     const Stats stats = pool()->stats();
     const Result<std::size_t> free = stream_->device().free_bytes();
     const std::size_t room = std::min(pool()->budget()->available_bytes(), free ? *free : SIZE_MAX);
-    if (stats.held_bytes > stats.live_bytes + room) SNUGFIT_TRY(pool()->trim({.wait = true}));
-    return {};
+    if (stats.held_bytes <= stats.live_bytes + room) return {};
+    return give_back_idle_memory(*pool(), stream_->owner());
   }
 
   std::shared_ptr<CupyStream> stream_;

@@ -3,21 +3,16 @@
 import functools
 import gc
 import os
-import threading
-import weakref
 from typing import Any
 
 from snugfit import _core
 from snugfit._errors import Error
 from snugfit._pool import Pool
-from snugfit.hooks import _nccl, _pools
+from snugfit.hooks import _cupy_streams, _nccl, _pools
 from snugfit.hooks._install import HookError, installing, note_left_alone
 from snugfit.hooks._settings import Limit, Settings, TracePath
 
 __all__ = ["install"]
-
-_PER_THREAD_STREAM = 2
-_this_thread = threading.local()
 
 
 def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False) -> None:
@@ -32,21 +27,11 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
         if cupy.cuda.get_allocator() != cupy.get_default_memory_pool().malloc:
             raise HookError("CuPy has been given another allocator: use only one of the two")
         _pools.configure(settings)
-        _announce_captures(cupy.cuda)
+        _cupy_streams.announce_captures(cupy.cuda)
         cupy._default_memory_pool = pool = _make_pool(cupy.cuda)
         cupy.cuda.set_allocator(pool.malloc)
         _note_other_allocators(cupy.cuda, pool.malloc)
         os.environ |= _nccl.environment()
-
-
-def _holder(stream: Any) -> object:
-    """What lives as long as the stream. A later stream may get the same handle."""
-    return _this_thread if stream.ptr == _PER_THREAD_STREAM else stream
-
-
-def _own_stream(stream: Any, gpu: int) -> _core.CupyStream:
-    by_gpu: dict[int, _core.CupyStream] = vars(_holder(stream)).setdefault("_snugfit_streams", {})
-    return by_gpu.get(gpu) or by_gpu.setdefault(gpu, _core.CupyStream(gpu, stream.ptr))
 
 
 def _make_pool(cuda: Any) -> Any:
@@ -65,7 +50,7 @@ def _make_pool(cuda: Any) -> Any:
                 return cuda.MemoryPointer(cuda.Memory(0), 0)
             gpu, limit = cuda.get_device_id(), self.get_limit()
             current = cuda.get_current_stream(gpu)
-            stream = _own_stream(current, gpu)
+            stream = _cupy_streams.own_stream(current, gpu)
             if limit and stream.live_bytes + size > limit:
                 gc.collect()
                 if stream.live_bytes + size > limit:
@@ -103,40 +88,9 @@ def _make_pool(cuda: Any) -> Any:
 def _refusal(cuda: Any, size: int, used_bytes: int, explanation: Error) -> Any:
     error = cuda.memory.OutOfMemoryError(size, used_bytes)
     error.args = (f"{error}\nsnugfit: {explanation}",)
+    pickled = (*error.__reduce__(), {"args": error.args})
+    error.__reduce__ = lambda: pickled  # Its own would leave the explanation in a worker process.
     return error
-
-
-def _announce_captures(cuda: Any) -> None:
-    streams = cuda.stream._BaseStream
-    plain_begin, plain_end = streams.begin_capture, streams.end_capture
-    # By handle, since another object for the same stream may end the capture.
-    captures = weakref.WeakValueDictionary[tuple[int, int], _core.CupyCapture]()
-
-    def key(stream: Any) -> tuple[int, int]:
-        return stream.ptr, threading.get_ident() if stream.ptr == _PER_THREAD_STREAM else 0
-
-    @functools.wraps(plain_begin)
-    def begin_capture(self: Any, *arguments: Any, **named: Any) -> None:
-        gpu = self.device_id if self.device_id >= 0 else cuda.get_device_id()
-        capture = captures.get(key(self)) or _core.CupyCapture(_own_stream(self, gpu))
-        try:
-            plain_begin(self, *arguments, **named)
-        except BaseException:
-            if key(self) not in captures:
-                capture.end()
-            raise
-        captures[key(self)] = vars(_holder(self))["_snugfit_capture"] = capture
-        capture.find_graph()
-
-    @functools.wraps(plain_end)
-    def end_capture(self: Any) -> Any:
-        try:
-            return plain_end(self)
-        finally:
-            if capture := captures.pop(key(self), None):
-                capture.end()
-
-    streams.begin_capture, streams.end_capture = begin_capture, end_capture
 
 
 def _note_other_allocators(cuda: Any, ours: object) -> None:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from snugfit import _core
-from snugfit.hooks import _pools
+from snugfit.hooks import _onnxruntime_shrinking, _pools
 from snugfit.hooks._install import installing, note_left_alone
 from snugfit.hooks._settings import Limit, Settings, TracePath
 
 __all__ = ["install"]
 
 _SHARES_ALLOCATORS = "session.use_env_allocators"
-_SHRINKS_ARENAS = "memory.enable_memory_arena_shrinkage"
 # Azure's provider only calls remote models, and is in every list of the available ones.
 _CPU_PROVIDERS = {"AzureExecutionProvider", "CPUExecutionProvider"}
 
@@ -28,7 +27,7 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
         _pools.configure(settings)
         _core.install_onnxruntime_allocator()
         _serve_sessions(ort)
-        _accept_shrinking(ort.RunOptions)
+        _onnxruntime_shrinking.leave_the_pool_out(ort, lambda session: session._is_on_snugfit)
         if hasattr(ort, "ModelPackageComponentContext"):
             _note_packaged_sessions(ort.ModelPackageComponentContext)
 
@@ -38,6 +37,7 @@ def _serve_sessions(ort: Any) -> None:
     plain_create = ort.InferenceSession._create_inference_session
 
     def create(self: Any, providers: Sequence[Any] | None, *rest: Any, **named: Any) -> None:
+        self._is_on_snugfit = False
         options = self._sess_options or ort.SessionOptions()
         if why := _reason_to_leave(ort, options, providers or []):
             _note_session(why)
@@ -54,16 +54,22 @@ def _serve_sessions(ort: Any) -> None:
             plain_create(self, providers, *rest, **named)
         finally:
             _core.end_onnxruntime_session()
-        if _entry(self.get_session_options()) != "1":
+        self._is_on_snugfit = _entry(self.get_session_options()) == "1"
+        if not self._is_on_snugfit:
             _note_session("it takes its options from the model")
 
     ort.InferenceSession._create_inference_session = create
+    ort.InferenceSession._is_on_snugfit = False
 
 
 def _reason_to_leave(ort: Any, options: Any, providers: Sequence[Any]) -> str | None:
     """Sharing the environment's allocators could replace those of another provider too."""
-    names = {each if isinstance(each, str) else each[0] for each in providers}
-    if others := sorted(names.intersection(ort.get_available_providers()) - _CPU_PROVIDERS):
+    names = [each[0] if isinstance(each, tuple) and each else each for each in providers]
+    if others := [
+        each
+        for each in ort.get_available_providers()
+        if each in names and each not in _CPU_PROVIDERS
+    ]:
         return f"it uses {others[0]}, and the hook serves only the CPU's provider"
     if not providers and options.has_providers():
         return "its options choose its providers, and the hook serves only the CPU's"
@@ -81,18 +87,6 @@ def _entry(options: Any) -> str | None:
 
 def _note_session(why: str) -> None:
     note_left_alone("a session of onnxruntime", why)
-
-
-def _accept_shrinking(run_options: Any) -> None:
-    """A run fails if it is to shrink what is no arena. The pool gives idle memory back itself."""
-    plain_add = run_options.add_run_config_entry
-
-    def add(self: Any, key: str, value: str) -> None:
-        if key == _SHRINKS_ARENAS:
-            value = ";".join(each for each in value.split(";") if each.partition(":")[0] != "cpu")
-        plain_add(self, key, value)
-
-    run_options.add_run_config_entry = add
 
 
 def _note_packaged_sessions(component: Any) -> None:

@@ -3,6 +3,9 @@
 import ctypes
 import importlib
 import os
+import re
+import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +18,10 @@ from snugfit.hooks._shims import Recipe, Shim
 __all__ = ["install"]
 
 _OWN_POOL = "TF_CPU_ALLOCATOR_USE_BFC"
-# Every eager operation and every tf.function runs through one of these.
-_EXECUTORS = ("TFE_Py_Execute", "TFE_Py_ExecuteCancelable", "TFE_Py_FastPathExecute")
+# Every eager operation and tf.function runs through one of these. The first runs no function.
+_EXECUTORS = ("TFE_Py_FastPathExecute", "TFE_Py_Execute", "TFE_Py_ExecuteCancelable")
+# How tf.data and XLA report a refusal.
+_REFUSED = re.compile("Failed to allocate memory for the batch|Out of memory while trying to alloc")
 
 
 def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False) -> None:
@@ -30,40 +35,46 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
             raise HookError(f"{_OWN_POOL} makes TensorFlow use a pool of its own: unset it")
         eager = importlib.import_module("tensorflow.python.pywrap_tfe")
         executors = {name: getattr(eager, name) for name in _EXECUTORS}
-        status_error = importlib.import_module("tensorflow.python.eager.core")._NotOkStatusException
         shim = Shim(_recipe(tf))
         _pools.configure(settings)
         shim.install()
         for name, execute in executors.items():
-            setattr(eager, name, _explaining(execute, tf, status_error, shim))
+            setattr(eager, name, _explaining(execute, tf, shim, name != _EXECUTORS[0]))
         if tf.test.is_built_with_rocm() or (tf.test.is_built_with_cuda() and has_cuda_driver()):
             note_left_alone("the GPU memory of tensorflow", "it has no hook for that")
 
 
-def _explaining(plain_execute: Any, tf: Any, status_error: Any, shim: Shim) -> Any:
+def _explaining(plain_execute: Any, tf: Any, shim: Shim, runs_functions: bool) -> Any:
     """Explains errors that name no allocator, and fails a call that passed the limit unrefused."""
     address = ctypes.c_void_p()
     shim.tell("find_overdraft_count", ctypes.byref(address))
     overdrafts = ctypes.cast(address, ctypes.POINTER(ctypes.c_uint64)).contents
-    exhausted = tf.errors.ResourceExhaustedError
+
+    def refusal(message: str, explanation: str) -> Any:
+        return tf.errors.ResourceExhaustedError(None, None, f"{message}\nsnugfit: {explanation}")
+
+    def is_to_blame() -> bool:
+        """An operation runs on its caller's thread, and a function on TensorFlow's own too."""
+        thread = ctypes.c_ulong()
+        shim.tell("find_overdraft_thread", ctypes.byref(thread))
+        is_tensorflows = thread.value not in sys._current_frames()
+        return thread.value == threading.get_ident() or (runs_functions and is_tensorflows)
 
     def execute(*arguments: Any) -> Any:
         before = overdrafts.value
         try:
             results = plain_execute(*arguments)
-        except (exhausted, status_error) as error:
-            is_exhausted = (
-                isinstance(error, exhausted) or error.code == tf.errors.RESOURCE_EXHAUSTED
-            )
-            lacks_cause = is_exhausted and "snugfit:" not in error.message
-            if not lacks_cause or not (refusal := shim.call("take_refusal")):
-                raise
-            raise exhausted(None, None, f"{error.message}\nsnugfit: {refusal}") from None
-        if overdrafts.value == before:
-            return results
-        del results  # The traceback would keep them.
-        refusal = shim.call("explain_overdraft")
-        raise exhausted(None, None, f"OOM when allocating tensor\nsnugfit: {refusal}")
+        except Exception as error:
+            message = str(getattr(error, "message", ""))
+            if overdrafts.value != before and is_to_blame():
+                shim.call("settle_overdraft")
+            if _REFUSED.search(message) and (why := shim.call("take_refusal")):
+                raise refusal(message, why) from None
+            raise
+        if overdrafts.value != before and is_to_blame() and (why := shim.call("settle_overdraft")):
+            del results  # The traceback would keep them.
+            raise refusal("OOM when allocating tensor", why)
+        return results
 
     return execute
 

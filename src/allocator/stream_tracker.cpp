@@ -228,7 +228,7 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
   if (asks_ && is_none_or_default(*device_, stream) && !PutOffFree::is_being_made() &&
       !(call->timeline && call->timeline->is_whole_device())) {
     for (const FoundCapture& capture : found_captures(*device_)) {
-      if (capture.thread == this_thread_number()) add_wait(waits, *capture.timeline, 1);
+      if (capture.is_this_threads) add_wait(waits, *capture.timeline, 1);
     }
   }
   return waits;

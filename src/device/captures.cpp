@@ -42,7 +42,7 @@ std::vector<FoundCapture> living_entries() {
   captures.reserve(found.entries.size());
   for (const Found::Entry& entry : found.entries) {
     if (auto timeline = entry.timeline.lock())
-      captures.push_back({std::move(timeline), entry.thread});
+      captures.push_back({std::move(timeline), entry.thread == this_thread_number()});
   }
   return captures;
 }

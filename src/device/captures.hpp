@@ -31,7 +31,7 @@ std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin
 
 struct FoundCapture {
   std::shared_ptr<Timeline> timeline;
-  std::uint64_t thread = 0;  ///< That last named its stream.
+  bool is_this_threads = false;  ///< The calling thread was the last to name its stream.
 };
 
 /// False if none is on. It makes no driver call, so it stays true until found_captures has looked.

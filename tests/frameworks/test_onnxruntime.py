@@ -66,6 +66,26 @@ def test_a_session_that_stays_on_its_arena_runs_and_is_named(preparation, why):
     assert summary.startswith(f"snugfit: a session of onnxruntime is not on snugfit: {why}")
 
 
+def test_a_session_that_stays_on_its_arena_can_still_shrink_it():
+    program = """
+        import onnxruntime as ort, onnx_models, psutil
+        options, shrinking = ort.SessionOptions(), ort.RunOptions()
+        options.add_session_config_entry("session.use_env_allocators", "0")
+        shrinking.add_run_config_entry(b"memory.enable_memory_arena_shrinkage", b"cpu:0")
+        assert shrinking.get_run_config_entry("memory.enable_memory_arena_shrinkage") == "cpu:0"
+        ort.InferenceSession(onnx_models.widening_model()).run(
+            None, onnx_models.inputs_that_need(1 << 20), shrinking)
+        session = ort.InferenceSession(onnx_models.widening_model(), options)
+        session.run(None, onnx_models.inputs_that_need(1 << 20))  # Its first region never goes.
+        before = psutil.Process().memory_info().rss
+        session.run(None, onnx_models.inputs_that_need(512 << 20), run_options=shrinking)
+        print(psutil.Process().memory_info().rss - before)
+    """
+    result = snugfit_run(*code(program), **IN_HOOKED)
+    assert int(result.stdout) < 64 * MIB
+    assert "overwritten" not in result.stderr
+
+
 def test_install_needs_no_compiler_and_leaves_room_for_global_thread_pools(tmp_path):
     program = """
         import onnxruntime as ort, onnx_models, snugfit

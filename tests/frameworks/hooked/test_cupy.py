@@ -1,7 +1,8 @@
 """CuPy beside PyTorch, by copies alone, since the stand-in driver runs no kernels."""
 
 import gc
-import threading
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import cupy_stand_in
 
@@ -180,9 +181,7 @@ def test_the_per_thread_streams_of_two_threads_share_nothing(stall):
         stream.wait_event(gate.record())
         copy(result, source)
         del source
-    thread = threading.Thread(target=overwrite)
-    thread.start()
-    thread.join()
+    in_a_thread(overwrite)
     assert value_of(result) == 1
 
 
@@ -204,7 +203,13 @@ def fill_the_pool(value):
     return arrays
 
 
-def test_a_graph_keeps_its_memory_until_it_dies():
+def in_a_thread(body):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(body).result()
+
+
+@pytest.mark.parametrize("on", [lambda body: body(), in_a_thread])
+def test_a_graph_keeps_its_memory_until_it_dies(on):
     size, stream = 32 * MIB, new_stream()
     older, results = [filled(size, 1)], [empty(size), empty(size)]
     torch.cuda.synchronize()
@@ -214,7 +219,7 @@ def test_a_graph_keeps_its_memory_until_it_dies():
         for _ in range(20):  # Together they would pass the limit.
             copy(results[1], filled(size, 2))
 
-    graph = capture(stream, body)
+    graph = on(lambda: capture(stream, body))
     with stream:
         others = fill_the_pool(3)
         graph.launch()
@@ -223,6 +228,34 @@ def test_a_graph_keeps_its_memory_until_it_dies():
     del graph, others
     results.clear()
     assert empty_tensor(LIMIT - 8 * MIB).numel()
+
+
+def test_another_threads_temporaries_are_no_part_of_a_capture():
+    def work():
+        with new_stream():
+            addresses.update(empty(LIMIT // 8).data.ptr for _ in range(20))
+
+    addresses = set()
+    capture(new_stream(), lambda: in_a_thread(work))
+    assert len(addresses) == 1
+
+
+@pytest.mark.parametrize("taker", ["cupy", "torch", "capture"])
+def test_a_dropped_graphs_launch_is_waited_for(stall, taker):
+    size, stream = LIMIT * 3 // 4, new_stream()
+    graph = capture(stream, lambda: filled(size, 1))
+    stall(as_torchs(stream))
+    graph.launch(stream)
+    del graph
+    take = {"cupy": empty, "torch": empty_tensor}.get(taker)
+    assert (take(size) if take else capture(stream, lambda: filled(size, 1))) is not None
+
+
+def test_streams_and_errors_can_still_be_pickled():
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError) as refusal:
+        empty(2 * LIMIT)
+    stream, error = pickle.loads(pickle.dumps([cupy.cuda.get_current_stream(), refusal.value]))
+    assert (stream.ptr, str(error)) == (0, str(refusal.value))
 
 
 def test_a_stream_that_joins_a_capture_is_part_of_it():

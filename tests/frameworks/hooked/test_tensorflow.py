@@ -1,3 +1,4 @@
+import contextlib
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -50,7 +51,7 @@ def in_a_session():
         # TensorFlow would not survive a null for these.
         convolve,
         tf.function(convolve),
-        lambda: first_batch(lambda rows: rows.take(65).padded_batch(65)),
+        lambda: first_batch(lambda rows: rows.take(65).padded_batch(65))[0] + 1,
     ],
 )
 def test_passing_the_limit_raises_its_own_error_with_our_explanation(request_too_much):
@@ -59,15 +60,40 @@ def test_passing_the_limit_raises_its_own_error_with_our_explanation(request_too
     assert "limit 256.00 MiB" in refusal.value.message
 
 
-def test_what_could_not_be_refused_counts_against_later_requests():
+def test_what_could_not_be_refused_fails_one_later_request():
     pool = snugfit.hooks.shared_pool()
     with pool.allocate(pool.available_bytes() - 2 * MIB):
         outside = tf.constant([1.0] * (2 * MIB))
-    with pytest.raises(tf.errors.ResourceExhaustedError, match=r"Such tensors now take 8\.00 MiB"):
+    with pytest.raises(tf.errors.ResourceExhaustedError, match=r"(?s)8\.00 MiB.*so this one is"):
         tf.ones(FLOATS - MIB - MIB // 2)
-    assert outside[-1] == 1
-    del outside
-    assert tf.ones(FLOATS - MIB - MIB // 2).shape
+    assert tf.ones(FLOATS - MIB - MIB // 2)[-1] == outside[-1]
+
+
+def test_keras_can_halve_its_batch_until_it_fits():
+    layers = tf.keras.layers
+    model = tf.keras.Sequential(
+        [layers.Conv2D(64, 3), layers.BatchNormalization(), layers.GlobalAveragePooling2D()]
+    )
+    model.compile("adam", "mse")
+    outcomes = []
+    for batch in (400, 200, 16):
+        try:
+            model.fit(tf.ones([batch, 64, 64, 3]), tf.ones([batch, 64]), batch, verbose=0)
+            outcomes.append("fits")
+        except tf.errors.ResourceExhaustedError as error:
+            outcomes.append("snugfit: out of memory" in error.message)
+    assert outcomes == [True, True, "fits"]
+
+
+def test_an_operation_that_took_effect_is_not_blamed_for_another_threads():
+    counter, counted = tf.Variable(0), 0
+    with ThreadPoolExecutor(1) as thread:
+        refusals = [thread.submit(convolve) for _ in range(3)]
+        while not refusals[-1].done():
+            with contextlib.suppress(tf.errors.ResourceExhaustedError):
+                counter.assign_add(1, read_value=False)
+                counted += 1
+    assert counter == counted
 
 
 def test_it_takes_turns_with_numpy():

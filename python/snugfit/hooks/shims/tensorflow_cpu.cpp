@@ -151,9 +151,9 @@ class Factory final : public tsl::AllocatorFactory {
 
 CpuAllocator* installed = nullptr;
 
-const char* kept_message(const Error& error) {
+const char* kept_message(const std::optional<Error>& error) {
   static thread_local std::string message;
-  return (message = error.message()).c_str();
+  return error ? (message = error->message()).c_str() : nullptr;
 }
 
 }  // namespace
@@ -175,14 +175,13 @@ const char* snugfit_install(OpenClient open) {
 
 void snugfit_find_overdraft_count(const void** count) { *count = &installed->overdraft().count(); }
 
-const char* snugfit_explain_overdraft() {
-  return kept_message(installed->overdraft().last_refusal());
+void snugfit_find_overdraft_thread(pthread_t* thread) {
+  *thread = installed->overdraft().last_thread();
 }
 
-const char* snugfit_take_refusal() {
-  const std::optional<Error> refusal = installed->take_other_refusal();
-  return refusal ? kept_message(*refusal) : nullptr;
-}
+// These two give null if there is nothing to explain.
+const char* snugfit_settle_overdraft() { return kept_message(installed->overdraft().settle()); }
+const char* snugfit_take_refusal() { return kept_message(installed->take_other_refusal()); }
 
 }  // extern "C"
 #pragma GCC visibility pop
