@@ -65,12 +65,9 @@ def _serve_sessions(ort: Any) -> None:
 def _reason_to_leave(ort: Any, options: Any, providers: Sequence[Any]) -> str | None:
     """Sharing the environment's allocators could replace those of another provider too."""
     names = [each[0] if isinstance(each, tuple) and each else each for each in providers]
-    if others := [
-        each
-        for each in ort.get_available_providers()
-        if each in names and each not in _CPU_PROVIDERS
-    ]:
-        return f"it uses {others[0]}, and the hook serves only the CPU's provider"
+    for name in ort.get_available_providers():
+        if name in names and name not in _CPU_PROVIDERS:
+            return f"it uses {name}, and the hook serves only the CPU's provider"
     if not providers and options.has_providers():
         return "its options choose its providers, and the hook serves only the CPU's"
     if _entry(options) not in (None, "1"):
