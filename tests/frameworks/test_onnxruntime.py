@@ -66,6 +66,17 @@ def test_a_session_that_stays_on_its_arena_runs_and_is_named(preparation, why):
     assert summary.startswith(f"snugfit: a session of onnxruntime is not on snugfit: {why}")
 
 
+def test_a_session_whose_options_come_from_the_model_is_named():
+    program = """
+        import onnx, onnxruntime, onnx_models
+        model = onnx.load_from_string(onnx_models.widening_model())
+        model.metadata_props.add(key="ort_config", value='{"session_options": {}}')
+        onnxruntime.InferenceSession(model.SerializeToString())
+    """
+    result = snugfit_run(*code(program), env={"ORT_LOAD_CONFIG_FROM_MODEL": 1}, **IN_HOOKED)
+    assert result.stderr.endswith("is not on snugfit: it takes its options from the model\n")
+
+
 def test_a_session_that_stays_on_its_arena_can_still_shrink_it():
     program = """
         import onnxruntime as ort, onnx_models, psutil

@@ -1,5 +1,9 @@
 // Puts TensorFlow's CPU tensors on the host pool, through its registry of allocators.
 
+// TensorFlow is built as C++17, where Abseil has a class of its own for this.
+#include <absl/base/config.h>
+#undef ABSL_USES_STD_SOURCE_LOCATION
+
 #include <xla/tsl/framework/allocator.h>
 #include <xla/tsl/framework/allocator_registry.h>
 
