@@ -2,6 +2,7 @@
 
 // TensorFlow is built as C++17, where Abseil has a class of its own for this.
 #include <absl/base/config.h>
+#undef ABSL_HAVE_STD_SOURCE_LOCATION
 #undef ABSL_USES_STD_SOURCE_LOCATION
 
 #include <xla/tsl/framework/allocator.h>
