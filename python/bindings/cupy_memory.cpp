@@ -6,7 +6,6 @@
 
 #include <nanobind/stl/shared_ptr.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -14,6 +13,7 @@
 #include <string>
 #include <utility>
 
+#include "allocator/eviction.hpp"
 #include "core/status.hpp"
 #include "device/captures.hpp"
 #include "device/known_streams.hpp"
@@ -164,8 +164,7 @@ class CupyCapture {
   /// back first, which is worth a wait if there is no room for as much again.
   Status finish_warm_up() const {
     const Stats stats = pool()->stats();
-    const Result<std::size_t> free = stream_->device().free_bytes();
-    const std::size_t room = std::min(pool()->budget()->available_bytes(), free ? *free : SIZE_MAX);
+    const std::size_t room = detail::room_of(*pool(), /*asks_driver=*/true);
     if (stats.held_bytes <= stats.live_bytes + room) return {};
     return give_back_idle_memory(*pool(), stream_->owner());
   }

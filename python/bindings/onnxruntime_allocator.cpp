@@ -79,22 +79,28 @@ SessionAllocator* session_allocator = nullptr;  // Outputs outlive every static 
 // A session keeps the allocator that the environment had as it started. Leaving ours there would
 // make a program's own registration fail, and keeping the environment would stop it being replaced
 // by one with global thread pools.
+void enter_environment() {
+  check_ort(ort_api->call(ort::kCreateEnv, ort::kLogWarnings, "snugfit", &ort_environment));
+  detail::ScopeExit release([] { ort_api->call<void>(ort::kReleaseEnv, ort_environment); });
+  session_allocator->remove_any_from(ort_environment);
+  check_ort(ort_api->call(ort::kRegisterAllocator, ort_environment,
+                          static_cast<ort::Allocator*>(session_allocator)));
+  release.dismiss();
+}
+
+void leave_environment() {
+  session_allocator->remove_any_from(ort_environment);
+  ort_api->call<void>(ort::kReleaseEnv, ort_environment);
+}
+
 void begin_session() {
-  if (sessions_starting == 0) {
-    check_ort(ort_api->call(ort::kCreateEnv, ort::kLogWarnings, "snugfit", &ort_environment));
-    detail::ScopeExit release([] { ort_api->call<void>(ort::kReleaseEnv, ort_environment); });
-    session_allocator->remove_any_from(ort_environment);
-    check_ort(ort_api->call(ort::kRegisterAllocator, ort_environment,
-                            static_cast<ort::Allocator*>(session_allocator)));
-    release.dismiss();
-  }
+  if (sessions_starting == 0) enter_environment();
   ++sessions_starting;
 }
 
 void end_session() {
   if (--sessions_starting != 0) return;
-  session_allocator->remove_any_from(ort_environment);
-  ort_api->call<void>(ort::kReleaseEnv, ort_environment);
+  leave_environment();
 #ifdef __GLIBC__
   // Loading left copies of the weights free in the heap. The arena would have grown into those.
   malloc_trim(0);
@@ -108,8 +114,8 @@ void install_session_allocator() {
   session_allocator =
       new SessionAllocator(*without_gil([] { return open_client("onnxruntime", "host"); }));
   // If ONNX Runtime refuses, that should stop the hook and not the program's sessions.
-  begin_session();
-  end_session();
+  enter_environment();
+  leave_environment();
 }
 
 }  // namespace

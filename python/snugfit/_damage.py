@@ -12,13 +12,6 @@ from snugfit import _core, _ending
 VARIABLE = "SNUGFIT_DAMAGE_LOG"
 
 
-def damaged_processes(log: Path) -> list[int]:
-    try:
-        return sorted(set(map(int, log.read_bytes().split())))
-    except FileNotFoundError:  # The job emptied the temporary folder.
-        return []
-
-
 def watch_pool(stack: _core.Stack) -> None:
     """A pool's user hears of damage from `free`, so it fails only a job that has a log already."""
     if _core.is_guarded(stack) and _has_log():

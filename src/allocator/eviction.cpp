@@ -12,7 +12,8 @@ namespace {
 // many times in a row.
 constexpr int kMostDoubts = 4;
 
-/// What `allocator` could still take under its limit. With `asks_driver`, no more than is free.
+}  // namespace
+
 std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept {
   const Budget& budget = *allocator.budget();
   Device& device = *allocator.device();
@@ -21,8 +22,6 @@ std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept {
   const Result<std::size_t> free = catching([&] { return device.free_bytes(); });
   return free ? std::min(room, *free) : room;
 }
-
-}  // namespace
 
 bool could_help(const Offer& offer, const Demand& demand) noexcept {
   const Budget* const own = offer.owner->budget().get();

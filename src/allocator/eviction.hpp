@@ -29,6 +29,9 @@ inline std::size_t overdraft(const Budget& budget) noexcept {
 /// Whether memory that `offer`'s allocator gives up would help.
 bool could_help(const Offer& offer, const Demand& demand) noexcept;
 
+/// What `allocator` could still take under its limit. With `asks_driver`, no more than is free.
+std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept;
+
 /// What `allocator` could put together for a request with no help: its room and its idle memory.
 std::size_t new_memory_for(const Allocator& allocator, IdleBytes idle) noexcept;
 

@@ -19,15 +19,19 @@ class _Kept:
     capture: _core.CupyCapture | None = None
 
 
+class _ThreadsOwn(threading.local):
+    def __init__(self) -> None:
+        self.kept = _Kept()
+
+
 _by_id: dict[int, _Kept] = {}
-_this_thread = threading.local()
+_this_thread = _ThreadsOwn()
 
 
 def _kept_for(stream: Any) -> _Kept:
     """Not in the stream's own attributes, which are copied and pickled with it."""
     if stream.ptr == _PER_THREAD_HANDLE:
-        kept: _Kept = vars(_this_thread).setdefault("kept", _Kept())
-        return kept
+        return _this_thread.kept
     if id(stream) not in _by_id:
         weakref.finalize(stream, _by_id.pop, id(stream), None).atexit = False
         _by_id.setdefault(id(stream), _Kept())

@@ -48,7 +48,7 @@ def run_job(command: Sequence[str], settings: Settings) -> int:
             return EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else EXIT_NOT_EXECUTABLE
         for line in summarise(reports.collect(report_log), reports.lines_of(left_alone_log)):
             _say(line)
-        if damaged := _damage.damaged_processes(damage_log):
+        if damaged := reports.damaged_processes(damage_log):
             _say(describe_damage(damaged))
             status = status or EXIT_DAMAGED
     if status < 0:

@@ -28,6 +28,10 @@ def collect(log: Path) -> list[Report]:
         time.sleep(_POLL_SECONDS)
 
 
+def damaged_processes(log: Path) -> list[int]:
+    return sorted(set(map(int, lines_of(log))))
+
+
 def lines_of(log: Path) -> list[str]:
     try:
         return [os.fsdecode(line) for line in log.read_bytes().split(b"\n") if line]

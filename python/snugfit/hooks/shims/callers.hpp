@@ -12,26 +12,30 @@
 
 namespace snugfit::hooks {
 
-/// Mangled. Empty unless its library exports it.
-inline std::string_view function_at(const void* address) {
+/// Gets a function's mangled name, which is empty unless its library exports it.
+using NameTest = bool (*)(std::string_view function);
+
+template <NameTest kTest>
+bool lies_in(const void* address) {
   static auto& mutex = *new std::mutex;
-  static auto& known = *new std::unordered_map<const void*, const char*>;
+  static auto& known = *new std::unordered_map<const void*, bool>;  // dladdr reads every symbol.
   {
     const std::lock_guard lock(mutex);
     if (const auto found = known.find(address); found != known.end()) return found->second;
   }
   Dl_info place{};
-  const bool is_named = dladdr(address, &place) != 0 && place.dli_sname != nullptr;  // Slow.
+  const bool passes =
+      kTest(dladdr(address, &place) != 0 && place.dli_sname != nullptr ? place.dli_sname : "");
   const std::lock_guard lock(mutex);
-  return known[address] = is_named ? place.dli_sname : "";
+  return known[address] = passes;
 }
 
-/// For what a framework does not say about a request. `test` gets each function's mangled name.
-template <typename Test>
-bool is_called_from(Test test) {
+/// For what a framework does not say about a request.
+template <NameTest kTest>
+bool is_called_from() {
   std::array<void*, 32> callers{};
   const int count = backtrace(callers.data(), std::ssize(callers));
-  return std::ranges::any_of(std::span(callers).first(count), test, function_at);
+  return std::ranges::any_of(std::span(callers).first(count), lies_in<kTest>);
 }
 
 }  // namespace snugfit::hooks

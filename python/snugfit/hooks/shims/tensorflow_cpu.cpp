@@ -41,15 +41,19 @@ constexpr int kPriority = 1000;
 
 thread_local std::optional<Error> operators_refusal;
 
+bool is_onednns(std::string_view function) { return function.find("Mkl") != function.npos; }
+
+bool batches_or_serves_xla(std::string_view function) {
+  const auto is = [&](std::string_view mangled) { return function.find(mangled) != function.npos; };
+  return is("4data9CopyBatchE") || is("21EnsureOutputAllocatedE") ||
+         is("18TfAllocatorAdapter8AllocateE");
+}
+
 /// Only operators ask for their requests to be logged. They look at what they get, except for
 /// oneDNN's. Of the other callers only tf.data's batching and XLA are known to.
 bool survives_null(const tsl::AllocationAttributes& attributes) {
-  const auto is_called_by = [](std::string_view part) {
-    return is_called_from([&](std::string_view name) { return name.find(part) != name.npos; });
-  };
-  if (attributes.allocation_will_be_logged) return !is_called_by("Mkl");
-  return is_called_by("4data9CopyBatchE") || is_called_by("21EnsureOutputAllocatedE") ||
-         is_called_by("18TfAllocatorAdapter8AllocateE");
+  return attributes.allocation_will_be_logged ? !is_called_from<is_onednns>()
+                                              : is_called_from<batches_or_serves_xla>();
 }
 
 class CpuAllocator final : public tsl::Allocator {

@@ -39,6 +39,6 @@ inline bool makes_lasting_state(std::string_view function) {
 }
 
 /// PyTorch asks for such state as for any tensor, at its first use, wherever that falls.
-inline bool is_for_lasting_state() { return is_called_from(makes_lasting_state); }
+inline bool is_for_lasting_state() { return is_called_from<makes_lasting_state>(); }
 
 }  // namespace snugfit::hooks
