@@ -1,6 +1,12 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cmath>
+#include <cstdlib>
+#include <fstream>
+#include <future>
+#include <thread>
 
 #include "allocator/pool/poison.hpp"
 #include "snugfit/config.hpp"
@@ -255,6 +261,31 @@ TEST(Guard, PrintsTagsAsTextAndAScreenOfLeaksAtMost) {
   const std::string printed = testing::internal::GetCapturedStderr();
   EXPECT_TRUE(printed.starts_with("snugfit guard: leak of block 1 ('\\x1b[2J'")) << printed;
   EXPECT_TRUE(printed.ends_with("and 5 more leaks\n")) << printed;
+}
+
+TEST(Guard, ACheckWaitsUntilAnotherThreadHasLoggedWhatItFound) {
+  using namespace std::chrono_literals;
+  // Whoever logs to this pipe hangs until it is read.
+  const std::string log = testing::TempDir() + "damage-" + std::to_string(getpid());
+  ASSERT_EQ(mkfifo(log.c_str(), 0600), 0);
+  setenv("SNUGFIT_DAMAGE_LOG", log.c_str(), 1);
+  const AllocatorStack stack = must(make_allocator(must(parse_config("guard=on"))));
+  void* const block = must(stack.top->allocate(1000));
+  static_cast<char*>(block)[1000] = 0;
+
+  const auto freeing = std::async(std::launch::async, [&] { return stack.top->deallocate(block); });
+  while (stack.top->stats().live_blocks != 0) std::this_thread::yield();
+  std::this_thread::sleep_for(50ms);
+  auto checking = std::async(std::launch::async, [&] { return must(stack.guard->check()); });
+  EXPECT_EQ(checking.wait_for(100ms), std::future_status::timeout);
+
+  pid_t logged = 0;
+  std::ifstream(log) >> logged;
+  EXPECT_EQ(logged, getpid());
+  EXPECT_EQ(checking.get().size(), 1U);
+  freeing.wait();
+  unsetenv("SNUGFIT_DAMAGE_LOG");
+  unlink(log.c_str());
 }
 
 #ifdef SNUGFIT_ASAN

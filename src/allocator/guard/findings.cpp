@@ -46,19 +46,27 @@ void Guard::inspect(Block& block, bool with_poison) noexcept {
 }
 
 void Guard::announce() noexcept {
-  std::vector<GuardFinding> findings;
+  Lock lock(mutex_);
+  if (unannounced_.empty()) return;
+  const std::vector<GuardFinding> findings = std::exchange(unannounced_, {});
   {
-    const std::lock_guard lock(mutex_);
-    findings.swap(unannounced_);
+    const std::lock_guard output(output_mutex_);
+    lock.unlock();
+    log_damage();
+    if (!options_.on_finding) {
+      for (const GuardFinding& finding : findings) print(finding.message);
+      return;
+    }
   }
-  if (!findings.empty()) log_damage();
-  for (const GuardFinding& finding : findings) {
-    options_.on_finding ? options_.on_finding(finding) : print(finding.message);
-  }
+  for (const GuardFinding& finding : findings) options_.on_finding(finding);
 }
 
 Result<std::vector<GuardFinding>> Guard::check() noexcept {
-  const ScopeExit afterwards([&] { announce(); });
+  const ScopeExit afterwards([&] {
+    announce();
+    // Another thread may have taken the findings, and the process may end once this returns.
+    const std::lock_guard until_they_are_out(output_mutex_);
+  });
   return catching([&]() -> Result<std::vector<GuardFinding>> {
     Lock lock(mutex_);
     if (forked()) return forked_error(*device_);

@@ -69,7 +69,7 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   void quarantine(Block& block) noexcept;
   void inspect(Block& block, bool with_poison) noexcept;
 
-  /// Hands new findings to the callback. Call it unlocked.
+  /// Logs new findings, and prints them or hands them to the callback. Call it unlocked.
   void announce() noexcept;
   void report_leaks() const;
 
@@ -77,6 +77,8 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   const GuardOptions options_;
   Inspector inspector_;
   std::vector<GuardFinding> unannounced_;
+  /// Held from when findings leave unannounced_ until they are logged and printed.
+  ForkSafeMutex output_mutex_{LockRank::kLeaf};
   std::vector<GuardFinding> since_last_check_;
   Status inspection_failure_;
   std::atomic<std::uint64_t> evictions_{0};
