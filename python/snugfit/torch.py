@@ -2,8 +2,15 @@
 
 import os
 
-from snugfit import _core
-from snugfit.hooks import _data_loader, _nccl, _pools, _torch_census, _torch_sharing, _torch_shims
+from snugfit.hooks import (
+    _data_loader,
+    _nccl,
+    _pools,
+    _torch_autograd,
+    _torch_census,
+    _torch_sharing,
+    _torch_shims,
+)
 from snugfit.hooks._cuda import has_cuda_driver
 from snugfit.hooks._install import HookError, installing
 from snugfit.hooks._settings import Limit, Settings, TracePath
@@ -30,7 +37,7 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
         cpu = Shim(_torch_shims.recipe(torch, "cpu"))
         _pools.configure(settings)
         if is_traced := _pools.are_recorded():
-            Shim(_torch_shims.recipe(torch, "autograd")).install(_core.JOIN_PASSES)
+            _torch_autograd.install(torch)
         if cuda is not None:
             cuda.install()
             _torch_shims.cuda = cuda

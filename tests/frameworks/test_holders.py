@@ -130,6 +130,7 @@ def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced)
     program = """
         import os, threading, numpy, torch, snugfit
         kept = []
+        torch.empty(1)  # PyTorch's own first call does not survive a fork.
         def work(number):
             for line in range(1, 60):
                 source = "\\n" * (line - 1) + f"kept.append(torch.empty({number * 1000 + line}))"
@@ -148,11 +149,39 @@ def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced)
             kept.append(torch.empty(1 << 20))
         """
     answer = traced(*code(program))
-    assert [each["tag"] for each in answer["holders"][:2]] == ["<string>:17 in <module>", "mine"]
+    assert [each["tag"] for each in answer["holders"][:2]] == ["<string>:18 in <module>", "mine"]
     rows = [row.split(",") for row in answer["text"].split("\n") if row.startswith("alloc")]
     made = {int(row[2]) // 4: row[5] for row in rows if row[5].startswith("made")}
     assert len(made) == 4 * 59
     assert all(tag == f"made{n // 1000}.py:{n % 1000} in <module>" for n, tag in made.items())
+
+
+def test_a_child_forked_while_threads_start_can_run_operators(tmp_path):
+    program = """
+        import os, signal, threading, torch
+        def start_threads():
+            while not done:
+                thread = threading.Thread(target=torch.empty, args=[5])
+                thread.start()
+                thread.join()
+        def train():
+            torch.ones(9, requires_grad=True).sum().backward()
+        train()
+        done = status = 0
+        for _ in range(3):
+            threading.Thread(target=start_threads).start()
+        for _ in range(150):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                train()
+                os.kill(os.getpid(), signal.SIGKILL)  # Quicker than its last acts.
+            if (status := os.waitpid(child, 0)[1]) != signal.SIGKILL:
+                break
+        done = True
+        print(signal.Signals(status).name)
+        """
+    result = snugfit_run("--trace", "run.csv", *code(program), cwd=tmp_path)
+    assert result.stdout == "SIGKILL\n"
 
 
 def test_a_gpus_trace_has_lines_kinds_and_steps(traced, stand_in_gpus):
