@@ -10,6 +10,7 @@
 
 #include "allocator/pool/poison.hpp"
 #include "snugfit/config.hpp"
+#include "support/child_process.hpp"
 #include "support/devices.hpp"
 #include "support/forwarding_device.hpp"
 
@@ -276,6 +277,11 @@ TEST(Guard, ACheckWaitsUntilAnotherThreadHasLoggedWhatItFound) {
   const auto freeing = std::async(std::launch::async, [&] { return stack.top->deallocate(block); });
   while (stack.top->stats().live_blocks != 0) std::this_thread::yield();
   std::this_thread::sleep_for(50ms);
+  // Neither a fork nor its child waits for that thread.
+  EXPECT_TRUE(holds_in_child([&] {
+    unsetenv("SNUGFIT_DAMAGE_LOG");
+    return must(stack.guard->check()).size() == 1;
+  }));
   auto checking = std::async(std::launch::async, [&] { return must(stack.guard->check()); });
   EXPECT_EQ(checking.wait_for(100ms), std::future_status::timeout);
 

@@ -1,6 +1,9 @@
 // The half of the guard that inspects blocks and reports what it finds.
 #include <algorithm>
+#include <chrono>
 #include <cstdio>
+#include <functional>
+#include <thread>
 
 #include "allocator/guard/damage_log.hpp"
 #include "allocator/guard/guard.hpp"
@@ -11,6 +14,7 @@ namespace {
 
 constexpr std::size_t kFindingsKept = 1000;
 constexpr std::size_t kLeaksPrinted = 20;
+constexpr std::chrono::milliseconds kOutputPoll{1};
 
 void print(const std::string& message) {
   std::fprintf(stderr, "snugfit guard: %s\n", message.c_str());
@@ -49,23 +53,21 @@ void Guard::announce() noexcept {
   Lock lock(mutex_);
   if (unannounced_.empty()) return;
   const std::vector<GuardFinding> findings = std::exchange(unannounced_, {});
-  {
-    const std::lock_guard output(output_mutex_);
-    lock.unlock();
-    log_damage();
-    if (!options_.on_finding) {
-      for (const GuardFinding& finding : findings) print(finding.message);
-      return;
-    }
+  ++unfinished_outputs_;
+  lock.unlock();
+  log_damage();
+  if (!options_.on_finding) {
+    for (const GuardFinding& finding : findings) print(finding.message);
   }
-  for (const GuardFinding& finding : findings) options_.on_finding(finding);
+  --unfinished_outputs_;  // Before the callback, which may call check().
+  if (options_.on_finding) std::ranges::for_each(findings, std::cref(options_.on_finding));
 }
 
 Result<std::vector<GuardFinding>> Guard::check() noexcept {
   const ScopeExit afterwards([&] {
     announce();
     // Another thread may have taken the findings, and the process may end once this returns.
-    const std::lock_guard until_they_are_out(output_mutex_);
+    while (unfinished_outputs_ != 0) std::this_thread::sleep_for(kOutputPoll);
   });
   return catching([&]() -> Result<std::vector<GuardFinding>> {
     Lock lock(mutex_);

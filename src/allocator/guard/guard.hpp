@@ -77,8 +77,12 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   const GuardOptions options_;
   Inspector inspector_;
   std::vector<GuardFinding> unannounced_;
-  /// Held from when findings leave unannounced_ until they are logged and printed.
-  ForkSafeMutex output_mutex_{LockRank::kLeaf};
+  /// The threads that have taken findings and not yet logged and printed them. It is no lock, since
+  /// fork() must not wait for standard error.
+  std::atomic<int> unfinished_outputs_{0};
+  ForkHooks forget_other_threads_{LockRank::kWrapper, this, nullptr, nullptr, [](void* self) {
+                                    static_cast<Guard*>(self)->unfinished_outputs_ = 0;
+                                  }};
   std::vector<GuardFinding> since_last_check_;
   Status inspection_failure_;
   std::atomic<std::uint64_t> evictions_{0};
