@@ -5,28 +5,32 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <span>
 #include <string_view>
 #include <unordered_map>
+
+#include "shim_lock.hpp"
 
 namespace snugfit::hooks {
 
 /// Gets a function's mangled name, which is empty unless its library exports it.
 using NameTest = bool (*)(std::string_view function);
 
+/// dladdr reads every symbol. A static local would hang a child that is forked while it is made.
+template <NameTest kTest>
+inline auto& known_callers = *new std::unordered_map<const void*, bool>;
+
 template <NameTest kTest>
 bool lies_in(const void* address) {
-  static auto& mutex = *new std::mutex;
-  static auto& known = *new std::unordered_map<const void*, bool>;  // dladdr reads every symbol.
+  auto& known = known_callers<kTest>;
   {
-    const std::lock_guard lock(mutex);
+    const ShimLock lock;
     if (const auto found = known.find(address); found != known.end()) return found->second;
   }
   Dl_info place{};
   const bool passes =
       kTest(dladdr(address, &place) != 0 && place.dli_sname != nullptr ? place.dli_sname : "");
-  const std::lock_guard lock(mutex);
+  const ShimLock lock;
   return known[address] = passes;
 }
 

@@ -6,11 +6,11 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <mutex>
 #include <optional>
 #include <unordered_map>
 
 #include "client.hpp"
+#include "shim_lock.hpp"
 
 namespace snugfit::hooks {
 
@@ -38,7 +38,7 @@ class Overdraft {
     void* pointer = nullptr;
     if (posix_memalign(&pointer, std::max(alignment, sizeof pointer), bytes) != 0) return block;
     client_.note_left_alone("it passed the limit where a refusal would have crashed it");
-    const std::lock_guard lock(mutex_);
+    const ShimLock lock;
     owed_.emplace(pointer, bytes);
     cause_ = block.error();
     owed_bytes_ += bytes;
@@ -49,14 +49,14 @@ class Overdraft {
 
   void deallocate(void* pointer) {
     if (client_.deallocate(pointer)) return;
-    const std::lock_guard lock(mutex_);
+    const ShimLock lock;
     if (const auto entry = owed_.extract(pointer)) owed_bytes_ -= entry.mapped();
     std::free(pointer);
   }
 
   /// The program is about to get an error. Gives the pool's last refusal that it has not heard of.
   std::optional<Error> settle() {
-    const std::lock_guard lock(mutex_);
+    const ShimLock lock;
     owed_.clear();
     owed_bytes_ = 0;
     return std::exchange(cause_, std::nullopt);
@@ -80,7 +80,7 @@ class Overdraft {
   std::atomic<std::size_t> owed_bytes_{0};
   std::atomic<std::uint64_t> count_{0};
   std::atomic<pthread_t> last_thread_{};
-  std::mutex mutex_;  // Guards the next two.
+  // These two need the ShimLock.
   std::unordered_map<void*, std::size_t> owed_;
   std::optional<Error> cause_;
 };

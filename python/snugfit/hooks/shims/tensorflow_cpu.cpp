@@ -11,7 +11,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,6 +19,7 @@
 #include "callers.hpp"
 #include "client.hpp"
 #include "overdraft.hpp"
+#include "shim_lock.hpp"
 
 namespace snugfit::hooks {
 
@@ -64,7 +64,7 @@ class CpuAllocator final : public tsl::Allocator {
 
   /// For an error that names no allocator.
   std::optional<Error> take_other_refusal() {
-    const std::lock_guard lock(mutex_);
+    const ShimLock lock;
     return std::exchange(other_refusal_, std::nullopt);
   }
 
@@ -84,7 +84,7 @@ class CpuAllocator final : public tsl::Allocator {
     const Result<void*> block = overdraft_.allocate(std::max<std::size_t>(bytes, 1), alignment,
                                                     [&] { return survives_null(attributes); });
     if (!block) {
-      const std::lock_guard lock(mutex_);
+      const ShimLock lock;
       (attributes.allocation_will_be_logged ? operators_refusal : other_refusal_) = block.error();
       return nullptr;
     }
@@ -121,8 +121,7 @@ class CpuAllocator final : public tsl::Allocator {
  private:
   Client& client_;
   Overdraft overdraft_;
-  std::mutex mutex_;  // Guards the next one.
-  std::optional<Error> other_refusal_;
+  std::optional<Error> other_refusal_;  // Needs the ShimLock.
   std::atomic<std::uint64_t> cleared_count_{0};
   std::atomic<std::size_t> peak_bytes_{0};
   std::atomic<std::size_t> largest_bytes_{0};
