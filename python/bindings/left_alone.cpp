@@ -31,11 +31,13 @@ void note_left_alone(std::string_view what, std::string_view why) noexcept {
     auto& notes = detail::process_wide<LeftAlone>();
     std::unique_lock lock(notes.mutex);
     if (!notes.said.insert(text).second) return {};
+    // Under the lock, since a thread that finds it said may go on to end the process. Further lines
+    // are details, such as a compiler's.
+    if (Result<detail::Descriptor> log = detail::Descriptor::open(notes.log, O_WRONLY | O_APPEND))
+      (void)log->write(text.substr(0, text.find('\n')) + "\n");
     lock.unlock();
     std::fprintf(stderr, "snugfit: %s\n", text.c_str());
-    Result<detail::Descriptor> log = detail::Descriptor::open(notes.log, O_WRONLY | O_APPEND);
-    // Further lines are details, such as a compiler's.
-    return log ? log->write(text.substr(0, text.find('\n')) + "\n") : Status();
+    return {};
   });
 }
 
