@@ -1,6 +1,7 @@
 """What `snugfit run --trace` finds out about an unchanged script."""
 
 import json
+import signal
 
 import pytest
 from launch import PROGRAMS, SNUGFIT, code, run, snugfit_run
@@ -128,7 +129,7 @@ def test_odd_classes_neither_fail_the_job_nor_spoil_its_steps(traced):
 
 def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced):
     program = """
-        import os, threading, numpy, torch, snugfit
+        import os, signal, threading, numpy, torch, snugfit
         kept = []
         torch.empty(1)  # PyTorch's own first call does not survive a fork.
         def work(number):
@@ -139,6 +140,7 @@ def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced)
         for thread in threads:
             thread.start()
         if (child := os.fork()) == 0:
+            signal.alarm(60)
             torch.ones(9, requires_grad=True).sum().backward()
             os._exit(0)
         assert os.waitpid(child, 0)[1] == 0
@@ -149,7 +151,7 @@ def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced)
             kept.append(torch.empty(1 << 20))
         """
     answer = traced(*code(program))
-    assert [each["tag"] for each in answer["holders"][:2]] == ["<string>:18 in <module>", "mine"]
+    assert [each["tag"] for each in answer["holders"][:2]] == ["<string>:19 in <module>", "mine"]
     rows = [row.split(",") for row in answer["text"].split("\n") if row.startswith("alloc")]
     made = {int(row[2]) // 4: row[5] for row in rows if row[5].startswith("made")}
     assert len(made) == 4 * 59
@@ -159,29 +161,29 @@ def test_threads_forks_and_code_that_comes_and_goes_keep_their_own_lines(traced)
 def test_a_child_forked_while_threads_start_can_run_operators(tmp_path):
     program = """
         import os, signal, threading, torch
+        def run_a_thread():
+            thread = threading.Thread(target=torch.empty, args=[5])
+            thread.start()
+            thread.join()
         def start_threads():
             while not done:
-                thread = threading.Thread(target=torch.empty, args=[5])
-                thread.start()
-                thread.join()
-        def train():
-            torch.ones(9, requires_grad=True).sum().backward()
-        train()
+                run_a_thread()
+        run_a_thread()
         done = status = 0
         for _ in range(3):
             threading.Thread(target=start_threads).start()
         for _ in range(150):
             if (child := os.fork()) == 0:
                 signal.alarm(60)
-                train()
+                run_a_thread()
                 os.kill(os.getpid(), signal.SIGKILL)  # Quicker than its last acts.
             if (status := os.waitpid(child, 0)[1]) != signal.SIGKILL:
                 break
         done = True
-        print(signal.Signals(status).name)
+        print(status)
         """
     result = snugfit_run("--trace", "run.csv", *code(program), cwd=tmp_path)
-    assert result.stdout == "SIGKILL\n"
+    assert int(result.stdout) == signal.SIGKILL, result.stderr
 
 
 def test_a_gpus_trace_has_lines_kinds_and_steps(traced, stand_in_gpus):
