@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
-#include <latch>
+#include <future>
 #include <thread>
 
 #include "support/child_process.hpp"
@@ -13,19 +13,25 @@ namespace {
 
 TEST(ShimLock, AForkedChildInheritsItFreeAndTheBooksWhole) {
   bool is_half_written = false;
-  std::latch locked(1);
+  std::promise<void> locked;
+  std::promise<void> forked;
   const std::jthread writer([&] {
-    const hooks::ShimLock lock;
-    is_half_written = true;
-    locked.count_down();
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    is_half_written = false;
+    {
+      const hooks::ShimLock lock;
+      is_half_written = true;
+      locked.set_value();
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      is_half_written = false;
+    }
+    forked.get_future()
+        .wait();  // In the child, ThreadSanitizer takes a thread that has ended for a leak.
   });
-  locked.wait();
+  locked.get_future().wait();
   EXPECT_TRUE(holds_in_child([&] {
     const hooks::ShimLock lock;
     return !is_half_written;
   }));
+  forked.set_value();
 }
 
 }  // namespace
