@@ -23,8 +23,8 @@ TEST(ShimLock, AForkedChildInheritsItFreeAndTheBooksWhole) {
       std::this_thread::sleep_for(std::chrono::milliseconds(50));
       is_half_written = false;
     }
-    forked.get_future()
-        .wait();  // In the child, ThreadSanitizer takes a thread that has ended for a leak.
+    // In the child, ThreadSanitizer takes a thread that has ended for a leak.
+    forked.get_future().wait();
   });
   locked.get_future().wait();
   EXPECT_TRUE(holds_in_child([&] {
