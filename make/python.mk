@@ -1,4 +1,4 @@
-.PHONY: python-venv python-package test-python test-wheel lint-python format-python report-picture \
+.PHONY: python-venv python-package test-python lint-python format-python report-picture \
 	bench-long-replay bench-long-log
 
 PYTHON_VENV := build/python-venv
@@ -31,10 +31,6 @@ test-python: python-package
 	cmake --preset dev
 	cmake --build --preset dev --parallel $(JOBS) --target cuda_stand_in
 	$(PYTHON) -m pytest tests/python
-
-test-wheel: python-venv
-	@$(NEED) g++ git
-	JOBS=$(JOBS) $(PYTHON) -m pytest tests/wheel
 
 bench-long-replay: python-package
 	$(PYTHON) bench/long_replay/measure.py

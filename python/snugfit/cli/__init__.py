@@ -10,9 +10,10 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
-from snugfit import Error, OutOfMemoryError, __version__
+from snugfit import Error, OutOfMemoryError, __version__, _core
 from snugfit._errors import BadValueError
 from snugfit.text import printable
 
@@ -37,6 +38,12 @@ class _Parser(argparse.ArgumentParser):
         raise BadValueError(f"{message} (see '{self.prog} --help')")
 
 
+class _PrintCMakeFolder(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> NoReturn:
+        print(Path(_core.__file__).with_name("cmake"))
+        parser.exit()
+
+
 def _make_parser(chosen: str | None) -> argparse.ArgumentParser:
     parser = _Parser(
         prog="snugfit",
@@ -44,6 +51,12 @@ def _make_parser(chosen: str | None) -> argparse.ArgumentParser:
         epilog="Start with 'snugfit demo'. 'snugfit COMMAND --help' says more.",
     )
     parser.add_argument("--version", action="version", version=f"snugfit {__version__}")
+    parser.add_argument(
+        "--cmake-dir",
+        action=_PrintCMakeFolder,
+        nargs=0,
+        help="show the folder of the CMake package, for find_package(snugfit), and exit",
+    )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(
