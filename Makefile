@@ -1,14 +1,16 @@
 # Each command sets up what it needs. Further commands live in make/*.mk.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 NEED := scripts/need-packages
-BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libgtest-dev libbenchmark-dev
+BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libgtest-dev libbenchmark-dev binutils python3
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:
 .PHONY: demo test test-cpp test-asan test-tsan build-packages clean
 
-# Needs a compiler, CMake and make; no root and no network.
+# With any compiler and CMake at hand, it needs no root and no network.
 demo:
+	@command -v $(or $(filter-out g++,$(CXX)),c++) >/dev/null || $(NEED) g++
+	@command -v cmake >/dev/null || $(NEED) cmake
 	cmake --preset release
 	cmake --build --preset release --parallel $(JOBS) --target snugfit_demo
 	build/release/bin/snugfit_demo
