@@ -37,7 +37,7 @@ Result<std::vector<Holder>> Allocator::holders() const noexcept {
 
 std::size_t Allocator::available_bytes() const noexcept {
   const Stats now = stats();
-  return detail::minus(detail::reach_on(*device(), now.limit_bytes), now.live_bytes);
+  return detail::minus(detail::cap_to_device_size(*device(), now.limit_bytes), now.live_bytes);
 }
 
 Subscription Allocator::on_pressure(CacheCallback) { return {}; }

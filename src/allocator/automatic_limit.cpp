@@ -43,7 +43,7 @@ std::shared_ptr<Budget> AutomaticLimit::budget_of(const std::shared_ptr<Device>&
       const auto limit = std::make_shared<AutomaticLimit>(device);
       budget = {limit, &limit->budget_};
     } else {
-      budget = std::make_shared<Budget>(reach_on(*device, kMaxRequestBytes));
+      budget = std::make_shared<Budget>(cap_to_device_size(*device, kMaxRequestBytes));
     }
     entries.push_back({device, budget});
   }
@@ -54,7 +54,7 @@ std::shared_ptr<Budget> AutomaticLimit::budget_of(const std::shared_ptr<Device>&
 AutomaticLimit::AutomaticLimit(const std::shared_ptr<Device>& device)
     : device_(device),
       reserve_bytes_(std::max(512 * kMiB, device->info().total_bytes / 50)),
-      budget_(reach_on(*device, kMaxRequestBytes)),
+      budget_(cap_to_device_size(*device, kMaxRequestBytes)),
       // The threads that were borrowing do not come along into a child.
       fork_hooks_(LockRank::kLeaf, this, nullptr, nullptr,
                   [](void* limit) { static_cast<AutomaticLimit*>(limit)->borrowers_ = 0; }) {
@@ -71,7 +71,7 @@ bool AutomaticLimit::follow_device() noexcept {
   const std::size_t before = budget_.limit_bytes();
   const std::size_t used = budget_.used_bytes();
   const std::size_t reach =
-      std::min(free ? used + *free : SIZE_MAX, reach_on(*device, kMaxRequestBytes));
+      std::min(free ? used + *free : SIZE_MAX, cap_to_device_size(*device, kMaxRequestBytes));
   // Never more than half, or a small or crowded device would be left with no pool at all.
   const std::size_t fair = reach - std::min(reserve_bytes_, reach / 2);
   reach_bytes_ = reach;

@@ -17,7 +17,7 @@ constexpr int kMostDoubts = 4;
 std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept {
   const Budget& budget = *allocator.budget();
   Device& device = *allocator.device();
-  const std::size_t room = minus(reach_on(device, budget.limit_bytes()), budget.used_bytes());
+  const std::size_t room = minus(cap_to_device_size(device, budget.limit_bytes()), budget.used_bytes());
   if (!asks_driver || room == 0) return room;
   const Result<std::size_t> free = catching([&] { return device.free_bytes(); });
   return free ? std::min(room, *free) : room;
@@ -44,14 +44,14 @@ std::size_t shortfall_of(const Allocator& allocator, const Urgency& urgency, con
                refused.bytes_at_hand + room + idle_bytes);
 }
 
-Eviction::Eviction(const Offer& asker, const Urgency& urgency, const Demand& demand,
+Eviction::Eviction(const Offer& requester, const Urgency& urgency, const Demand& demand,
                    const Refused& refused, std::function<const Refused*()> retry)
-    : asker_(asker),
+    : requester_(requester),
       urgency_(urgency),
       demand_(demand),
       refused_(refused),
       retry_(std::move(retry)),
-      listeners_(*asker.owner->device()->pressure_listeners()) {
+      listeners_(*requester.owner->device()->pressure_listeners()) {
   demand_.precedes_eviction = true;
 }
 
@@ -60,9 +60,9 @@ void Eviction::run() {
     if (!is_worth_asking(cache)) return false;
     if (!shortfall_) {
       // A guard holds freed blocks back, and to its allocator they are live.
-      const std::size_t live = asker_.usage().live_bytes;
+      const std::size_t live = requester_.usage().live_bytes;
       collect_freed_memory(0);
-      if (asker_.usage().live_bytes < live && !try_again()) return true;
+      if (requester_.usage().live_bytes < live && !try_again()) return true;
       shortfall_ = measure();
     }
     return shortfall_->is_on_its_way || !ask(cache, is_cancelled);
@@ -86,8 +86,8 @@ bool Eviction::ask(const Cache& cache, const std::atomic<bool>& is_cancelled) {
   for (int doubts = 0;;) {
     const Shortfall asked = *shortfall_;
     const Usage before = usage_of(cache);
-    cache.ask({.allocator = asker_.owner->name(),
-               .is_own = cache.owner_id == asker_.owner_id,
+    cache.ask({.allocator = requester_.owner->name(),
+               .is_own = cache.owner_id == requester_.owner_id,
                .tag = Tag::from_id(urgency_.tag),
                .requested_bytes = urgency_.bytes,
                .shortfall_bytes = asked.bytes,
@@ -130,7 +130,7 @@ bool Eviction::is_worth_asking(const Cache& cache) {
     return elsewhere == 0 || usage_of(cache).live_bytes >= elsewhere;
   }
   // An announced graph keeps whatever is freed during its capture.
-  if (asker_.owner->device()->active_captures() > 0 || is_all_idle(cache)) return false;
+  if (requester_.owner->device()->active_captures() > 0 || is_all_idle(cache)) return false;
   if (!could_caches_cover_it_) could_caches_cover_it_ = could_caches_cover_it();
   return *could_caches_cover_it_;
 }
@@ -159,34 +159,34 @@ bool Eviction::could_caches_cover_it() {
   if (owners.contains(0)) return true;
   std::size_t bytes =
       usage_where([&](const Offer& offer) { return owners.contains(offer.owner_id); }).held_bytes;
-  if (!owners.contains(asker_.owner_id)) {
-    const IdleBytes idle = asker_.idle(urgency_.bytes);
+  if (!owners.contains(requester_.owner_id)) {
+    const IdleBytes idle = requester_.idle(urgency_.bytes);
     bytes += idle.finished + idle.pending;
   }
-  return shortfall_of(*asker_.owner, urgency_, refused_, bytes) == 0;
+  return shortfall_of(*requester_.owner, urgency_, refused_, bytes) == 0;
 }
 
-/// What a cache frees goes to its own allocator first, which may not be the asker.
+/// What a cache frees goes to its own allocator first, which may not be the requester.
 void Eviction::collect_freed_memory(std::size_t bytes) {
   demand_.bytes = bytes;
   listeners_.offers.visit([&](const Offer& offer) {
-    if (offer.owner_id != asker_.owner_id && could_help(offer, demand_)) offer.give_back(demand_);
+    if (offer.owner_id != requester_.owner_id && could_help(offer, demand_)) offer.give_back(demand_);
     return false;
   });
 }
 
 Eviction::Shortfall Eviction::measure() {
-  const IdleBytes idle = asker_.idle(urgency_.bytes);
+  const IdleBytes idle = requester_.idle(urgency_.bytes);
   const bool may_block = urgency_.may_block;
   const std::size_t usable = idle.finished + (may_block ? idle.pending : 0);
-  const std::size_t bytes = shortfall_of(*asker_.owner, urgency_, refused_, usable);
+  const std::size_t bytes = shortfall_of(*requester_.owner, urgency_, refused_, usable);
   std::size_t pending = may_block ? 0 : idle.pending;
   listeners_.offers.visit([&](const Offer& offer) {
-    if (!may_block && offer.owner_id != asker_.owner_id && could_help(offer, demand_))
+    if (!may_block && offer.owner_id != requester_.owner_id && could_help(offer, demand_))
       pending += offer.idle(bytes).pending;
     return false;
   });
-  const Usage own = asker_.usage();
+  const Usage own = requester_.usage();
   const std::size_t in_holes = minus(own.held_bytes, own.live_bytes + usable);
   return {
       .bytes = bytes != 0 ? bytes : std::max<std::size_t>(urgency_.bytes, 1),

@@ -44,7 +44,7 @@ std::size_t shortfall_of(const Allocator& allocator, const Urgency& urgency, con
 class Eviction {
  public:
   /// `retry` makes another attempt, and gives its refusal if it has one.
-  Eviction(const Offer& asker, const Urgency& urgency, const Demand& demand, const Refused& refused,
+  Eviction(const Offer& requester, const Urgency& urgency, const Demand& demand, const Refused& refused,
            std::function<const Refused*()> retry);
 
   void run();
@@ -74,7 +74,7 @@ class Eviction {
   Usage usage_where(const std::function<bool(const Offer&)>& counts);
   Usage usage_of(const Cache& cache);
 
-  const Offer& asker_;
+  const Offer& requester_;
   const Urgency& urgency_;
   Demand demand_;
   Refused refused_;

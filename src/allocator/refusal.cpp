@@ -97,7 +97,7 @@ OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Ref
 
   report.device_is_short =
       refused.by_driver || report.limit_is_automatic ||
-      report.limit_bytes > reach_on(device, report.limit_bytes) ||
+      report.limit_bytes > cap_to_device_size(device, report.limit_bytes) ||
       report.device_free_bytes.value_or(SIZE_MAX) < minus(report.limit_bytes, used);
   Neighbours neighbours = neighbours_of(allocator, report.device_is_short);
   report.neighbours = std::move(neighbours.tenants);

@@ -84,7 +84,7 @@ Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
       static_cast<std::size_t>(static_cast<long double>(total) * limit.fraction));
 }
 
-std::size_t reach_on(const Device& device, std::size_t limit_bytes) noexcept {
+std::size_t cap_to_device_size(const Device& device, std::size_t limit_bytes) noexcept {
   const std::size_t total = device.info().total_bytes;
   return total != 0 ? std::min(total, limit_bytes) : limit_bytes;
 }

@@ -33,7 +33,7 @@ Result<std::shared_ptr<Budget>> resolve_limit(const Limit& limit,
                                               const std::shared_ptr<Device>& device);
 
 /// The most that could ever be held on `device` under `limit_bytes`.
-std::size_t reach_on(const Device& device, std::size_t limit_bytes) noexcept;
+std::size_t cap_to_device_size(const Device& device, std::size_t limit_bytes) noexcept;
 
 /// What is left of the process's quota of addresses, if it has one and the device draws on it.
 std::optional<std::size_t> address_quota_left(const Device& device);

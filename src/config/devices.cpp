@@ -5,31 +5,21 @@
 #include "core/fork.hpp"
 #include "core/status.hpp"
 #include "core/text.hpp"
+#include "device/backend.hpp"
 #include "snugfit/config.hpp"
-#include "snugfit/cuda_device.hpp"
-#include "snugfit/host_device.hpp"
-#include "snugfit/opencl_device.hpp"
 #include "snugfit/plugin_device.hpp"
-#include "snugfit/simulated_device.hpp"
 
 namespace snugfit {
 namespace {
 
+using detail::Backend;
 using detail::catching;
-using Opened = Result<std::shared_ptr<Device>>;
+using Opened = detail::OpenedDevice;
 
 /// "source[:ordinal][:pinned|:unified]", where the source is a back end or a plug-in's path.
-struct DeviceName {
+struct DeviceName : detail::DeviceChoice {
   std::string source;
-  int ordinal = 0;
-  MemoryType memory = MemoryType::kDevice;
 };
-
-template <typename Derived>
-Opened as_device(Result<std::shared_ptr<Derived>> device) {
-  if (!device) return device.error();
-  return *std::move(device);
-}
 
 Error lacks(const DeviceName& name, const std::string& what) {
   return Error(ErrorCode::kNotFound, "'" + detail::printable(name.source) + "' has no " + what);
@@ -38,44 +28,6 @@ Error lacks(const DeviceName& name, const std::string& what) {
 Error lacks_memory(const DeviceName& name) {
   return lacks(name, std::string(to_string(name.memory)) + " memory");
 }
-
-Opened open_host(const DeviceName& name) {
-  if (name.ordinal != 0) return lacks(name, "device " + std::to_string(name.ordinal));
-  if (name.memory != MemoryType::kDevice) return lacks_memory(name);
-  return as_device(HostDevice::create());
-}
-
-Opened open_simulated(const DeviceName& name) {
-  return as_device(SimulatedDevice::create({.memory_type = name.memory, .ordinal = name.ordinal}));
-}
-
-Opened open_cuda(const DeviceName& name) {
-  return as_device(CudaDevice::open({.ordinal = name.ordinal, .memory_type = name.memory}));
-}
-
-Opened open_opencl(const DeviceName& name) {
-  if (name.memory != MemoryType::kDevice) return lacks_memory(name);
-  return as_device(OpenClDevice::open({.ordinal = name.ordinal}));
-}
-
-Opened open_plugin(const DeviceName& name) {
-  if (name.memory == MemoryType::kUnified) return lacks_memory(name);
-  return open_plugin_device(name.source, {name.ordinal, name.memory == MemoryType::kPinnedHost});
-}
-
-struct Backend {
-  std::string_view name;
-  Opened (*open)(const DeviceName&);
-  bool numbered;  ///< The machine has some number of them.
-  bool shared;    ///< Opening one twice gives one object.
-};
-
-constexpr Backend kBackends[] = {
-    {"host", open_host, false, true},
-    {"simulated", open_simulated, false, false},
-    {"cuda", open_cuda, true, true},
-    {"opencl", open_opencl, true, true},
-};
 
 DeviceName parse_name(std::string_view text) {
   DeviceName name;
@@ -100,7 +52,8 @@ bool is_path(std::string_view source) {
          source.find(".so.") != source.npos;
 }
 
-Opened open_shared(const DeviceName& name, Opened (*open)(const DeviceName&)) {
+/// Opening a device twice gives one object.
+Opened open_shared(const DeviceName& name, const std::function<Opened()>& open) {
   using Key = std::tuple<std::string, int, MemoryType>;
   struct OpenDevices {
     detail::ForkSafeMutex mutex{detail::LockRank::kLeaf};
@@ -114,7 +67,7 @@ Opened open_shared(const DeviceName& name, Opened (*open)(const DeviceName&)) {
   }
   // Starting a driver is slow and may fork, so it runs unlocked and the first to finish wins.
   lock.unlock();
-  const Opened opened = open(name);
+  const Opened opened = open();
   if (!opened) return opened;
   const std::lock_guard relock(mutex);
   std::weak_ptr<Device>& known = devices[key];
@@ -123,9 +76,28 @@ Opened open_shared(const DeviceName& name, Opened (*open)(const DeviceName&)) {
   return opened;
 }
 
+Opened open_plugin(const DeviceName& name) {
+  if (name.memory == MemoryType::kUnified) return lacks_memory(name);
+  return open_shared(name, [&] {
+    return open_plugin_device(name.source, {name.ordinal, name.memory == MemoryType::kPinnedHost});
+  });
+}
+
+Opened open_built_in(const Backend& backend, const DeviceName& name) {
+  if (name.ordinal != 0 && !backend.has_ordinals && !backend.is_made_up) {
+    return lacks(name, "device " + std::to_string(name.ordinal));
+  }
+  if ((name.memory == MemoryType::kPinnedHost && !backend.has_pinned) ||
+      (name.memory == MemoryType::kUnified && !backend.has_unified)) {
+    return lacks_memory(name);
+  }
+  if (backend.is_made_up) return backend.open(name);
+  return open_shared(name, [&] { return backend.open(name); });
+}
+
 Error unknown_device(std::string_view text, const std::string& source) {
   std::vector<std::string_view> names;
-  for (const Backend& backend : kBackends) names.push_back(backend.name);
+  for (const Backend* backend : detail::backends()) names.push_back(backend->name);
   const std::string start = "unknown device '" + detail::printable(text) + "'";
   for (const std::string_view name : names) {
     if (!source.starts_with(std::string(name) + ":")) continue;
@@ -141,11 +113,10 @@ Error unknown_device(std::string_view text, const std::string& source) {
 Opened open_device(std::string_view text) noexcept {
   return catching([&]() -> Opened {
     DeviceName name = parse_name(detail::strip(text));
-    if (is_path(name.source) && text.find('\0') == text.npos) return open_shared(name, open_plugin);
+    if (is_path(name.source) && text.find('\0') == text.npos) return open_plugin(name);
     name.source = detail::lower_case(name.source);
-    for (const Backend& backend : kBackends) {
-      if (backend.name != name.source) continue;
-      return backend.shared ? open_shared(name, backend.open) : backend.open(name);
+    for (const Backend* backend : detail::backends()) {
+      if (backend->name == name.source) return open_built_in(*backend, name);
     }
     return unknown_device(text, name.source);
   });
@@ -155,10 +126,10 @@ Result<std::vector<DeviceStatus>> list_devices() noexcept {
   return catching([&]() -> Result<std::vector<DeviceStatus>> {
     constexpr int kMostOrdinals = 64;
     std::vector<DeviceStatus> found;
-    for (const Backend& backend : kBackends) {
-      for (int ordinal = 0; ordinal < (backend.numbered ? kMostOrdinals : 1); ++ordinal) {
-        std::string name(backend.name);
-        if (backend.numbered) name += ":" + std::to_string(ordinal);
+    for (const Backend* backend : detail::backends()) {
+      for (int ordinal = 0; ordinal < (backend->has_ordinals ? kMostOrdinals : 1); ++ordinal) {
+        std::string name(backend->name);
+        if (backend->has_ordinals) name += ":" + std::to_string(ordinal);
         const Opened device = open_device(name);
         if (device) {
           found.push_back({name, (*device)->info()});

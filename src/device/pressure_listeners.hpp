@@ -14,7 +14,7 @@ namespace snugfit::detail {
 /// What an allocator is asked for, and on whose behalf.
 struct Demand {
   std::size_t bytes = 0;
-  const Allocator* asker = nullptr;
+  const Allocator* requester = nullptr;
   bool may_block = true;
   /// Null if the device is what ran short. Otherwise only this budget's users can help.
   const Budget* spent_budget = nullptr;

@@ -107,7 +107,7 @@ TEST(Policy, AReservationCoversTheLimitManyTimesAndTheDeviceTwice) {
 }
 
 TEST(Policy, SpansAreGenerousOnlyWhileAddressesArePlentiful) {
-  using enum SpanWish::Asker;
+  using enum SpanWish::Purpose;
   struct Case {
     SpanWish wish;
     std::size_t unlent, span;

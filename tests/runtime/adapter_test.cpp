@@ -133,13 +133,13 @@ TEST(Budget, AnotherAllocatorsPendingFreesCauseNoFailureUnlessWaitingIsForbidden
     for (const char* const asks : {"allocator=pool", "allocator=direct"}) {
       SCOPED_TRACE(std::string(holds) + " holds, " + asks + " asks");
       const auto holder = must(make_allocator(must(parse_config(holds, config)), device)).top;
-      const auto asker = must(make_allocator(must(parse_config(asks, config)), device)).top;
+      const auto requester = must(make_allocator(must(parse_config(asks, config)), device)).top;
       void* const block = must(holder->allocate(200 * kMiB, {.stream = stream}));
       const Ticket work = must(device->queue_work(stream.native(), {block, 200 * kMiB}));
       must(holder->deallocate(block, stream));
-      EXPECT_FALSE(asker->allocate(100 * kMiB, {.allow_host_wait = false}));
+      EXPECT_FALSE(requester->allocate(100 * kMiB, {.allow_host_wait = false}));
       EXPECT_FALSE(device->finished(work));
-      EXPECT_TRUE(asker->allocate(100 * kMiB));
+      EXPECT_TRUE(requester->allocate(100 * kMiB));
     }
   }
 }

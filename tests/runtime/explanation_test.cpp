@@ -123,8 +123,8 @@ TEST_P(Refusals, CountNothingThatSleeps) {
   must(stack.pool->sleep(group));
   must(stack.top->allocate(600 * kMiB));
   const auto other = open_on(device, "", shared).top;
-  for (Allocator* const asker : {stack.top.get(), other.get()}) {
-    const Result<void*> refused = asker->allocate(600 * kMiB);
+  for (Allocator* const requester : {stack.top.get(), other.get()}) {
+    const Result<void*> refused = requester->allocate(600 * kMiB);
     EXPECT_TRUE(says(refused, "live 600.00 MiB"));
     EXPECT_FALSE(says(refused, "asleep"));
   }

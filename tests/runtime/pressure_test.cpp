@@ -12,7 +12,7 @@ struct Entries {
       blocks.push_back(must(allocator->allocate(kPage, {.stream = on})));
     subscription = allocator->on_pressure([this](const Pressure& pressure) {
       heard.push_back(pressure);
-      askers.emplace_back(pressure.allocator);
+      requesters.emplace_back(pressure.allocator);
       if (!blocks.empty()) evict();
     });
   }
@@ -25,7 +25,7 @@ struct Entries {
   const StreamRef stream;
   std::vector<void*> blocks;
   std::vector<Pressure> heard;
-  std::vector<std::string> askers;
+  std::vector<std::string> requesters;
   Subscription subscription;
 };
 
@@ -49,7 +49,7 @@ TEST_P(Caches, HearWhoAsksAndTheShortfallForAsLongAsTheyHelp) {
     EXPECT_EQ(heard.least_bytes, heard.shortfall_bytes);
     EXPECT_EQ(heard.freed_bytes, call * kPage);
     EXPECT_EQ(heard.requested_bytes, 10 * kMiB);
-    EXPECT_TRUE(heard.is_own && heard.tag == Tag("prefill") && cache.askers[call] == "kv");
+    EXPECT_TRUE(heard.is_own && heard.tag == Tag("prefill") && cache.requesters[call] == "kv");
   }
 }
 
@@ -76,7 +76,7 @@ TEST_P(Caches, MakeRoomForANeighbourOnTheBudgetOrTheDevice) {
     const auto neighbour = open("name=work", limit);
     must(neighbour->allocate(4 * kMiB));
     ASSERT_EQ(cache.heard.size(), 2U);
-    EXPECT_TRUE(!cache.heard[0].is_own && cache.askers[0] == "work");
+    EXPECT_TRUE(!cache.heard[0].is_own && cache.requesters[0] == "work");
   }
 }
 
@@ -214,7 +214,7 @@ TEST(CachesOfAPool, MayMakeRoomWithoutFreeingABlock) {
     const auto device = must(SimulatedDevice::create());
     const Limit limit{.budget = std::make_shared<Budget>(50 * kMiB)};
     const auto pool = must(BfcAllocator::create(device, {.limit = limit, .mode = mode}));
-    const auto asker = is_own ? pool : must(BfcAllocator::create(device, {.limit = limit}));
+    const auto requester = is_own ? pool : must(BfcAllocator::create(device, {.limit = limit}));
     const Stream stream = must(Stream::create(device));
     if (has_live_block) must(pool->allocate(kKiB));
     std::vector<Group> groups;
@@ -232,7 +232,7 @@ TEST(CachesOfAPool, MayMakeRoomWithoutFreeingABlock) {
                   : pool->release_group(groups.back(), stream));
       groups.pop_back();
     });
-    EXPECT_TRUE(asker->allocate(28 * kMiB).ok() && groups.size() == 1)
+    EXPECT_TRUE(requester->allocate(28 * kMiB).ok() && groups.size() == 1)
         << (mode == PoolMode::kPages) << sleeps << has_live_block << is_own << ": " << groups.size()
         << " are left";
   };

@@ -9,11 +9,12 @@
 namespace snugfit {
 namespace detail {
 
-Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
+Guard::Guard(std::shared_ptr<Allocator> inner, const GuardOptions& options)
     : LedgerAllocator(inner->device(), LockRank::kWrapper, options.retry_time),
       inner_(std::move(inner)),
-      options_(std::move(options)),
-      inspector_(*device_),
+      red_zone_bytes_(options.red_zone_bytes),
+      quarantine_bytes_(options.quarantine_bytes),
+      findings_(options.on_finding),
       pressure_(
           escalation_.offer_memory({.give_back = [this](const Demand& demand) { help(demand); },
                                     .idle = [this](std::size_t) { return held_back(); }})),
@@ -22,7 +23,7 @@ Guard::Guard(std::shared_ptr<Allocator> inner, GuardOptions options)
 void Guard::help(const Demand& demand) noexcept {
   // Its own allocator wants the blocks back, and a trim would undo that one's layout. Those
   // requests do their own waiting, and no longer than they must, unless a cache would pay.
-  if (demand.asker == inner_.get()) {
+  if (demand.requester == inner_.get()) {
     (void)empty_quarantine(demand.precedes_eviction && demand.may_block);
   } else {
     (void)trim({.wait = demand.may_block});
@@ -42,7 +43,7 @@ Guard::~Guard() {
     return;
   }
   (void)catching([&] {
-    report_leaks();
+    if (const auto found = leaks()) findings_.announce_leaks(*found);
     return Status();
   });
   Lock lock(mutex_);
@@ -50,8 +51,8 @@ Guard::~Guard() {
     const Entry block = next++;
     if (block->guarded) ledger_.mark_abandoned(block, streams_.unnamed());
   }
-  (void)wait_for_freed_blocks(lock);
-  (void)shrink_quarantine(0, lock);
+  (void)quarantine_.settle_by_waiting(lock);
+  (void)quarantine_.shrink(0, lock);
   lock.unlock();
   announce();
   for (const BlockLedger::Blocks* left : {&ledger_.live(), &ledger_.pending(), &ledger_.idle()}) {
@@ -77,9 +78,9 @@ Result<void*> Guard::do_allocate(std::size_t bytes, const AllocationOptions& opt
     if (block.guarded) {
       // What is exported to another process must start where the driver's allocation does.
       if (!options.shareable) {
-        front_bytes = align_up(options_.red_zone_bytes, alignment_on(*device_, options.alignment));
+        front_bytes = align_up(red_zone_bytes_, alignment_on(*device_, options.alignment));
       }
-      block.base_bytes += front_bytes + options_.red_zone_bytes;
+      block.base_bytes += front_bytes + red_zone_bytes_;
       if (options.max_bytes != 0) {
         inner_options.max_bytes =
             std::min(options.max_bytes + block.base_bytes - bytes, kMaxRequestBytes);
@@ -118,25 +119,25 @@ Result<void*> Guard::take(Urgency urgency, std::size_t padded_bytes,
   const auto ceiling = [&] {
     return budget() ? budget()->ceiling_bytes() : inner_->stats().limit_bytes;
   };
-  urgency.retries = urgency.retries && padded_bytes <= reach_on(*device_, ceiling());
+  urgency.retries = urgency.retries && padded_bytes <= cap_to_device_size(*device_, ceiling());
   Result<void*> base = nullptr;
   Sweep sweep = Sweep::kAll;
   const Outcome outcome = escalation_.run(urgency, [&]() -> Outcome {
     for (;; sweep = Sweep::kFew) {
-      const std::uint64_t evictions_before = evictions_;
+      const std::uint64_t evictions_before = quarantine_.evictions();
       base = ask_inner();
       if (base) return Served{to_address(*base)};
       if (base.error().code() != ErrorCode::kOutOfMemory) return base.error();
       if (!may_touch_device()) return Refused{};
       Lock lock(mutex_);
-      settle(sweep);
-      SNUGFIT_TRY(shrink_quarantine(0, lock));
-      if (evictions_ != evictions_before) continue;
+      quarantine_.settle(sweep);
+      SNUGFIT_TRY(quarantine_.shrink(0, lock));
+      if (quarantine_.evictions() != evictions_before) continue;
       const OutOfMemoryReport* const report = base.error().report();
       // To the inner allocator, the blocks that the guard holds back are live.
       const bool hopeless =
           report != nullptr && minus(report->live_bytes, ledger_.freed_bytes()) + padded_bytes >
-                                   reach_on(*device_, report->limit_bytes);
+                                   cap_to_device_size(*device_, report->limit_bytes);
       if (hopeless || !ledger_.can_wait()) return Refused{};
       return Blocked{{ledger_.next_wait()}};
     }
@@ -195,90 +196,25 @@ Status Guard::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
       return {};
     }
     if ((*block)->is_shrinking) return changed_meanwhile_error(pointer);
-    if (!(*block)->guarded) return give_back(*block, stream, lock);
-    Result<Waits> waits = streams_.work_at_free((*block)->uses, stream);
-    if (!waits) return waits.error();
-    SNUGFIT_TRY(poison_in_stream_order(*block, stream, *waits));
-    ledger_.mark_freed(*block, *std::move(waits));
-    const std::size_t known = unannounced_.size();
-    if (ledger_.try_settle(*block)) quarantine(**block);
+    if (!(*block)->guarded) return quarantine_.give_back(*block, stream, lock);
+    const std::size_t known = findings_.unannounced().size();
+    SNUGFIT_TRY(quarantine_.admit(*block, stream));
     Status verdict;
-    if (unannounced_.size() > known) {
-      verdict = Error(ErrorCode::kCorruption, unannounced_[known].message);
+    if (const auto found = findings_.unannounced().subspan(known); !found.empty()) {
+      verdict = Error(ErrorCode::kCorruption, found.front().message);
     }
-    settle(Sweep::kFew);
-    (void)shrink_quarantine(options_.quarantine_bytes, lock);
+    quarantine_.settle(Sweep::kFew);
+    (void)quarantine_.shrink(quarantine_bytes_, lock);
     return verdict;
   });
-}
-
-/// If the freeing stream is busy and the block's only one, the fill goes right behind its work.
-/// A later fill would wipe out a write that the stream makes after the free.
-Status Guard::poison_in_stream_order(Entry block, const StreamRef& stream, Waits& waits) {
-  if (stream.is_none() || !device_->info().has_copies) return {};
-  const Result<std::shared_ptr<Timeline>> own = streams_.timeline_of(stream);
-  if (!own) return own.error();
-  for (const PendingWork& work : waits) {
-    if (work.poll() == (work.timeline == *own)) return {};
-  }
-  // Undeclared readers may still be at work on other streams.
-  Timeline& timeline = **own;
-  if (timeline.is_whole_device()) return {};
-  if (&timeline.device() != device_.get() || timeline.is_retired()) return {};
-  SNUGFIT_TRY(inspector_.queue_poison(*block, stream.native()));
-  const Result<PendingWork> filled = streams_.work_on(stream);
-  if (!filled) return filled.error();
-  add_wait(waits, timeline, filled->stamp);
-  block->filled_at_free_in = fork_generation();
-  return {};
-}
-
-Status Guard::give_back(Entry block, const StreamRef& stream, Lock& lock) noexcept {
-  // Out of the books first: the inner allocator may hand the address out again at once.
-  const std::uint32_t tag = block->info.state == BlockState::kLive ? block->info.tag.id() : 0;
-  if (tag != 0) ledger_.tags().hold(tag);
-  const ScopeExit release([&] { ledger_.tags().release(tag); });
-  BlockLedger::Removed removed = ledger_.remove(block);
-  lock.unlock();
-  Status freed = inner_->deallocate(block->base, stream);
-  lock.lock();
-  if (freed || freed.error().code() == ErrorCode::kCorruption) {
-    evictions_ += block->info.state == BlockState::kFree ? 1 : 0;
-  } else {
-    ledger_.restore(std::move(removed));
-  }
-  return freed;
-}
-
-Status Guard::shrink_quarantine(std::size_t keep_bytes, Lock& lock) noexcept {
-  for (std::size_t left = ledger_.idle().size(); left > 0 && !ledger_.idle().empty(); --left) {
-    const Entry oldest = ledger_.idle().begin();
-    if (!may_touch_device() || ledger_.idle_bytes() - oldest->base_bytes < keep_bytes) break;
-    inspect(*oldest, /*with_poison=*/true);
-    SNUGFIT_TRY(give_back(oldest, {}, lock));
-  }
-  return {};
-}
-
-void Guard::settle(Sweep sweep) noexcept {
-  if (may_touch_device()) ledger_.settle(sweep, [&](Entry block) { quarantine(*block); });
-}
-
-Status Guard::wait_for_freed_blocks(Lock& lock) noexcept {
-  const std::uint64_t newest = ledger_.stats().allocation_count;
-  while (may_touch_device() && ledger_.can_wait(newest)) {
-    SNUGFIT_TRY(ledger_.wait_for_oldest(lock));
-    settle(Sweep::kFew);
-  }
-  return {};
 }
 
 Status Guard::empty_quarantine(bool wait) noexcept {
   const ScopeExit afterwards([&] { announce(); });
   Lock lock(mutex_);
-  settle(Sweep::kAll);
-  if (wait) SNUGFIT_TRY(wait_for_freed_blocks(lock));
-  return shrink_quarantine(0, lock);
+  quarantine_.settle(Sweep::kAll);
+  if (wait) SNUGFIT_TRY(quarantine_.settle_by_waiting(lock));
+  return quarantine_.shrink(0, lock);
 }
 
 Result<std::size_t> Guard::do_trim(const TrimOptions& options) noexcept {
@@ -289,6 +225,40 @@ Result<std::size_t> Guard::do_trim(const TrimOptions& options) noexcept {
   const Result<std::size_t> trimmed = inner_->trim(options);
   if (!trimmed) return trimmed.error();
   return given + *trimmed;
+}
+
+Result<std::vector<GuardFinding>> Guard::check() noexcept {
+  const ScopeExit afterwards([&] {
+    announce();
+    // Another thread may have taken the findings, and the process may end once this returns.
+    findings_.wait_for_output();
+  });
+  return catching([&]() -> Result<std::vector<GuardFinding>> {
+    Lock lock(mutex_);
+    if (forked()) return forked_error(*device_);
+    SNUGFIT_TRY(quarantine_.settle_by_waiting(lock));
+    if (capturing()) {
+      return Error(ErrorCode::kCapturing, "blocks cannot be inspected during a graph capture");
+    }
+    for (Block& block : ledger_.live()) inspector_.inspect(block, Inspector::kRedZones);
+    for (Block& block : ledger_.idle()) inspector_.inspect(block, Inspector::kRedZonesAndPoison);
+    return findings_.take();
+  });
+}
+
+Result<std::vector<GuardFinding>> Guard::leaks() const noexcept {
+  return catching([&]() -> Result<std::vector<GuardFinding>> {
+    std::vector<GuardFinding> leaks;
+    const std::lock_guard lock(mutex_);
+    for (const Block& block : ledger_.live()) {
+      leaks.push_back(make_finding(GuardFault::kLeak, block.info, 0));
+    }
+    std::sort(leaks.begin(), leaks.end(), [](const GuardFinding& left, const GuardFinding& right) {
+      return std::pair(right.block.requested_bytes, left.block.id) <
+             std::pair(left.block.requested_bytes, right.block.id);
+    });
+    return leaks;
+  });
 }
 
 Stats Guard::stats() const noexcept {
@@ -308,7 +278,7 @@ Stats Guard::stats() const noexcept {
 std::size_t Guard::available_bytes() const noexcept {
   // The quarantine is left out: whether emptying it would free whole pages is unknown.
   const std::size_t zones =
-      align_up(options_.red_zone_bytes, alignment_on(*device_, 1)) + options_.red_zone_bytes;
+      align_up(red_zone_bytes_, alignment_on(*device_, 1)) + red_zone_bytes_;
   return minus(inner_->available_bytes(), checks_bytes() ? zones : 0);
 }
 

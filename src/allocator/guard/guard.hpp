@@ -1,17 +1,19 @@
 #pragma once
 
+#include "allocator/guard/finding_log.hpp"
 #include "allocator/guard/inspector.hpp"
+#include "allocator/guard/quarantine.hpp"
 #include "allocator/ledger_allocator.hpp"
 #include "snugfit/guard_allocator.hpp"
 
 namespace snugfit::detail {
 
 /// The guard orders streams itself: the inner allocator gives it memory that is ready for anyone,
-/// and gets it back only from the quarantine, which is the ledger's idle blocks. An unguarded block
+/// and gets it back only from the quarantine. An unguarded block
 /// is the inner allocator's business throughout. No lock is held over a call to the inner one.
 class Guard final : public LedgerAllocator<GuardAllocator> {
  public:
-  Guard(std::shared_ptr<Allocator> inner, GuardOptions options);
+  Guard(std::shared_ptr<Allocator> inner, const GuardOptions& options);
   ~Guard() override;
 
   const std::string& name() const noexcept override { return inner_->name(); }
@@ -54,38 +56,20 @@ class Guard final : public LedgerAllocator<GuardAllocator> {
   IdleBytes held_back() const noexcept;
   Status empty_quarantine(bool wait) noexcept;
 
-  // These take mutex_ locked and leave it so, but may unlock it meanwhile.
+  /// Takes mutex_ locked and leaves it so, but may unlock it meanwhile.
   Result<Entry> find_for_use(void* pointer, Lock& lock);
-  Status give_back(Entry block, const StreamRef& stream, Lock& lock) noexcept;
-  Status shrink_quarantine(std::size_t keep_bytes, Lock& lock) noexcept;
-  Status wait_for_freed_blocks(Lock& lock) noexcept;
-
-  // These need mutex_.
   bool capturing() const noexcept { return device_->active_captures() > 0; }
   bool may_touch_device() const noexcept { return !forked() && !capturing(); }
-  Status poison_in_stream_order(Entry block, const StreamRef& stream, Waits& waits);
-  void settle(Sweep sweep) noexcept;
-  void try_arm_back_zone(Block& block) noexcept;
-  void quarantine(Block& block) noexcept;
-  void inspect(Block& block, bool with_poison) noexcept;
-
-  /// Logs new findings, and prints them or hands them to the callback. Call it unlocked.
-  void announce() noexcept;
-  void report_leaks() const;
+  /// Call it unlocked.
+  void announce() noexcept { findings_.announce(Lock(mutex_)); }
 
   const std::shared_ptr<Allocator> inner_;
-  const GuardOptions options_;
-  Inspector inspector_;
-  std::vector<GuardFinding> unannounced_;
-  /// The threads that have taken findings and not yet logged and printed them. It is no lock, since
-  /// fork() must not wait for standard error.
-  std::atomic<int> unfinished_outputs_{0};
-  ForkHooks forget_other_threads_{LockRank::kWrapper, this, nullptr, nullptr, [](void* self) {
-                                    static_cast<Guard*>(self)->unfinished_outputs_ = 0;
-                                  }};
-  std::vector<GuardFinding> since_last_check_;
-  Status inspection_failure_;
-  std::atomic<std::uint64_t> evictions_{0};
+  const std::size_t red_zone_bytes_;
+  const std::size_t quarantine_bytes_;
+  FindingLog findings_;
+  Inspector inspector_{*device_, findings_};
+  Quarantine quarantine_{*inner_, ledger_, streams_, inspector_,
+                         [this] { return may_touch_device(); }};
   Subscription pressure_;
   Subscription tenancy_;
 };

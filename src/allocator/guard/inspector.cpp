@@ -84,17 +84,32 @@ Status Inspector::fill(const Span& span) {
 
 Status Inspector::arm(const Block& block) {
   SNUGFIT_TRY(fill(front_zone(block)));
-  SNUGFIT_TRY(arm_back_zone(block));
-  return poison(block);
+  SNUGFIT_TRY(fill(back_zone(block)));
+  return fill(body(block));
 }
 
-Status Inspector::arm_back_zone(const Block& block) { return fill(back_zone(block)); }
+void Inspector::try_arm_back_zone(Block& block) noexcept {
+  if (!block.back_zone_after || !std::ranges::all_of(*block.back_zone_after, &PendingWork::poll))
+    return;
+  const Status armed = catching([&] { return fill(back_zone(block)); });
+  if (armed) block.back_zone_after.reset();
+  log_.note(armed);
+}
 
-Status Inspector::poison(const Block& block, std::size_t from_offset) {
-  Span span = body(block);
-  span.start += from_offset;
-  span.bytes -= from_offset;
-  return fill(span);
+void Inspector::poison_growth(const Block& block, std::size_t old_bytes) noexcept {
+  Span growth = body(block);
+  growth.start += old_bytes;
+  growth.bytes -= old_bytes;
+  log_.note(catching([&] { return fill(growth); }));
+}
+
+void Inspector::poison_freed(Block& block) noexcept {
+  if (block.filled_at_free_in != fork_generation()) {
+    const Status filled = catching([&] { return fill(body(block)); });
+    if (!filled) block.guarded = false;  // Its bytes would read as a write after free.
+    log_.note(filled);
+  }
+  inspect(block, kRedZones);
 }
 
 Status Inspector::queue_poison(const Block& block, NativeStream stream) const {
@@ -119,22 +134,23 @@ Result<std::optional<Address>> Inspector::first_damage(const Span& span) {
   return std::nullopt;
 }
 
-Status Inspector::check(const Block& block, const Span& span, Findings& findings) {
+Status Inspector::check(const Block& block, const Span& span) {
   const Result<std::optional<Address>> damage = first_damage(span);
   if (!damage) return damage.error();
   if (!damage->has_value()) return {};
   const auto offset = static_cast<std::ptrdiff_t>(**damage - to_address(block.info.address));
-  findings.push_back(make_finding(span.fault, block.info, offset));
+  log_.add(make_finding(span.fault, block.info, offset));
   return fill(span);
 }
 
-Status Inspector::check_red_zones(const Block& block, Findings& findings) {
-  SNUGFIT_TRY(check(block, front_zone(block), findings));
-  return block.back_zone_after ? Status() : check(block, back_zone(block), findings);
-}
-
-Status Inspector::check_poison(const Block& block, Findings& findings) {
-  return check(block, body(block), findings);
+void Inspector::inspect(Block& block, Parts parts) noexcept {
+  if (!block.guarded || block.is_shrinking) return;
+  try_arm_back_zone(block);
+  log_.note(catching([&]() -> Status {
+    SNUGFIT_TRY(check(block, front_zone(block)));
+    if (!block.back_zone_after) SNUGFIT_TRY(check(block, back_zone(block)));
+    return parts == kRedZonesAndPoison ? check(block, body(block)) : Status();
+  }));
 }
 
 }  // namespace detail

@@ -22,7 +22,7 @@ Status Guard::do_resize(void* pointer, std::size_t bytes, const ResizeOptions& o
       const Result<PendingWork> use = streams_.use_by_resize(before.uses, options.stream);
       if (!use) return use.error();
       BlockLedger::add_use(*found, *use);
-      inspect(**found, /*with_poison=*/false);
+      inspector_.inspect(**found, Inspector::kRedZones);
       before = **found;
       if (bytes < old_bytes) {
         // Queued work may rightly write where the back zone is to lie.
@@ -48,11 +48,8 @@ Status Guard::do_resize(void* pointer, std::size_t bytes, const ResizeOptions& o
     ledger_.resize(block, bytes, before.base_bytes - old_bytes + bytes);
     if (!block->guarded) return {};
     block->back_zone_after = std::move(before.back_zone_after).value_or(Waits());
-    if (bytes > old_bytes) {
-      const Status filled = catching([&] { return inspector_.poison(*block, old_bytes); });
-      if (!filled) inspection_failure_ = filled;
-    }
-    try_arm_back_zone(*block);
+    if (bytes > old_bytes) inspector_.poison_growth(*block, old_bytes);
+    inspector_.try_arm_back_zone(*block);
     return {};
   });
 }
@@ -97,17 +94,6 @@ Status Guard::resize_inner(const Block& block, std::size_t bytes, const ResizeOp
     return block.base;
   }));
   return {};
-}
-
-void Guard::try_arm_back_zone(Block& block) noexcept {
-  if (!block.back_zone_after || !std::ranges::all_of(*block.back_zone_after, &PendingWork::poll))
-    return;
-  const Status armed = catching([&] { return inspector_.arm_back_zone(block); });
-  if (armed) {
-    block.back_zone_after.reset();
-  } else {
-    inspection_failure_ = armed;
-  }
 }
 
 Result<void*> Guard::do_reallocate(void* pointer, std::size_t bytes,

@@ -150,7 +150,7 @@ Result<Address> Pool::obtain(const Need& need, Urgency urgency,
           *device_, plain_bytes(whole, need.alignment, device_->info().plain_alignment));
   urgency.bytes = need.bytes;
   urgency.page_bytes = std::max<std::size_t>(page, 1);
-  if (whole <= reach_on(*device_, budget_->ceiling_bytes()) && !is_too_large) {
+  if (whole <= cap_to_device_size(*device_, budget_->ceiling_bytes()) && !is_too_large) {
     // The memory under a block may exceed it by a page, or in a region by its alignment.
     urgency.bytes_from_others = need.bytes + (page != 0 ? page : need.alignment);
   } else {

@@ -12,7 +12,7 @@ find_path(SNUGFIT_CUDA_INCLUDE_DIR cuda.h
 
 set(not_built "${CMAKE_CURRENT_LIST_DIR}/not_built.cpp")
 file(GLOB back_end "${CMAKE_CURRENT_LIST_DIR}/*.cpp")
-list(REMOVE_ITEM back_end "${not_built}")
+list(REMOVE_ITEM back_end "${not_built}" "${CMAKE_CURRENT_LIST_DIR}/backend.cpp")
 
 if(EXISTS "${SNUGFIT_CUDA_INCLUDE_DIR}/cuda.h")
   set(SNUGFIT_HAS_CUDA ON CACHE INTERNAL "")

@@ -1,4 +1,4 @@
-// Compiled in place of the rest of this folder when there is no cuda.h.
+// Compiled in place of the device when there is no cuda.h.
 #include "snugfit/cuda_device.hpp"
 
 namespace snugfit {

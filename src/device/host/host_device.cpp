@@ -5,7 +5,7 @@
 #include "core/status.hpp"
 #include "device/host/host_streams.hpp"
 #include "device/host/system_memory.hpp"
-#include "device/ledger.hpp"
+#include "device/driver_books.hpp"
 
 namespace snugfit {
 namespace detail {
@@ -16,15 +16,15 @@ namespace {
 class Host final : public HostStreams {
  public:
   Host(const DeviceInfo& info, bool huge_pages)
-      : HostStreams(info), huge_pages_(huge_pages), ledger_(info) {}
+      : HostStreams(info), huge_pages_(huge_pages), books_(info) {}
 
   ~Host() override {
     if (!finish_streams()) return;
     (void)catching([&]() -> Status {
-      for (const auto& [address, bytes] : ledger_.plain()) {
+      for (const auto& [address, bytes] : books_.plain()) {
         (void)free_plain(to_pointer(address), bytes);
       }
-      for (const auto& [address, bytes] : ledger_.reservations()) {
+      for (const auto& [address, bytes] : books_.reservations()) {
         (void)release_addresses(to_pointer(address), bytes);
       }
       return {};
@@ -33,36 +33,36 @@ class Host final : public HostStreams {
 
   Result<std::size_t> free_bytes() override {
     const std::lock_guard lock(mutex_);
-    return ledger_.free_bytes();
+    return books_.free_bytes();
   }
 
   Result<void*> reserve(std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
-    SNUGFIT_TRY(ledger_.check_whole_pages(bytes));
+    SNUGFIT_TRY(books_.check_whole_pages(bytes));
     Result<void*> address = reserve_addresses(bytes, info().page_bytes);
     if (!address) return address;
     ScopeExit undo([&] { (void)release_addresses(*address, bytes); });
-    ledger_.add_reservation(to_address(*address), bytes);
+    books_.add_reservation(to_address(*address), bytes);
     undo.dismiss();
     return address;
   }
 
   Status unreserve(void* address, std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
-    SNUGFIT_TRY(ledger_.check_empty_reservation(to_address(address), bytes));
+    SNUGFIT_TRY(books_.check_empty_reservation(to_address(address), bytes));
     SNUGFIT_TRY(release_addresses(address, bytes));
-    ledger_.remove_reservation(to_address(address));
+    books_.remove_reservation(to_address(address));
     return {};
   }
 
   Result<PhysicalHandle> create_handle(std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
-    return ledger_.create_handle(bytes);
+    return books_.create_handle(bytes);
   }
 
   Status release_handle(PhysicalHandle handle) override {
     const std::lock_guard lock(mutex_);
-    return ledger_.release_handle(handle);
+    return books_.release_handle(handle);
   }
 
   bool can_remap() const noexcept override { return info().page_bytes != 0; }
@@ -70,26 +70,26 @@ class Host final : public HostStreams {
  private:
   Result<void*> do_allocate(std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
-    SNUGFIT_TRY(ledger_.check_room(bytes));
+    SNUGFIT_TRY(books_.check_room(bytes));
     Result<void*> address = allocate_plain(bytes, huge_pages_);
     if (!address) return address;
     ScopeExit undo([&] { (void)free_plain(*address, bytes); });
-    ledger_.add_plain(to_address(*address), bytes);
+    books_.add_plain(to_address(*address), bytes);
     undo.dismiss();
     return address;
   }
 
   Status do_deallocate(void* address, std::size_t bytes) override {
     const std::lock_guard lock(mutex_);
-    SNUGFIT_TRY(ledger_.check_plain(to_address(address), bytes));
+    SNUGFIT_TRY(books_.check_plain(to_address(address), bytes));
     SNUGFIT_TRY(free_plain(address, bytes));
-    ledger_.remove_plain(to_address(address));
+    books_.remove_plain(to_address(address));
     return {};
   }
 
   Status do_map(void* address, PhysicalHandle handle) override {
     const std::lock_guard lock(mutex_);
-    return ledger_.map(to_address(address), handle);
+    return books_.map(to_address(address), handle);
   }
 
   Status do_grant_access(void* address, std::size_t bytes) override {
@@ -98,9 +98,9 @@ class Host final : public HostStreams {
 
   Status do_unmap(void* address, PhysicalHandle handle) override {
     const std::lock_guard lock(mutex_);
-    SNUGFIT_TRY(ledger_.check_mapping(to_address(address), handle));
+    SNUGFIT_TRY(books_.check_mapping(to_address(address), handle));
     SNUGFIT_TRY(decommit_pages(address, handle.bytes));
-    ledger_.remove_mapping(to_address(address), handle);
+    books_.remove_mapping(to_address(address), handle);
     return {};
   }
 
@@ -108,17 +108,17 @@ class Host final : public HostStreams {
     const std::lock_guard lock(mutex_);
     std::size_t bytes = 0;
     for (const PhysicalHandle& handle : handles) {
-      SNUGFIT_TRY(ledger_.check_mapping(to_address(from) + bytes, handle));
+      SNUGFIT_TRY(books_.check_mapping(to_address(from) + bytes, handle));
       bytes += handle.bytes;
     }
-    SNUGFIT_TRY(ledger_.check_gap(to_address(to), bytes));
+    SNUGFIT_TRY(books_.check_gap(to_address(to), bytes));
     SNUGFIT_TRY(commit_pages(to, bytes, huge_pages_));
     std::size_t offset = 0;
     for (const PhysicalHandle& handle : handles) {
       const Address source = to_address(from) + offset;
       const Address target = to_address(to) + std::exchange(offset, offset + handle.bytes);
       move_pages(to_pointer(source), to_pointer(target), handle.bytes);
-      ledger_.move_mapping(source, target);
+      books_.move_mapping(source, target);
     }
     // The pages have gone either way, and if this fails their old addresses only read as zeros.
     (void)catching([&] { return decommit_pages(from, bytes); });
@@ -126,7 +126,7 @@ class Host final : public HostStreams {
   }
 
   const bool huge_pages_;
-  Ledger ledger_;
+  DriverBooks books_;
   ForkSafeMutex mutex_{LockRank::kDevice};
 };
 

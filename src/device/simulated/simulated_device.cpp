@@ -40,10 +40,10 @@ class Simulated final : public SimulatedStreams {
 
   SimulatedUsage usage() const noexcept override {
     const auto locked = lock();
-    return {.physical_bytes = ledger_.physical_bytes(),
+    return {.physical_bytes = books_.physical_bytes(),
             .peak_physical_bytes = peak_bytes_,
-            .reserved_bytes = ledger_.reserved_bytes(),
-            .mapped_bytes = ledger_.mapped_bytes(),
+            .reserved_bytes = books_.reserved_bytes(),
+            .mapped_bytes = books_.mapped_bytes(),
             .streams = stream_count(),
             .events = event_count()};
   }
@@ -65,32 +65,32 @@ class Simulated final : public SimulatedStreams {
 
   Status set_neighbour_bytes(std::size_t bytes) noexcept override {
     const auto locked = lock();
-    if (bytes > info().total_bytes - ledger_.physical_bytes()) {
+    if (bytes > info().total_bytes - books_.physical_bytes()) {
       return Error(ErrorCode::kOutOfMemory, "the device has too little free for the neighbour");
     }
-    ledger_.set_capacity(info().total_bytes - bytes);
+    books_.set_capacity(info().total_bytes - bytes);
     return {};
   }
 
   Result<std::size_t> free_bytes() override {
-    return call(Calls::kQueryFreeBytes, [&] { return Result<std::size_t>(ledger_.free_bytes()); });
+    return call(Calls::kQueryFreeBytes, [&] { return Result<std::size_t>(books_.free_bytes()); });
   }
 
   Result<void*> reserve(std::size_t bytes) override {
     return call(Calls::kReserve, [&]() -> Result<void*> {
-      SNUGFIT_TRY(ledger_.check_whole_pages(bytes));
-      if (bytes > address_space_bytes_ - ledger_.reserved_bytes()) return no_addresses(bytes);
+      SNUGFIT_TRY(books_.check_whole_pages(bytes));
+      if (bytes > address_space_bytes_ - books_.reserved_bytes()) return no_addresses(bytes);
       const std::optional<Address> address = page_addresses_.take(bytes);
       if (!address) return no_addresses(bytes);
-      ledger_.add_reservation(*address, bytes);
+      books_.add_reservation(*address, bytes);
       return to_pointer(*address);
     });
   }
 
   Status unreserve(void* address, std::size_t bytes) override {
     return call(Calls::kUnreserve, [&]() -> Status {
-      SNUGFIT_TRY(ledger_.check_empty_reservation(to_address(address), bytes));
-      ledger_.remove_reservation(to_address(address));
+      SNUGFIT_TRY(books_.check_empty_reservation(to_address(address), bytes));
+      books_.remove_reservation(to_address(address));
       page_addresses_.give_back(to_address(address), bytes);
       return {};
     });
@@ -99,23 +99,23 @@ class Simulated final : public SimulatedStreams {
   Result<PhysicalHandle> create_handle(std::size_t bytes) override {
     return call(Calls::kCreateHandle, [&]() -> Result<PhysicalHandle> {
       SNUGFIT_TRY(check_not_too_large(bytes));
-      Result<PhysicalHandle> handle = ledger_.create_handle(bytes);
+      Result<PhysicalHandle> handle = books_.create_handle(bytes);
       note_peak();
       return handle;
     });
   }
 
   Status release_handle(PhysicalHandle handle) override {
-    return call(Calls::kReleaseHandle, [&] { return ledger_.release_handle(handle); });
+    return call(Calls::kReleaseHandle, [&] { return books_.release_handle(handle); });
   }
 
  private:
   Result<void*> do_allocate(std::size_t bytes) override {
     return call(Calls::kAllocate, [&]() -> Result<void*> {
-      SNUGFIT_TRY(ledger_.check_room(bytes));
+      SNUGFIT_TRY(books_.check_room(bytes));
       const std::optional<Address> address = plain_addresses_.take(bytes);
       if (!address) return no_addresses(bytes);
-      ledger_.add_plain(*address, bytes);
+      books_.add_plain(*address, bytes);
       note_peak();
       return to_pointer(*address);
     });
@@ -123,16 +123,16 @@ class Simulated final : public SimulatedStreams {
 
   Status do_deallocate(void* address, std::size_t bytes) override {
     return call(Calls::kDeallocate, [&]() -> Status {
-      SNUGFIT_TRY(ledger_.check_plain(to_address(address), bytes));
+      SNUGFIT_TRY(books_.check_plain(to_address(address), bytes));
       check_no_work_on(address, bytes);
-      ledger_.remove_plain(to_address(address));
+      books_.remove_plain(to_address(address));
       plain_addresses_.give_back(to_address(address), bytes);
       return {};
     });
   }
 
   Status do_map(void* address, PhysicalHandle handle) override {
-    return call(Calls::kMap, [&] { return ledger_.map(to_address(address), handle); });
+    return call(Calls::kMap, [&] { return books_.map(to_address(address), handle); });
   }
 
   Status do_grant_access(void*, std::size_t) override {
@@ -141,14 +141,14 @@ class Simulated final : public SimulatedStreams {
 
   Status do_unmap(void* address, PhysicalHandle handle) override {
     return call(Calls::kUnmap, [&]() -> Status {
-      SNUGFIT_TRY(ledger_.check_mapping(to_address(address), handle));
+      SNUGFIT_TRY(books_.check_mapping(to_address(address), handle));
       check_no_work_on(address, handle.bytes);
-      ledger_.remove_mapping(to_address(address), handle);
+      books_.remove_mapping(to_address(address), handle);
       return {};
     });
   }
 
-  void note_peak() noexcept { peak_bytes_ = std::max(peak_bytes_, ledger_.physical_bytes()); }
+  void note_peak() noexcept { peak_bytes_ = std::max(peak_bytes_, books_.physical_bytes()); }
 
   const std::size_t address_space_bytes_;
   InventedAddresses plain_addresses_;

@@ -55,7 +55,7 @@ std::unique_lock<std::mutex> SimulatedStreams::lock() noexcept {
 }
 
 SimulatedStreams::SimulatedStreams(const DeviceInfo& info)
-    : SimulatedDevice(info), ledger_(info), touches_(graph()) {
+    : SimulatedDevice(info), books_(info), touches_(graph()) {
   const auto locked = lock();
   streams_.emplace(nullptr, StreamState{graph().new_lane()});
 }
@@ -229,13 +229,13 @@ Status SimulatedStreams::check_touch(const Touch& touch, std::initializer_list<T
                                      const Frontier& point) {
   const Address address = to_address(touch.address);
   const auto touches = [&] { return "work touches " + format_range(address, touch.bytes); };
-  if (!ledger_.is_backed(address, touch.bytes)) {
+  if (!books_.is_backed(address, touch.bytes)) {
     return Error(ErrorCode::kInvalidArgument, touches() + ", which is not backed");
   }
   const auto unordered = [&](Address at, std::size_t bytes) {
     return touches_.conflicts({to_pointer(at), bytes, touch.read_only}, point);
   };
-  if (unordered(address, touch.bytes) || ledger_.any_alias(address, touch.bytes, unordered)) {
+  if (unordered(address, touch.bytes) || books_.any_alias(address, touch.bytes, unordered)) {
     log_.add_violation("unordered " + touches());
   }
   // A write shows through another address only once its work has finished.
@@ -245,7 +245,7 @@ Status SimulatedStreams::check_touch(const Touch& touch, std::initializer_list<T
       return std::max(at, start) < std::min(at + bytes, start + other.bytes);
     });
   };
-  if (!touch.read_only && ledger_.any_alias(address, touch.bytes, used_too)) {
+  if (!touch.read_only && books_.any_alias(address, touch.bytes, used_too)) {
     log_.add_violation(touches() + ", and some of those bytes through a second address");
   }
   return {};

@@ -5,7 +5,7 @@
 
 #include "core/fork.hpp"
 #include "core/status.hpp"
-#include "device/ledger.hpp"
+#include "device/driver_books.hpp"
 #include "device/simulated/call_log.hpp"
 #include "device/simulated/touch_map.hpp"
 #include "device/simulated/work_graph.hpp"
@@ -75,7 +75,7 @@ class SimulatedStreams : public SimulatedDevice {
   std::size_t event_count() const noexcept { return event_count_; }
 
   CallLog log_;
-  Ledger ledger_;
+  DriverBooks books_;
 
  private:
   class Graph;

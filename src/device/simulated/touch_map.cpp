@@ -30,7 +30,7 @@ TouchMap::Spans::iterator TouchMap::split_at(Address address) {
 }
 
 void TouchMap::add(const Touch& touch, const WorkGraph::Frontier& point) {
-  if (spans_.size() >= tidy_at_) forget_finished_work();
+  if (spans_.size() >= forget_at_size_) forget_finished_work();
   Address at = to_address(touch.address);
   const Address end = at + touch.bytes;
   const auto after = split_at(end);
@@ -55,7 +55,7 @@ void TouchMap::forget_finished_work() noexcept {
     const Span& span = entry.second;
     return finished(span.writer) && std::all_of(span.readers.begin(), span.readers.end(), finished);
   });
-  tidy_at_ = 2 * spans_.size() + 64;
+  forget_at_size_ = 2 * spans_.size() + 64;
 }
 
 }  // namespace snugfit::detail

@@ -34,7 +34,7 @@ class TouchMap {
 
   const WorkGraph& graph_;
   Spans spans_;  // Disjoint.
-  std::size_t tidy_at_ = 0;
+  std::size_t forget_at_size_ = 0;
 };
 
 }  // namespace snugfit::detail

@@ -98,16 +98,16 @@ void Arena::move_finished(Lane& from, Lane& to) noexcept {
   }
 }
 
-Lane& Arena::lane_for_new_memory(Lane& asker) noexcept {
-  if (has_several_takers_) return ready_;
-  if (only_taker_ == &asker) return asker;
+Lane& Arena::lane_for_new_memory(Lane& own) noexcept {
+  if (uses_several_lanes_) return ready_;
+  if (only_lane_in_use_ == &own) return own;
   // What a graph's lane takes merges with its frees, and is lost for as long as the graph lives.
-  if (only_taker_ == nullptr && !(asker.timeline && asker.timeline->is_graph())) {
-    if (&asker != &ready_) move_finished(ready_, asker);
-    return *(only_taker_ = &asker);
+  if (only_lane_in_use_ == nullptr && !(own.timeline && own.timeline->is_graph())) {
+    if (&own != &ready_) move_finished(ready_, own);
+    return *(only_lane_in_use_ = &own);
   }
-  has_several_takers_ = true;
-  Lane* const first = std::exchange(only_taker_, nullptr);
+  uses_several_lanes_ = true;
+  Lane* const first = std::exchange(only_lane_in_use_, nullptr);
   if (first != nullptr && first != &ready_ && !keeps_to_itself(*first))
     move_finished(*first, ready_);
   return ready_;
@@ -146,7 +146,7 @@ void Arena::cancel_free(NodeId id) noexcept {
 bool Arena::free(NodeId id, const Waits& waits) noexcept {
   if (deferrals_by_block_.contains(id)) {
     if (deferral_of(id).graphs > 0) {
-      nodes_[id].state = kKept;
+      nodes_[id].state = kKeptForGraph;
     } else {
       give(deferred_, id, 0);
     }
@@ -206,8 +206,8 @@ std::size_t Arena::a_large_free_block() const noexcept {
   return largest;
 }
 
-void Arena::add_span(Range range, Timeline* asker) {
-  Lane& lane = lane_for(asker);
+void Arena::add_span(Range range, Timeline* stream) {
+  Lane& lane = lane_for(stream);
   reveal_memory();
   nodes_.reserve(2);
   // The request that a region is for must find it, however many others there are.

@@ -99,7 +99,7 @@ class Arena {
   }
   /// With no timeline, the lane of memory that is ready for anyone.
   Lane& lane_for(Timeline* timeline);
-  bool has_several_takers() const noexcept { return has_several_takers_; }
+  bool has_several_takers() const noexcept { return uses_several_lanes_; }
   /// Takes a block from the request's own lane, or gives kNoNode.
   NodeId take_from(Lane& lane, const Request& request);
   /// Does all that can fail of freeing a taken node after `waits`, and once `graphs` calls of
@@ -130,8 +130,8 @@ class Arena {
 
   // Addresses: arena.cpp
 
-  /// A paged arena gets addresses with no memory; any other gets a region, for `asker`.
-  void add_span(Range range, Timeline* asker);
+  /// A paged arena gets addresses with no memory; any other gets a region, for `stream`.
+  void add_span(Range range, Timeline* stream);
   std::vector<Range> spans() const;
   std::size_t span_bytes() const noexcept { return span_bytes_; }
   /// Of the newest span.
@@ -152,9 +152,9 @@ class Arena {
   /// Whether the node is free, or a gap, and the request may have it.
   bool is_usable(NodeId id, const Request& request, Reuse reuse) const;
   /// Whether a bounded survey may miss other streams' finished blocks.
-  bool hides_blocks_from(const Timeline* asker) const noexcept;
-  /// Whether one lane takes all its blocks, and the asker's own has all its free memory.
-  bool has_room_only_for(const Timeline* asker) const noexcept;
+  bool hides_blocks_from(const Timeline* stream) const noexcept;
+  /// Whether one lane takes all its blocks, and the stream's own has all its free memory.
+  bool has_room_only_for(const Timeline* stream) const noexcept;
   std::size_t cost_of_whole_search() const noexcept;
   /// The node that holds the first byte of `range`, or kNoNode if a live block or a graph touches
   /// it. `near` overlaps it.
@@ -181,7 +181,7 @@ class Arena {
   NodeId end_as_block(const Claim& claim, Lane& lane) noexcept;
   NodeId end_as_piece(const Claim& claim) noexcept;
   void end_as_free(const Claim& claim) noexcept {
-    end_in(claim, only_taker_ != nullptr ? *only_taker_ : ready_);
+    end_in(claim, only_lane_in_use_ != nullptr ? *only_lane_in_use_ : ready_);
   }
   void end_as_parked(const Claim& claim) noexcept { end_in(claim, parked_); }
   /// Its memory has gone. In an arena of regions it is a whole one.
@@ -324,7 +324,7 @@ class Arena {
   NodeId carve(NodeId id, Range range) noexcept;
   void refile(NodeId id) noexcept;
   void move_finished(Lane& from, Lane& to) noexcept;
-  Lane& lane_for_new_memory(Lane& asker) noexcept;
+  Lane& lane_for_new_memory(Lane& own) noexcept;
   void set_top(NodeId top) noexcept;
   bool try_settle(NodeId id, Lane& home) noexcept;
   void add_deferral(const Deferral& deferral);
@@ -352,8 +352,8 @@ class Arena {
   Lane* last_lane_ = &ready_;  // That was looked up. One request asks for its own several times.
   /// While one lane has taken all the blocks, it gets all new memory too, so that its warm path
   /// sees everything. Otherwise `ready_` does.
-  Lane* only_taker_ = nullptr;
-  bool has_several_takers_ = false;
+  Lane* only_lane_in_use_ = nullptr;
+  bool uses_several_lanes_ = false;
 
   Deferrals deferrals_;  // Of kept blocks too. The next to be looked at comes first.
   std::unordered_map<NodeId, Deferrals::iterator> deferrals_by_block_;

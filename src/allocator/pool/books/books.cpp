@@ -212,7 +212,7 @@ Freed Books::finish_free(Range range, std::span<const NodeId> pieces, const Wait
   for (const NodeId piece : pieces) is_in_a_lane &= arena_of(piece).free(piece, waits);
   for (const auto& entry : prepared.kept_in_view) views_.pin(entry.second);
   kept_in_views_.merge(prepared.kept_in_view);
-  kept_.merge(prepared.kept);
+  kept_for_graphs_.merge(prepared.kept);
   if (live_.bytes() <= trough_bytes_) reach_trough();
   if (is_in_a_lane && waits.empty()) poisoner_.forbid(range.begin, range.size());
   return {range.size(), is_in_a_lane,
@@ -309,7 +309,7 @@ const Capture* Books::capture_of(const Timeline* timeline) const noexcept {
 }
 
 void Books::add_wait_to_kept(Group graph, const PendingWork& work) {
-  for (auto [kept, end] = kept_.equal_range(graph); kept != end; ++kept) {
+  for (auto [kept, end] = kept_for_graphs_.equal_range(graph); kept != end; ++kept) {
     arena_of(kept->second).add_wait_to_kept(kept->second, work);
   }
   for (auto [kept, end] = kept_in_views_.equal_range(graph); kept != end; ++kept) {
@@ -321,7 +321,7 @@ void Books::add_wait_to_kept(Group graph, const PendingWork& work) {
 }
 
 void Books::stop_keeping(Group graph) noexcept {
-  for (auto [kept, end] = kept_.equal_range(graph); kept != end; kept = kept_.erase(kept)) {
+  for (auto [kept, end] = kept_for_graphs_.equal_range(graph); kept != end; kept = kept_for_graphs_.erase(kept)) {
     arena_of(kept->second).stop_keeping(kept->second);
   }
   for (auto [kept, end] = kept_in_views_.equal_range(graph); kept != end;

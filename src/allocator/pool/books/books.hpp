@@ -379,7 +379,7 @@ class Books {
   const Geometry geometry_;
   std::map<Group, GroupBooks> groups_;  // Blocks of no group are under Group{}.
   CaptureList captures_;
-  std::multimap<Group, NodeId> kept_;
+  std::multimap<Group, NodeId> kept_for_graphs_;
   std::multimap<Group, Address> kept_in_views_;
   std::set<std::pair<NodeId, Group>> promised_;  // Live blocks.
   Views views_{nodes_.litter()};

@@ -149,7 +149,7 @@ void Arena::end_as_growth(const Claim& claim, NodeId block, Lane& lane) noexcept
 }
 
 NodeId Arena::take_from_others(Lane& lane, const Request& request) {
-  if (!has_several_takers_ || id_.group != Group{} || !is_paged() || request.slack() > 0 ||
+  if (!uses_several_lanes_ || id_.group != Group{} || !is_paged() || request.slack() > 0 ||
       !deferrals_.empty() || stocked_.size() > kLanesInView) {
     return kNoNode;
   }

@@ -76,8 +76,8 @@ void Arena::rewind() {
     return false;
   });
   if (ready_bytes + hidden_bytes_ < backed_bytes_) return;
-  only_taker_ = nullptr;
-  has_several_takers_ = false;
+  only_lane_in_use_ = nullptr;
+  uses_several_lanes_ = false;
   // With the top as the only gap, a request that needs more than is hidden needs just the rest.
   if (top_ == kNoNode || gaps_.set.count > 1 || spans_.size() > 1 || ready_.set.count == 0) return;
   const NodeId all = nodes_[top_].before;

@@ -121,7 +121,7 @@ void Arena::remove_spent_lanes() {
     const Lanes::iterator lane = entry.second;
     const bool may_return = !lane->timeline->is_bare() && !has_ended(*lane->timeline);
     if (may_return || in_use.contains(&*lane)) return false;
-    if (only_taker_ == &*lane) only_taker_ = nullptr;
+    if (only_lane_in_use_ == &*lane) only_lane_in_use_ = nullptr;
     nodes_.withdraw(*lane);
     litter.splice(litter.end(), lane->is_dormant ? dormant_ : stocked_, lane);
     return true;

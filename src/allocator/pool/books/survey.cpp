@@ -207,19 +207,19 @@ void Arena::add_largest_free(const Request& request, Depth depth, Survey& survey
   Surveyor(*this, request, Reuse::kBehindDeviceWait, survey).largest(depth);
 }
 
-bool Arena::hides_blocks_from(const Timeline* asker) const noexcept {
+bool Arena::hides_blocks_from(const Timeline* stream) const noexcept {
   const auto is_crowded = [&](const Lane& lane) {
-    return lane.timeline.get() != asker && lane.set.count > kBlocksInView;
+    return lane.timeline.get() != stream && lane.set.count > kBlocksInView;
   };
   return stocked_.size() > kLanesInView || deferrals_.size() > kBlocksInView ||
          std::any_of(stocked_.begin(), stocked_.end(), is_crowded);
 }
 
-bool Arena::has_room_only_for(const Timeline* asker) const noexcept {
+bool Arena::has_room_only_for(const Timeline* stream) const noexcept {
   const auto is_own_or_empty = [&](const Lane& lane) {
-    return lane.timeline.get() == asker || lane.set.count == 0;
+    return lane.timeline.get() == stream || lane.set.count == 0;
   };
-  return !has_several_takers_ && hidden_bytes_ == 0 && parked_.set.count == 0 &&
+  return !uses_several_lanes_ && hidden_bytes_ == 0 && parked_.set.count == 0 &&
          deferrals_.empty() && is_own_or_empty(ready_) && stocked_.size() <= kLanesInView &&
          std::ranges::all_of(stocked_, is_own_or_empty);
 }

@@ -68,7 +68,7 @@ class Engine::FixedPlacement : Attempt {
 
   /// No block outgrows its device, so it needs no addresses for that.
   std::size_t most_bytes() const noexcept {
-    return memory_.geometry().size_of(reach_on(memory_.device(), request_.max_bytes));
+    return memory_.geometry().size_of(cap_to_device_size(memory_.device(), request_.max_bytes));
   }
 
   template <typename Place>
@@ -236,7 +236,7 @@ Outcome Engine::grow(Shard& shard, const Request& request) {
       return FixedPlacement(*this, shards_.first(), request, {arena->group, ArenaKind::kGrowable})
           .with_the_pages_of(shard);
     }
-    if (request.bytes > reach_on(memory_->device(), request.bytes)) return Refused{};
+    if (request.bytes > cap_to_device_size(memory_->device(), request.bytes)) return Refused{};
     return FixedPlacement(*this, shard, request, *arena).after_its_block();
   });
 }

@@ -7,8 +7,8 @@
 namespace snugfit::detail {
 namespace {
 
-SpanWish::Asker kind_of_asker(ArenaId arena, unsigned shard) {
-  using enum SpanWish::Asker;
+SpanWish::Purpose purpose_of(ArenaId arena, unsigned shard) {
+  using enum SpanWish::Purpose;
   if (arena.kind == ArenaKind::kSmall) return kSmallBlocks;
   if (arena.group != Group{}) return kGroup;
   return shard == 0 ? kFirstShard : kOtherShard;
@@ -20,7 +20,7 @@ bool Growth::widen(Shard& shard, ArenaId id, std::size_t bytes) {
   const auto wish = shard.with([&](Books& books) -> std::optional<SpanWish> {
     const Arena& arena = books.arena(id);
     if (arena.largest_gap() >= bytes) return std::nullopt;
-    return SpanWish{kind_of_asker(id, books.index()), bytes, arena.span_bytes()};
+    return SpanWish{purpose_of(id, books.index()), bytes, arena.span_bytes()};
   });
   if (!wish) return false;
   const std::size_t reserved = memory_.geometry().reserved.size();
@@ -46,11 +46,11 @@ bool Growth::widen(Shard& shard, ArenaId id, std::size_t bytes) {
   return true;
 }
 
-Outcome Growth::add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed) {
-  if (arena.kind == ArenaKind::kShareable) return back_pedal(shard, arena, asker, needed, needed);
+Outcome Growth::add_region(Shard& shard, ArenaId arena, Timeline* stream, std::size_t needed) {
+  if (arena.kind == ArenaKind::kShareable) return back_pedal(shard, arena, stream, needed, needed);
   const std::size_t last =
       shard.with([&](Books& books) { return books.arena(arena).last_span_bytes(); });
-  return back_pedal(shard, arena, asker, region_bytes({needed, last, supply_bytes(needed)}),
+  return back_pedal(shard, arena, stream, region_bytes({needed, last, supply_bytes(needed)}),
                     needed);
 }
 
@@ -65,7 +65,7 @@ std::size_t Growth::supply_bytes(std::size_t needed) {
        address_quota_left(memory_.device()).value_or(kMaxRequestBytes)});
 }
 
-Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
+Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* stream, std::size_t wanted,
                            std::size_t needed) {
   if (needed <= memory_.budget().available_bytes()) follow_device(memory_.budget());
   std::size_t room = memory_.budget().available_bytes();
@@ -79,7 +79,7 @@ Outcome Growth::back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::si
     if (is<Refused>(grant) && bytes > needed) continue;
     if (!is<Served>(grant)) return grant;
     ScopeExit undo([&] { (void)memory_.remove(region.begin); });
-    shard.with([&](Books& books) { books.arena(arena).add_span(region, asker); });
+    shard.with([&](Books& books) { books.arena(arena).add_span(region, stream); });
     undo.dismiss();
     return grant;
   }

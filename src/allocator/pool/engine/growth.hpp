@@ -14,8 +14,8 @@ class Growth {
 
   /// Adds a span unless the arena has a gap of `bytes`. True if it did.
   bool widen(Shard& shard, ArenaId arena, std::size_t bytes);
-  /// Adds a region of `needed` bytes or more, for `asker`'s stream.
-  Outcome add_region(Shard& shard, ArenaId arena, Timeline* asker, std::size_t needed);
+  /// Adds a region of `needed` bytes or more, for `stream`.
+  Outcome add_region(Shard& shard, ArenaId arena, Timeline* stream, std::size_t needed);
   /// Puts `bytes` of whole pages after the last that the shard's large blocks have reached.
   Outcome extend(Shard& shard, std::size_t bytes, bool may_release);
   /// Takes the whole limit, or as much of it as the driver gives.
@@ -23,7 +23,7 @@ class Growth {
 
  private:
   std::size_t supply_bytes(std::size_t needed);
-  Outcome back_pedal(Shard& shard, ArenaId arena, Timeline* asker, std::size_t wanted,
+  Outcome back_pedal(Shard& shard, ArenaId arena, Timeline* stream, std::size_t wanted,
                      std::size_t needed);
 
   Shards& shards_;

@@ -58,7 +58,7 @@ Status Memory::unreserve(Range reserved) noexcept {
 }
 
 std::size_t Memory::reach_bytes() const noexcept {
-  return reach_on(*device_, budget_->limit_bytes());
+  return cap_to_device_size(*device_, budget_->limit_bytes());
 }
 
 Status Memory::reserve_addresses(const PoolOptions& options) {
@@ -67,7 +67,7 @@ Status Memory::reserve_addresses(const PoolOptions& options) {
     return Error(ErrorCode::kUnsupported, "device " + info.name + " cannot map pages");
   }
   // An automatic limit may rise that far.
-  const std::size_t most = reach_on(*device_, budget_->ceiling_bytes());
+  const std::size_t most = cap_to_device_size(*device_, budget_->ceiling_bytes());
   const std::size_t page =
       round_up(std::max(options.smallest_handle_bytes, info.page_bytes), info.page_bytes);
   if (most < page && options.mode == PoolMode::kAuto) {

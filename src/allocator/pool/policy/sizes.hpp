@@ -103,19 +103,19 @@ inline std::optional<Reservation> reservation_under(std::size_t quota_bytes,
 
 /// An arena that needs more addresses.
 struct SpanWish {
-  enum class Asker { kFirstShard, kOtherShard, kGroup, kSmallBlocks };
+  enum class Purpose { kFirstShard, kOtherShard, kGroup, kSmallBlocks };
 
-  Asker asker = Asker::kFirstShard;
+  Purpose purpose = Purpose::kFirstShard;
   std::size_t needed_bytes = 0;
   std::size_t owned_bytes = 0;
 };
 
 inline std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
                               std::size_t unlent_bytes) noexcept {
-  using enum SpanWish::Asker;
-  if (wish.asker == kFirstShard && wish.owned_bytes == 0) return reserved_bytes / 2;
+  using enum SpanWish::Purpose;
+  if (wish.purpose == kFirstShard && wish.owned_bytes == 0) return reserved_bytes / 2;
   // Generous while addresses are plentiful, since blocks do not merge across spans.
-  const std::size_t shares = wish.asker == kSmallBlocks ? 2048 : wish.asker == kGroup ? 128 : 32;
+  const std::size_t shares = wish.purpose == kSmallBlocks ? 2048 : wish.purpose == kGroup ? 128 : 32;
   const std::size_t share = unlent_bytes > reserved_bytes / 4 ? reserved_bytes / shares : 0;
   return std::max({share, 2 * wish.needed_bytes, std::min(wish.owned_bytes, reserved_bytes / 16)});
 }

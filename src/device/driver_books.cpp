@@ -1,4 +1,4 @@
-#include "device/ledger.hpp"
+#include "device/driver_books.hpp"
 
 #include "core/status.hpp"
 #include "core/text.hpp"
@@ -32,7 +32,7 @@ bool overlaps(const Ranges& ranges, Address address, std::size_t bytes) noexcept
   return bytes_from(ranges, address) > 0 || (next != ranges.end() && next->first - address < bytes);
 }
 
-bool has_exactly(const Ledger::Ranges& ranges, Address address, std::size_t bytes) noexcept {
+bool has_exactly(const DriverBooks::Ranges& ranges, Address address, std::size_t bytes) noexcept {
   const auto range = ranges.find(address);
   return range != ranges.end() && range->second == bytes;
 }
@@ -43,44 +43,44 @@ std::string format_range(Address address, std::size_t bytes) {
   return format_bytes(bytes) + " at " + format_address(to_pointer(address));
 }
 
-Status Ledger::check_room(std::size_t bytes) const {
+Status DriverBooks::check_room(std::size_t bytes) const {
   if (bytes <= free_bytes()) return {};
   return Error(ErrorCode::kOutOfMemory, "the device has " + format_bytes(free_bytes()) +
                                             " free, not " + format_bytes(bytes));
 }
 
-void Ledger::add_plain(Address address, std::size_t bytes) {
+void DriverBooks::add_plain(Address address, std::size_t bytes) {
   plain_.emplace(address, bytes);
   physical_ += bytes;
 }
 
-Status Ledger::check_plain(Address address, std::size_t bytes) const {
+Status DriverBooks::check_plain(Address address, std::size_t bytes) const {
   if (has_exactly(plain_, address, bytes)) return {};
   return misuse("the device has no allocation of " + format_range(address, bytes));
 }
 
-void Ledger::remove_plain(Address address) noexcept {
+void DriverBooks::remove_plain(Address address) noexcept {
   physical_ -= plain_.extract(address).mapped();
 }
 
-Status Ledger::check_maps_pages() const {
+Status DriverBooks::check_maps_pages() const {
   if (page_bytes_ != 0) return {};
   return Error(ErrorCode::kUnsupported, "page mapping is turned off on this device");
 }
 
-Status Ledger::check_whole_pages(std::size_t bytes) const {
+Status DriverBooks::check_whole_pages(std::size_t bytes) const {
   SNUGFIT_TRY(check_maps_pages());
   if (bytes != 0 && bytes % page_bytes_ == 0) return {};
   return misuse(std::to_string(bytes) + " bytes is not a positive multiple of the page size, " +
                 format_bytes(page_bytes_));
 }
 
-void Ledger::add_reservation(Address address, std::size_t bytes) {
+void DriverBooks::add_reservation(Address address, std::size_t bytes) {
   reservations_.emplace(address, bytes);
   reserved_ += bytes;
 }
 
-Status Ledger::check_empty_reservation(Address address, std::size_t bytes) const {
+Status DriverBooks::check_empty_reservation(Address address, std::size_t bytes) const {
   SNUGFIT_TRY(check_maps_pages());
   if (!has_exactly(reservations_, address, bytes)) {
     return misuse("the device has no reservation of " + format_range(address, bytes));
@@ -91,11 +91,11 @@ Status Ledger::check_empty_reservation(Address address, std::size_t bytes) const
   return {};
 }
 
-void Ledger::remove_reservation(Address address) noexcept {
+void DriverBooks::remove_reservation(Address address) noexcept {
   reserved_ -= reservations_.extract(address).mapped();
 }
 
-Result<PhysicalHandle> Ledger::create_handle(std::size_t bytes) {
+Result<PhysicalHandle> DriverBooks::create_handle(std::size_t bytes) {
   SNUGFIT_TRY(check_whole_pages(bytes));
   SNUGFIT_TRY(check_room(bytes));
   handles_.emplace(last_handle_ + 1, Handle{bytes});
@@ -103,14 +103,14 @@ Result<PhysicalHandle> Ledger::create_handle(std::size_t bytes) {
   return PhysicalHandle{++last_handle_, bytes};
 }
 
-Status Ledger::check_handle(PhysicalHandle handle) const {
+Status DriverBooks::check_handle(PhysicalHandle handle) const {
   SNUGFIT_TRY(check_maps_pages());
   const auto known = handles_.find(handle.value);
   if (known != handles_.end() && known->second.bytes == handle.bytes) return {};
   return misuse("the device has no " + handle_name(handle));
 }
 
-Status Ledger::release_handle(PhysicalHandle handle) {
+Status DriverBooks::release_handle(PhysicalHandle handle) {
   SNUGFIT_TRY(check_handle(handle));
   if (handles_[handle.value].mapped_at != 0)
     return misuse(handle_name(handle) + " is still mapped");
@@ -119,7 +119,7 @@ Status Ledger::release_handle(PhysicalHandle handle) {
   return {};
 }
 
-Status Ledger::check_gap(Address address, std::size_t bytes) const {
+Status DriverBooks::check_gap(Address address, std::size_t bytes) const {
   if (address % page_bytes_ != 0 || bytes_from(reservations_, address) < bytes) {
     return misuse(format_range(address, bytes) + " is not whole pages of one reservation");
   }
@@ -129,7 +129,7 @@ Status Ledger::check_gap(Address address, std::size_t bytes) const {
   return {};
 }
 
-Status Ledger::map(Address address, PhysicalHandle handle) {
+Status DriverBooks::map(Address address, PhysicalHandle handle) {
   SNUGFIT_TRY(check_handle(handle));
   Address& mapped_at = handles_[handle.value].mapped_at;
   if (mapped_at != 0 && !maps_handles_twice_) {
@@ -145,14 +145,14 @@ Status Ledger::map(Address address, PhysicalHandle handle) {
   return {};
 }
 
-Status Ledger::check_mapping(Address address, PhysicalHandle handle) const {
+Status DriverBooks::check_mapping(Address address, PhysicalHandle handle) const {
   SNUGFIT_TRY(check_handle(handle));
   const auto mapping = mappings_.find(address);
   if (mapping != mappings_.end() && mapping->second.value == handle.value) return {};
   return misuse(handle_name(handle) + " is not mapped at " + format_address(to_pointer(address)));
 }
 
-void Ledger::remove_mapping(Address address, PhysicalHandle handle) noexcept {
+void DriverBooks::remove_mapping(Address address, PhysicalHandle handle) noexcept {
   Address& mapped_at = handles_.find(handle.value)->second.mapped_at;
   auto [other, end] = also_at_.equal_range(handle.value);
   if (mapped_at == address) {
@@ -165,13 +165,13 @@ void Ledger::remove_mapping(Address address, PhysicalHandle handle) noexcept {
   mapped_ -= handle.bytes;
 }
 
-void Ledger::move_mapping(Address from, Address to) noexcept {
+void DriverBooks::move_mapping(Address from, Address to) noexcept {
   auto mapping = mappings_.extract(from);
   mapping.key() = handles_.find(mapping.mapped().value)->second.mapped_at = to;
   mappings_.insert(std::move(mapping));
 }
 
-bool Ledger::is_backed(Address address, std::size_t bytes) const noexcept {
+bool DriverBooks::is_backed(Address address, std::size_t bytes) const noexcept {
   if (bytes_from(plain_, address) >= bytes) return true;
   for (std::size_t covered = 0; covered < bytes;) {
     const std::size_t run = bytes_from(mappings_, address + covered);

@@ -13,11 +13,11 @@ namespace snugfit::detail {
 /// The books of a device that is its own driver: what it has handed out, and the rules for using
 /// it. Each `check` changes nothing; the matching change assumes that it passed, and throws nothing
 /// but std::bad_alloc. Not thread-safe.
-class Ledger {
+class DriverBooks {
  public:
   using Ranges = std::map<Address, std::size_t>;
 
-  explicit Ledger(const DeviceInfo& info) noexcept
+  explicit DriverBooks(const DeviceInfo& info) noexcept
       : capacity_(info.total_bytes),
         page_bytes_(info.page_bytes),
         maps_handles_twice_(info.maps_handles_twice) {}
