@@ -40,4 +40,4 @@ gpu-docs: python-venv
 	  docs/benchmarks.md
 
 test-gpu-check: cuda-toolkit gpu-check-kit gpu-check-frameworks
-	$(WITH_TOOLS) $(FRAMEWORKS_INTERPRETER) -m pytest tests/gpu_check
+	$(WITH_TOOLS) $(FRAMEWORKS_INTERPRETER) -m pytest tests/tools/gpu_check

@@ -11,7 +11,7 @@ lint-cpp: build-packages
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	cmake --preset dev -B build/lint -DCMAKE_UNITY_BUILD=ON
 	run-clang-tidy -quiet -j $(JOBS) -p build/lint -extra-arg=-Wno-unknown-warning-option
-	test 3 = "$$(clang-tidy --quiet tests/compatibility/misused_locks.cpp -- -std=c++20 -Isrc -Iinclude \
+	test 3 = "$$(clang-tidy --quiet tests/layers/misused_locks.cpp -- -std=c++20 -Isrc -Iinclude \
 	  2>&1 | grep -c 'error: .*thread-safety')"
 
 format:

@@ -7,7 +7,7 @@ test-packaging: build-packages
 	@$(NEED) clang
 	cmake --preset dev
 	cmake --build --preset dev --parallel $(JOBS) --target snugfit snugfit_check_plugin
-	JOBS=$(JOBS) tests/packaging/run build/dev
+	JOBS=$(JOBS) tests/shipping/packaging/run build/dev
 
 # Each target starts on a new system, so that none leans on what another installed.
 BARE_TARGETS ?= demo test bench

@@ -8,7 +8,7 @@ RELEASE_TEST := build/test-release
 released-manuals:
 	@$(NEED) git
 	rm -rf $(RELEASE_TEST)/manuals
-	tests/release/unpack $(RELEASE_TEST)/manuals $(RELEASES)
+	tests/shipping/release/unpack $(RELEASE_TEST)/manuals $(RELEASES)
 
 test-release: released-manuals frameworks-env
 	cmake --preset dev \
@@ -17,4 +17,4 @@ test-release: released-manuals frameworks-env
 	  --target snugfit snugfit_check_plugin snugfit_replay cuda_runtime_stand_in
 	rm -rf $(RELEASE_TEST)/installed
 	cmake --install build/dev --prefix $(RELEASE_TEST)/installed >/dev/null
-	$(FRAMEWORKS_PYTHON) -m pytest tests/release -n $(JOBS) --maxprocesses 4
+	$(FRAMEWORKS_PYTHON) -m pytest tests/shipping/release -n $(JOBS) --maxprocesses 4

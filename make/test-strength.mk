@@ -4,7 +4,7 @@
 mutants: build-packages
 	cmake --preset dev
 	cmake --build --preset dev --parallel $(JOBS) \
-	  --target pool_test pool_heap_test pool_property_test neighbour_test cache_test
+	  --target pool_test pool_heap_test pool_property_test allocator_test cache_test
 	python3 scripts/plant-faults.py build/dev
 
 # Only the library is instrumented; the dev preset's test programs load it in place of their own.

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 SOURCES = Path(__file__).resolve().parents[1] / "src"
-TESTS = ["pool_test", "pool_heap_test", "pool_property_test", "neighbour_test", "cache_test"]
+TESTS = ["pool_test", "pool_heap_test", "pool_property_test", "allocator_test", "cache_test"]
 HANG_SECONDS = 300
 
 

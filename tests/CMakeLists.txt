@@ -16,10 +16,12 @@ set(CMAKE_UNITY_BUILD ON)
 
 if(NOT TARGET GTest::gtest)
   set(SNUGFIT_HAS_GOOGLETEST OFF CACHE INTERNAL "")
-  snugfit_add_folders(cuda_stand_in frameworks)
+  snugfit_add_folders(support/cuda_stand_in)
   return()
 endif()
 set(SNUGFIT_HAS_GOOGLETEST ON CACHE INTERNAL "")
+
+find_program(SNUGFIT_PYTHON3 python3 REQUIRED)
 
 add_library(snugfit_test_settings INTERFACE)
 target_compile_options(snugfit_test_settings INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-O0>")
@@ -37,6 +39,7 @@ function(snugfit_add_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-set(SNUGFIT_TEST_FOLDERS * CACHE STRING "The folders of tests/ to build")
+set(SNUGFIT_TEST_FOLDERS "*;allocator/*;device/*;runtime/*;shipping/*;support/*"
+    CACHE STRING "The folders of tests/ to build")
 mark_as_advanced(SNUGFIT_TEST_FOLDERS)
 snugfit_add_folders(${SNUGFIT_TEST_FOLDERS})

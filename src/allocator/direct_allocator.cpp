@@ -123,8 +123,9 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
       const Result<CallStream> stream = streams_.for_allocation(options.stream);
       if (!stream) return stream.error();
       Request request{bytes, alignment, bytes + (alignment - given), options, stream->user()};
-      const bool could_fit = request.padded_bytes <= cap_to_device_size(*device_, budget_->ceiling_bytes()) &&
-                             !is_past_largest_allocation(*device_, request.padded_bytes);
+      const bool could_fit =
+          request.padded_bytes <= cap_to_device_size(*device_, budget_->ceiling_bytes()) &&
+          !is_past_largest_allocation(*device_, request.padded_bytes);
       const Urgency urgency{.bytes = bytes,
                             .bytes_from_others = could_fit ? request.padded_bytes : 0,
                             .tag = effective_tag_id(options.tag),

@@ -199,8 +199,8 @@ Error Escalation::announce(Error failure) const {
 Error Escalation::explain_briefly(const Urgency& urgency, const Refused& refused) const {
   const Usage usage = offer_.usage();
   const Budget& budget = *owner_.budget();
-  const bool is_too_much =
-      usage.live_bytes + urgency.bytes > cap_to_device_size(*owner_.device(), budget.ceiling_bytes());
+  const bool is_too_much = usage.live_bytes + urgency.bytes >
+                           cap_to_device_size(*owner_.device(), budget.ceiling_bytes());
   const auto idle_bytes = [&] {
     if (refused.idle_bytes) return *refused.idle_bytes;
     // No count is needed to tell by how much the live bytes are too many.

@@ -17,7 +17,8 @@ constexpr int kMostDoubts = 4;
 std::size_t room_of(const Allocator& allocator, bool asks_driver) noexcept {
   const Budget& budget = *allocator.budget();
   Device& device = *allocator.device();
-  const std::size_t room = minus(cap_to_device_size(device, budget.limit_bytes()), budget.used_bytes());
+  const std::size_t room =
+      minus(cap_to_device_size(device, budget.limit_bytes()), budget.used_bytes());
   if (!asks_driver || room == 0) return room;
   const Result<std::size_t> free = catching([&] { return device.free_bytes(); });
   return free ? std::min(room, *free) : room;
@@ -170,7 +171,8 @@ bool Eviction::could_caches_cover_it() {
 void Eviction::collect_freed_memory(std::size_t bytes) {
   demand_.bytes = bytes;
   listeners_.offers.visit([&](const Offer& offer) {
-    if (offer.owner_id != requester_.owner_id && could_help(offer, demand_)) offer.give_back(demand_);
+    if (offer.owner_id != requester_.owner_id && could_help(offer, demand_))
+      offer.give_back(demand_);
     return false;
   });
 }

@@ -44,8 +44,8 @@ std::size_t shortfall_of(const Allocator& allocator, const Urgency& urgency, con
 class Eviction {
  public:
   /// `retry` makes another attempt, and gives its refusal if it has one.
-  Eviction(const Offer& requester, const Urgency& urgency, const Demand& demand, const Refused& refused,
-           std::function<const Refused*()> retry);
+  Eviction(const Offer& requester, const Urgency& urgency, const Demand& demand,
+           const Refused& refused, std::function<const Refused*()> retry);
 
   void run();
 

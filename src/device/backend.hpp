@@ -23,10 +23,10 @@ struct Backend {
   std::string_view name;  ///< Lower case.
   /// An ordinal past the machine's last is kNotFound. It may throw std::bad_alloc.
   OpenedDevice (*open)(const DeviceChoice&);
-  bool has_ordinals = false;    ///< The machine has some number of them, rather than one.
-  bool has_pinned = false;      ///< Otherwise MemoryType::kPinnedHost is never asked for.
-  bool has_unified = false;     ///< The same for MemoryType::kUnified.
-  bool is_made_up = false;      ///< Each opening makes a new device, under any ordinal.
+  bool has_ordinals = false;  ///< The machine has some number of them, rather than one.
+  bool has_pinned = false;    ///< Otherwise MemoryType::kPinnedHost is never asked for.
+  bool has_unified = false;   ///< The same for MemoryType::kUnified.
+  bool is_made_up = false;    ///< Each opening makes a new device, under any ordinal.
 };
 
 std::span<const Backend* const> backends() noexcept;

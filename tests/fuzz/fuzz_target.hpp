@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/text.hpp"
-#include "property/expect.hpp"
+#include "support/random_programs/expect.hpp"
 
 namespace snugfit::test {
 

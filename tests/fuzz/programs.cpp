@@ -1,8 +1,8 @@
 // The input chooses a device, a pool, and then each step of a program that a shadow model judges.
 #include "fuzz/fuzz_target.hpp"
-#include "property/random_program.hpp"
 #include "snugfit/bfc_allocator.hpp"
 #include "snugfit/simulated_device.hpp"
+#include "support/random_programs/random_program.hpp"
 
 namespace snugfit::test {
 

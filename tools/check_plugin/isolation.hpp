@@ -3,7 +3,7 @@
 #include <chrono>
 #include <functional>
 
-#include "conformance/checking.hpp"
+#include "conformance/device/checking.hpp"
 
 namespace snugfit::conformance {
 

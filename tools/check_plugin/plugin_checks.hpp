@@ -4,7 +4,7 @@
 #include <cstring>
 #include <memory>
 
-#include "conformance/checking.hpp"
+#include "conformance/device/checking.hpp"
 
 // The checks that only the plug-in checker runs. Each needs a process of its own, since it may fill
 // the device, touch unmapped memory or fork.

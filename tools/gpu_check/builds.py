@@ -10,7 +10,7 @@ from gpu_check.machine import has_package, has_program
 from gpu_check.step import Step
 
 BUILD_SECONDS = 150
-TEST_FOLDERS = "allocator_conformance;cuda;cuda_stand_in;frameworks;property"
+TEST_FOLDERS = "allocator/sharing;conformance;device/cuda;support/*"
 
 
 class Builds:

@@ -10,7 +10,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(snugfit_gpu_probe EXCLUDE_FROM_ALL ${sources}
                "${PROJECT_SOURCE_DIR}/bench/growth/growing_caches.cpp")
 target_include_directories(snugfit_gpu_probe SYSTEM PRIVATE "${SNUGFIT_CUDA_INCLUDE_DIR}")
-target_link_libraries(snugfit_gpu_probe PRIVATE bench_replay snugfit_conformance ${CMAKE_DL_LIBS})
+target_link_libraries(snugfit_gpu_probe PRIVATE bench_replay snugfit_device_conformance ${CMAKE_DL_LIBS})
 
 # The probe loads its kernel from a file, so that the rest of it needs no nvcc.
 if(SNUGFIT_NVCC)

@@ -1,5 +1,5 @@
 // The device contract, on every GPU and each kind of memory.
-#include "conformance/device_conformance.hpp"
+#include "conformance/device/device_conformance.hpp"
 #include "driver.hpp"
 #include "figures.hpp"
 #include "parts.hpp"

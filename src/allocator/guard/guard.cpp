@@ -277,8 +277,7 @@ Stats Guard::stats() const noexcept {
 
 std::size_t Guard::available_bytes() const noexcept {
   // The quarantine is left out: whether emptying it would free whole pages is unknown.
-  const std::size_t zones =
-      align_up(red_zone_bytes_, alignment_on(*device_, 1)) + red_zone_bytes_;
+  const std::size_t zones = align_up(red_zone_bytes_, alignment_on(*device_, 1)) + red_zone_bytes_;
   return minus(inner_->available_bytes(), checks_bytes() ? zones : 0);
 }
 

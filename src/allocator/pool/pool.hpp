@@ -153,7 +153,9 @@ class Pool final : public BfcAllocator {
   Result<std::size_t> give_back(std::size_t bytes, bool wait);
   void move_stream(std::uint32_t slot) noexcept;
 
-  std::size_t reach_bytes() const noexcept { return cap_to_device_size(*device_, budget_->limit_bytes()); }
+  std::size_t reach_bytes() const noexcept {
+    return cap_to_device_size(*device_, budget_->limit_bytes());
+  }
   Status usable() const { return lost_to_fork_ ? forked_error(*device_) : Status(); }
   /// A sleep or a wake holds the engine's lock for long, and no wait for a lock can be interrupted.
   Status wait_for_copies() const noexcept;

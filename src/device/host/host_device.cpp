@@ -3,9 +3,9 @@
 #include <bit>
 
 #include "core/status.hpp"
+#include "device/driver_books.hpp"
 #include "device/host/host_streams.hpp"
 #include "device/host/system_memory.hpp"
-#include "device/driver_books.hpp"
 
 namespace snugfit {
 namespace detail {

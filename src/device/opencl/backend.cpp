@@ -6,7 +6,10 @@ namespace snugfit::detail {
 
 extern const Backend kOpenClBackend{
     .name = "opencl",
-    .open = [](const DeviceChoice& choice) { return as_device(OpenClDevice::open({.ordinal = choice.ordinal})); },
+    .open =
+        [](const DeviceChoice& choice) {
+          return as_device(OpenClDevice::open({.ordinal = choice.ordinal}));
+        },
     .has_ordinals = true,
 };
 

@@ -6,7 +6,11 @@ namespace snugfit::detail {
 
 extern const Backend kSimulatedBackend{
     .name = "simulated",
-    .open = [](const DeviceChoice& choice) { return as_device(SimulatedDevice::create({.memory_type = choice.memory, .ordinal = choice.ordinal})); },
+    .open =
+        [](const DeviceChoice& choice) {
+          return as_device(
+              SimulatedDevice::create({.memory_type = choice.memory, .ordinal = choice.ordinal}));
+        },
     .has_pinned = true,
     .has_unified = true,
     .is_made_up = true,

@@ -321,7 +321,8 @@ void Books::add_wait_to_kept(Group graph, const PendingWork& work) {
 }
 
 void Books::stop_keeping(Group graph) noexcept {
-  for (auto [kept, end] = kept_for_graphs_.equal_range(graph); kept != end; kept = kept_for_graphs_.erase(kept)) {
+  for (auto [kept, end] = kept_for_graphs_.equal_range(graph); kept != end;
+       kept = kept_for_graphs_.erase(kept)) {
     arena_of(kept->second).stop_keeping(kept->second);
   }
   for (auto [kept, end] = kept_in_views_.equal_range(graph); kept != end;

@@ -20,8 +20,8 @@ enum NodeState : std::uint8_t {
   kShared,    ///< Live, but no plain free will do: it has declared use, is growable, or has slept.
   kStitched,  ///< Live, at an address in a view. It is in no chain, and may have declared use.
   kPiece,     ///< Bytes of a stitched block, at home.
-  kKeptForGraph,      ///< Freed during a capture, and kept until the graph is released.
-  kClaimed,   ///< Set aside while the driver is called about it.
+  kKeptForGraph,  ///< Freed during a capture, and kept until the graph is released.
+  kClaimed,       ///< Set aside while the driver is called about it.
 };
 
 inline bool is_live(const Node& node) noexcept {

@@ -115,7 +115,9 @@ inline std::size_t span_bytes(const SpanWish& wish, std::size_t reserved_bytes,
   using enum SpanWish::Purpose;
   if (wish.purpose == kFirstShard && wish.owned_bytes == 0) return reserved_bytes / 2;
   // Generous while addresses are plentiful, since blocks do not merge across spans.
-  const std::size_t shares = wish.purpose == kSmallBlocks ? 2048 : wish.purpose == kGroup ? 128 : 32;
+  const std::size_t shares = wish.purpose == kSmallBlocks ? 2048
+                             : wish.purpose == kGroup     ? 128
+                                                          : 32;
   const std::size_t share = unlent_bytes > reserved_bytes / 4 ? reserved_bytes / shares : 0;
   return std::max({share, 2 * wish.needed_bytes, std::min(wish.owned_bytes, reserved_bytes / 16)});
 }

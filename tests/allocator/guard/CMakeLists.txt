@@ -1,0 +1,1 @@
+snugfit_add_test(guard_test guard_test.cpp)

@@ -1,0 +1,1 @@
+snugfit_add_test(config_test config_test.cpp)

@@ -1,0 +1,1 @@
+snugfit_add_test(placement_test block_map_test.cpp)
