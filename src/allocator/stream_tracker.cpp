@@ -215,7 +215,8 @@ Result<Waits> StreamTracker::work_at_free(const Waits& users, const StreamRef& s
     if (!add_work_so_far(waits, user)) {
       return Error(ErrorCode::kInvalidArgument,
                    "the block was allocated on a bare handle, which device " +
-                       device_->info().name + " can wait for only if the free names it too");
+                       device_->info().name +
+                       " can wait for only if the free or record_use names it too");
     }
     SNUGFIT_TRY(add_capture_of(waits, timeline));
   }

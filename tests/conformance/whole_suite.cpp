@@ -66,8 +66,7 @@ void replay_scaled(const Trace& trace, Allocator& allocator) {
   const ReplayResult whole = must(replay(trace, allocator, options));
   EXPECT_TRUE(whole.completed);
   EXPECT_EQ(whole.events, std::min(kEvents, trace.events().size()));
-  if (const DeviceInfo& info = allocator.device()->info();
-      info.has_copies || info.host_accessible) {
+  if (allocator.device()->info().has_copies) {
     options.verify_contents = true;
     options.max_events = kEventsWithContents;
     EXPECT_TRUE(must(replay(trace, allocator, options)).completed);

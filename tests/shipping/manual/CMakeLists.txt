@@ -19,7 +19,7 @@ function(add_example source)
 endfunction()
 
 file(GLOB inputs CONFIGURE_DEPENDS
-     "${PROJECT_SOURCE_DIR}/README.md" "${PROJECT_SOURCE_DIR}/docs/*.md" *.py)
+     "${PROJECT_SOURCE_DIR}/*.md" "${PROJECT_SOURCE_DIR}/docs/*.md" *.py)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${inputs})
 
 execute_process(COMMAND "${SNUGFIT_PYTHON3}" "${CMAKE_CURRENT_SOURCE_DIR}/write_examples.py"
@@ -33,3 +33,6 @@ add_custom_target(doc_examples)
 foreach(source ${sources})
   add_example("${source}")
 endforeach()
+
+snugfit_add_test(toy_device_test toy_device_test.cpp "${CMAKE_CURRENT_BINARY_DIR}/toy_device.cpp"
+                 LIBRARIES snugfit_whole_suite)

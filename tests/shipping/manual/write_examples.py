@@ -2,6 +2,7 @@
 
 Writes each C and C++ program of the manual to a folder of its own, and lists the sources.
 A program that is to be run gets a file named "expected", which is empty if any output will do.
+The device of CONTRIBUTING.md goes to FOLDER/toy_device.cpp.
 """
 
 import sys
@@ -27,7 +28,14 @@ def write_example(program, folder):
     return source
 
 
+def write_toy_device(root, parent):
+    blocks = blocks_of_page(root / "CONTRIBUTING.md")
+    (toy,) = (block for block in blocks if block.name == "CONTRIBUTING/add-a-device.cpp")
+    write_if_changed(parent / "toy_device.cpp", toy.code)
+
+
 def main(root, parent):
+    write_toy_device(root, parent)
     for page in pages(root):
         programs = [block for block in blocks_of_page(page) if block.is_program]
         stem = page.stem.replace("-", "_")
