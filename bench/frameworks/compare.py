@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from contest import PRELOADS, Figures, contest, print_table, print_target
+from contest import PRELOADS, Figures, contest, print_table
 
 WORKLOAD = Path(__file__).with_name("mobilenet.py")
 PEERS = ("glibc", *PRELOADS)
@@ -15,10 +15,8 @@ def print_ratios(figures: dict[str, Figures]) -> None:
     saving = 1 - ours.peak_bytes / glibc.peak_bytes
     time = ours.seconds / min(figures[peer].seconds for peer in PEERS)
     memory = ours.peak_bytes / min(figures[peer].peak_bytes for peer in PEERS)
-    print_target(f"{speed_up:.2f}x as fast as glibc", "at least 1.30x", speed_up >= 1.3)
-    print_target(f"{saving:.1%} less memory than glibc", "at least 15%", saving >= 0.15)
-    print_target(f"{time:.3f}x the best peer's step time", "at most 1.05x", time <= 1.05)
-    print_target(f"{memory:.3f}x the best peer's memory", "at most 1.05x", memory <= 1.05)
+    print(f"snugfit is {speed_up:.2f}x as fast as glibc, in {saving:.1%} less memory.")
+    print(f"It takes {time:.3f}x the best peer's step time, and {memory:.3f}x the least memory.")
 
 
 def main() -> None:

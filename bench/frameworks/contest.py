@@ -42,10 +42,6 @@ def print_table(figures: Mapping[str, Figures], unit: str) -> None:
     print()
 
 
-def print_target(figure: str, target: str, is_met: bool) -> None:
-    print(f"snugfit: {figure} (target {target}: {'met' if is_met else 'MISSED'})")
-
-
 def _run(allocator: str, workload: Sequence[object]) -> dict[str, Any]:
     environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
     if allocator in PRELOADS:

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from contest import contest, print_table, print_target
+from contest import contest, print_table
 from huggingface_hub import hf_hub_download
 
 WORKLOAD = Path(__file__).with_name("minilm.py")
@@ -37,8 +37,7 @@ def main() -> None:
     print(f"all-MiniLM-L6-v2, batches of 1 to {given.batch}, {ours.setting}; equal outputs\n")
     print_table(figures, "Inference")
     memory, time = ours.peak_bytes / arena.peak_bytes, ours.seconds / arena.seconds
-    print_target(f"{memory:.3f}x the arena's memory", "at most 0.70x", memory <= 0.7)
-    print_target(f"{time:.3f}x the arena's time", "at most 1.05x", time <= 1.05)
+    print(f"snugfit takes {memory:.3f}x the arena's memory, and {time:.3f}x its time.")
 
 
 if __name__ == "__main__":

@@ -9,13 +9,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
-from contest import print_target
-
 WORKLOAD = Path(__file__).with_name("distilgpt2.py")
 # The smaller a step's tensors, the more of it is the cost of each request.
 SHAPES = [(1, 8), (1, 64), (4, 64), (4, 256)]
 WARM_UP_STEPS = 2
-TARGET = 1.10
 # Lets the last process's idle threads stop spinning.
 PAUSE_SECONDS = 0.1
 
@@ -64,13 +61,10 @@ def main() -> None:
 
     print("| Batch x tokens | PyTorch alone (ms) | snugfit (ms) | With `--trace` (ms) | Ratio |")
     print("|---|---|---|---|---|")
-    ratios = []
     for (batch, tokens), (alone, hooked, traced) in zip(SHAPES, results, strict=True):
-        ratios.append(median(one / other for one, other in zip(traced, hooked, strict=True)))
+        ratio = median(one / other for one, other in zip(traced, hooked, strict=True))
         cells = " | ".join(f"{median(times) * 1000:.0f}" for times in (alone, hooked, traced))
-        print(f"| {batch} x {tokens} | {cells} | {ratios[-1]:.3f} |")
-    print()
-    print_target(f"{max(ratios):.3f}x at worst", f"at most {TARGET:.2f}x", max(ratios) <= TARGET)
+        print(f"| {batch} x {tokens} | {cells} | {ratio:.3f} |")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,5 @@
 // Runs a mixed workload for a long time, and shows whether host memory and time an operation stay
-// flat. It fails if the pool does; a figure that is not flat is reported as missed.
+// flat. It fails if the pool does; a figure that is not flat is only reported.
 #include <algorithm>
 #include <cinttypes>
 #include <cstdio>
@@ -50,7 +50,7 @@ Interval run_interval(MixedLoad& load, std::uint64_t operations) {
 }
 
 void judge(const char* name, const std::vector<Interval>& intervals, double Interval::*figure,
-           double target) {
+           double most) {
   std::vector<double> first;
   std::vector<double> last;
   for (std::size_t index = 0; index < kEndIntervals; ++index) {
@@ -59,7 +59,7 @@ void judge(const char* name, const std::vector<Interval>& intervals, double Inte
   }
   const double ratio = median(last) / median(first);
   std::printf("%-16s last %zu intervals over the first %zu: %.3fx (at most %.2fx: %s)\n", name,
-              kEndIntervals, kEndIntervals, ratio, target, ratio <= target ? "met" : "missed");
+              kEndIntervals, kEndIntervals, ratio, most, ratio <= most ? "flat" : "NOT FLAT");
 }
 
 void soak(std::uint64_t operations) {

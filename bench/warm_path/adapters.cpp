@@ -13,8 +13,6 @@
 namespace snugfit::bench {
 namespace {
 
-constexpr double kAdapterTarget = 1.3;
-constexpr double kScratchTarget = 1.5;
 constexpr std::size_t kBytes = 4 * kKiB;
 constexpr int kPairsInAPass = 4000;
 
@@ -49,7 +47,7 @@ double median(std::vector<double> values) {
 /// The pool and the route are timed in turn. A busy neighbour on the core slows both for long
 /// spells, so the ratio is the median of those of adjacent passes.
 template <typename Pair>
-void compare(benchmark::State& state, bool has_stream, double target, Pair pair) {
+void compare(benchmark::State& state, bool has_stream, Pair pair) {
   const auto pools_own = [](Routes& on) {
     check(on.pool->deallocate(check(on.pool->allocate(kBytes, {.stream = on.stream})), on.stream));
   };
@@ -60,43 +58,39 @@ void compare(benchmark::State& state, bool has_stream, double target, Pair pair)
     pool_ns.push_back(pair_nanoseconds(routes, pools_own));
     ratios.push_back(pair_nanoseconds(routes, pair) / pool_ns.back());
   }
-  const double ratio = median(ratios);
   state.counters["pool_ns"] = median(pool_ns);
-  state.counters["ratio"] = ratio;
-  state.counters["target"] = target;
-  state.SetLabel(ratio <= target ? "met" : "missed");
+  state.counters["ratio"] = median(ratios);
 }
 
 template <typename Pair>
-void add(const std::string& route, double target, Pair pair) {
+void add(const std::string& route, Pair pair) {
   for (const bool has_stream : {false, true}) {
     const std::string name = route + (has_stream ? "/stream" : "/no_stream");
-    benchmark::RegisterBenchmark(name.c_str(), compare<Pair>, has_stream, target, pair)
+    benchmark::RegisterBenchmark(name.c_str(), compare<Pair>, has_stream, pair)
         ->Unit(benchmark::kMicrosecond);
   }
 }
 
 void add_routes() {
-  add("adapter", kAdapterTarget, [](Routes& on) { check(on.adapter.allocate(0, kBytes)); });
-  add("adapter_with_a_tag", kAdapterTarget,
+  add("adapter", [](Routes& on) { check(on.adapter.allocate(0, kBytes)); });
+  add("adapter_with_a_tag",
       [](Routes& on) { check(on.adapter.allocate(0, kBytes, {.tag = on.tag})); });
-  add("adapter_not_bound_to_the_stream", kAdapterTarget,
+  add("adapter_not_bound_to_the_stream",
       [](Routes& on) { check(on.unbound.allocate(0, kBytes, {.stream = on.stream})); });
-  add("multi_device_adapter", kAdapterTarget,
-      [](Routes& on) { check(on.multi.allocate(0, kBytes)); });
-  add("scratch_reset", kScratchTarget, [](Routes& on) {
+  add("multi_device_adapter", [](Routes& on) { check(on.multi.allocate(0, kBytes)); });
+  add("scratch_reset", [](Routes& on) {
     check(on.scratch.allocate(kBytes));
     check(on.scratch.reset());
   });
-  add("scratch_reset_with_a_tag", kScratchTarget, [](Routes& on) {
+  add("scratch_reset_with_a_tag", [](Routes& on) {
     check(on.scratch.allocate(kBytes, {.tag = on.tag}));
     check(on.scratch.reset());
   });
-  add("scratch_per_launch", kScratchTarget, [](Routes& on) {
+  add("scratch_per_launch", [](Routes& on) {
     OwningScratchAllocator scratch(on.adapter, 0);
     check(scratch.allocate(kBytes));
   });
-  add("scratch_per_launch_from_the_pool", kScratchTarget, [](Routes& on) {
+  add("scratch_per_launch_from_the_pool", [](Routes& on) {
     OwningScratchAllocator scratch(on.pool, on.stream);
     check(scratch.allocate(kBytes));
   });

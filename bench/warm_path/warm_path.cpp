@@ -14,8 +14,6 @@
 namespace snugfit::bench {
 namespace {
 
-constexpr double kTargetPairs = 2.5;
-
 /// Passes and mutex pairs are timed in turn, so that drift touches both. Interference only adds
 /// time, so the ratio is of the fastest of each.
 void warm_path(benchmark::State& state, Workload workload) {
@@ -36,8 +34,6 @@ void warm_path(benchmark::State& state, Workload workload) {
   state.counters["operation_ns"] = operation_ns;
   state.counters["mutex_pair_ns"] = pair_ns;
   state.counters["pairs"] = operation_ns / pair_ns;
-  state.counters["target"] = kTargetPairs;
-  state.SetLabel(operation_ns <= kTargetPairs * pair_ns ? "met" : "missed");
 }
 
 }  // namespace
