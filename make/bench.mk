@@ -15,9 +15,9 @@ bench: bench-build bench-tools
 		$(if $(CONTENDERS),--contenders $(CONTENDERS)) $(if $(ROUNDS),--rounds $(ROUNDS)) \
 		$(if $(LONG_TRACES),--long-traces $(LONG_TRACES)) -- $(TRACES)
 
-# Rewrites the tables and the chart in the docs from the last run, which must be a full one.
+# Rewrites the measured parts of both pages from the last run, which must be a full one.
 bench-docs: bench-tools
-	@$(BENCH_COMPARE) docs docs/benchmarks.md
+	@$(BENCH_COMPARE) docs docs/benchmarks.md README.md
 
 bench-warm-path: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_warm_path
@@ -52,6 +52,5 @@ bench-tools:
 
 test: test-bench
 
-test-bench:
-	@$(NEED) python3
-	PYTHONPATH=bench python3 -m unittest discover --quiet -s tests/bench
+test-bench: python-venv
+	PYTHONPATH=bench $(PYTHON) -m pytest tests/bench

@@ -16,10 +16,9 @@ from . import peers
 from .chart import draw_chart
 from .contenders import CONTENDERS, MALLOC, PROGRAMS
 from .measure import PARTS, Run
-from .page import provenance, rewrite_page
+from .page import provenance, rewritten, sections
 from .results import Results
-from .tables import detail_tables, long_tables, scaling_tables, sweep_tables, target_table
-from .targets import judge
+from .tables import check_table
 from .workers import CORES, Workers
 
 OWN_TRACES = Path(__file__).resolve().parents[2] / "traces"
@@ -38,9 +37,10 @@ def parse_arguments() -> argparse.Namespace:
     run.add_argument("--rounds", type=int, default=ROUNDS)
     run.add_argument("--long-traces", nargs="+", type=Path, default=[], help="counted, not timed")
     run.add_argument("traces", nargs="+", type=Path)
-    docs = commands.add_parser("docs", help="rewrite a page from results.json")
+    docs = commands.add_parser("docs", help="rewrite the measured parts of two pages")
     docs.set_defaults(action=document)
-    docs.add_argument("page", type=Path)
+    docs.add_argument("page", type=Path, help="the benchmark page; its chart lies beside it")
+    docs.add_argument("readme", type=Path)
     return parser.parse_args()
 
 
@@ -123,23 +123,25 @@ def measure(arguments: argparse.Namespace) -> None:
 
 
 def report(results: Results, build: Path) -> None:
-    keys = ("measure", "snugfit", "peer", "figure", "target", "verdict")
-    targets = [dict(zip(keys, target.row(), strict=True)) for target in judge(results)]
     written = [build / "results.json", build / "chart.png"]
-    written[0].write_text(json.dumps(results.data | {"targets": targets}, indent=1) + "\n")
+    written[0].write_text(json.dumps(results.data, indent=1) + "\n")
     if not draw_chart(results, written[1]):
         written.pop().unlink(missing_ok=True)
-    kinds = (detail_tables, sweep_tables, long_tables, scaling_tables)
-    tables = [table for kind in kinds for table in kind(results)]
-    print(*tables, "### Targets", target_table(results), sep="\n\n")
-    print(f"\n{provenance(results)}\nWrote", *written)
+    for name, paragraphs in (sections(results) | {"checks": check_table(results)}).items():
+        if paragraphs:
+            print(f"## {name.replace('-', ' ').capitalize()}", *paragraphs, sep="\n\n", end="\n\n")
+    print(f"{provenance(results)}\nWrote", *written)
 
 
 def document(arguments: argparse.Namespace) -> None:
     path = arguments.build / "results.json"
     if not path.exists():
         raise RuntimeError(f"there is no {path}; run `make bench` first")
-    rewrite_page(Results(json.loads(path.read_text())), arguments.page)
+    results = Results(json.loads(path.read_text()))
+    texts = rewritten(results, arguments.page, arguments.readme)
+    draw_chart(results, arguments.page.with_suffix(".png"))
+    for page, text in texts.items():
+        page.write_text(text)
 
 
 def main() -> None:

@@ -1,72 +1,57 @@
-"""A run as one picture: a panel a measure, a row a contender."""
+"""A run as one picture: a panel a metric, a row a contender."""
 
+import math
 from pathlib import Path
-from statistics import median
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .contenders import BARE, CONTENDERS, EXPANDABLE, SNUGFIT
-from .results import Grid, Results
+from . import metrics
+from .contenders import SNUGFIT
+from .metric import RAN_OUT, Metric
+from .results import Results
 
 OURS, THEIRS, INK = "#2a78d6", "#b4b8bf", "#33363b"
 
-Samples = dict[str, list[float]]
-"""By contender's name; empty if it ran out of memory."""
+Panel = tuple[Metric, float]
+"""With the value at which its bars start."""
 
 
-def _samples(grid: Grid, cases: list[str], shift: float = 0, scale: float = 1) -> Samples:
-    samples = {}
-    for name, column in grid.items() if cases else ():
-        values = [(value - shift) * scale for case in cases if (value := column[case]) is not None]
-        samples[name] = values if len(values) == len(cases) else []
-    return samples
-
-
-def _totals(grid: Grid, traces: list[str]) -> Samples:
-    """Over the traces that PyTorch's expandable segments complete, as in the targets."""
-    traces = [trace for trace in traces if grid.get(EXPANDABLE.name, {}).get(trace, 0) is not None]
-    return {name: each and [sum(each)] for name, each in _samples(grid, traces).items()}
-
-
-def _panels(results: Results) -> list[tuple[str, str, Samples]]:
-    traces = results.traces
-    time, blocks, threads = map(results.nanoseconds, ("time", "blocks", "threads"))
-    roomy, tight = (results.counted(part, "driver_calls") for part in ("roomy", "tight"))
-    ns, percent, count = "{:,.0f}", "{:.1f}%", "{:,.0f}"
+def _panels(results: Results) -> list[Panel]:
+    shared = metrics.shared_traces(results)
     panels = [
-        ("Recorded traces, ns an operation", ns, _samples(time, results.recorded_traces)),
-        ("1,000,000 live blocks, ns", ns, _samples(blocks, ["1000000"])),
-        ("Two threads, own streams, ns", ns, _samples(threads, ["own"])),
-        ("Two threads, one stream, ns", ns, _samples(threads, ["shared"])),
-        ("Capacity above live bytes", percent, _samples(results.capacity(), traces, 1, 100)),
-        ("Held above live bytes, at 1.5x", percent, _samples(results.held(), traces, 1, 100)),
-        ("Driver calls at 1.5x live", count, _totals(roomy, traces)),
-        ("Driver calls at 1.03x live", count, _totals(tight, traces)),
+        (metrics.capacity(results), 1),
+        (metrics.tight_later_calls(results).on(shared), 0),
+        (metrics.tight_time(results).on(shared), 0),
+        (metrics.roomy_time(results), 0),
+        (metrics.held(results), 1),
+        (metrics.roomy_first_calls(results), 0),
     ]
-    return [panel for panel in panels if panel[2]]
+    return [(metric, start) for metric, start in panels if _names(metric)]
 
 
-def _label(values: list[float], style: str) -> str:
-    if not values:
-        return "out of memory on some traces"
-    worst = f", worst {style.format(max(values))}" if len(values) > 1 else ""
-    return style.format(median(values)) + worst
+def _names(metric: Metric) -> list[str]:
+    return [name for name in metrics.COMPARED if not math.isnan(metric.of(name))]
 
 
-def _draw(axes: Axes, names: list[str], title: str, style: str, samples: Samples) -> None:
-    widest = max((max(values) for values in samples.values() if values), default=0) or 1
+def _draw(axes: Axes, metric: Metric, start: float) -> None:
+    names = _names(metric)
+    ends = []
     for row, name in enumerate(names):
-        values = samples[name]
-        if values:
-            colour = OURS if name in (SNUGFIT.name, BARE.name) else THEIRS
-            axes.barh(row, median(values), height=0.62, color=colour)
-            if len(values) > 1:
-                axes.plot(values, [row] * len(values), ".", color=INK, markersize=3)
-        label = _label(values, style)
-        axes.text(max(values or [0]) + 0.03 * widest, row, label, va="center", color=INK, size=9)
-    axes.set_title(title, loc="left", size=10, weight="bold", color=INK)
-    axes.set(xlim=(0, 1.55 * widest), ylim=(len(names) - 0.4, -0.6), xticks=[])
+        figure = metric.of(name)
+        if figure == RAN_OUT:
+            ends.append((start, "out of memory on some traces"))
+            continue
+        colour = OURS if name == SNUGFIT.name else THEIRS
+        axes.barh(row, figure - start, left=start, height=0.62, color=colour)
+        dots = list(metric.by_case(name).values()) if metric.reduction == "median" else []
+        axes.plot(dots, [row] * len(dots), ".", color=INK, markersize=3)
+        ends.append((max([figure, *dots]), metric.shown(name)))
+    width = max(end for end, _ in ends) - start or 1
+    for row, (end, label) in enumerate(ends):
+        axes.text(end + 0.03 * width, row, label, va="center", color=INK, size=9)
+    axes.set_title(metric.label, loc="left", size=10, weight="bold", color=INK)
+    axes.set(xlim=(start, start + 1.25 * width), ylim=(len(names) - 0.4, -0.6), xticks=[])
     axes.set_yticks(range(len(names)), names, size=9)
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
@@ -79,9 +64,8 @@ def draw_chart(results: Results, path: Path) -> bool:
         return False
     rows = (len(panels) + 1) // 2
     figure = Figure(figsize=(11, 0.5 + 2 * rows), layout="constrained")
-    for index, (title, style, samples) in enumerate(panels):
-        names = [each.name for each in CONTENDERS if each.name in samples]
-        _draw(figure.add_subplot(rows, 2, index + 1), names, title, style, samples)
+    for index, panel in enumerate(panels):
+        _draw(figure.add_subplot(rows, 2, index + 1), *panel)
     figure.suptitle(
         "Shorter is better. Where there are dots, each is a trace and the bar is their median. "
         "No GPU: driver calls are counted, not timed.",

@@ -19,20 +19,6 @@ class Results:
     def traces(self) -> list[str]:
         return list(self.data["traces"])
 
-    @property
-    def recorded_traces(self) -> list[str]:
-        """The project's own traces, or all of them if the run had none of those."""
-        return [name for name, own in self.data["traces"].items() if own] or self.traces
-
-    @property
-    def traces_with_several_streams(self) -> list[str]:
-        """Among those that were timed."""
-        return [
-            trace
-            for trace, by_name in self.data["figures"].get("time", {}).items()
-            if any(raw.get("streams", 1) > 1 for raw in by_name.values())
-        ]
-
     def _grid(self, part: str, figure: Callable[[str, Any], float | None]) -> Grid:
         grid: Grid = {}
         for case, by_name in self.data["figures"].get(part, {}).items():
@@ -64,10 +50,10 @@ class Results:
         return self._grid(part, lambda _, lines: lines[0]["capacity"])
 
     def held(self) -> Grid:
-        return self._pass("roomy", 0, lambda line: line["held_bytes"] / line["live_bytes"])
+        return self._first_pass("roomy", lambda line: line["held_bytes"] / line["live_bytes"])
 
-    def counted(self, part: str, counter: str, pass_index: int = 0) -> Grid:
-        return self._pass(part, pass_index, lambda line: line[counter])
+    def counted(self, part: str, counter: str) -> Grid:
+        return self._first_pass(part, lambda line: line[counter])
 
     def after_first(self, part: str, counter: str) -> Grid:
         """The total of every line but the first: the later passes, or the second half."""
@@ -78,10 +64,7 @@ class Results:
 
         return self._grid(part, total)
 
-    def _pass(self, part: str, index: int, figure: Callable[[Any], float]) -> Grid:
-        def of_pass(_: str, lines: list[Any]) -> float | None:
-            return (
-                figure(lines[index]) if index < len(lines) and lines[index]["completed"] else None
-            )
-
-        return self._grid(part, of_pass)
+    def _first_pass(self, part: str, figure: Callable[[Any], float]) -> Grid:
+        return self._grid(
+            part, lambda _, lines: figure(lines[0]) if lines[0]["completed"] else None
+        )

@@ -1,4 +1,4 @@
-"""Reduces the scaling cases to their growth, and the fairness rounds to a longest wait."""
+"""Reduces the scaling cases to their growth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -28,13 +28,3 @@ def growths(results: Results) -> Iterator[Growth]:
             few, many = (min(line["ms"] for line in raw[size]) for size in ("few", "many"))
             refused = any(line["refused"] for line in raw["few"] + raw["many"])
             yield Growth(case, place, raw["count"], few, many, refused)
-
-
-def longest_waits_ms(results: Results) -> dict[str, float]:
-    """By contender's name."""
-    return {
-        name: nanoseconds / 1e6
-        for name, column in results.nanoseconds("fairness").items()
-        for nanoseconds in column.values()
-        if nanoseconds is not None
-    }

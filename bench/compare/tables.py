@@ -1,218 +1,217 @@
-"""A run as Markdown tables, which also read well in a terminal."""
+"""A run as Markdown tables, which also read well in a terminal.
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from statistics import median
+Each function gives a list of paragraphs, which is empty if the run has no figures for it.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
-from .contenders import EXPANDABLE, MOVING, SNUGFIT, Contender
-from .long_jobs import capacity_over_expandable, long_capacity, second_half
+from . import metrics
+from .checks import checks
+from .contenders import BARE, BFC_GROW, DEVICE_SHARE, EXPANDABLE, MOVING, SNUGFIT, TORCH
+from .losses import Loss, losses
 from .markdown import plain
-from .measure import (
-    FAIRNESS_THREADS,
-    KEPT_PERCENTS,
-    LADDER_PERCENTS,
-    LAG,
-    LAGS,
-    TIGHT_PERCENT,
-    TIMED_PERCENTS,
-    VIEWS_ON_AND_OFF,
-    counted_part,
-    thread_trace,
-)
-from .results import Grid, Results
-from .scaling import growths, longest_waits_ms
-from .sweep import later_calls, later_rows, limit_name, steady_nanoseconds, sweep_rows
-from .targets import judge
+from .measure import KEPT_PERCENTS, LADDER_PERCENTS, LAG, TIMED_PERCENTS
+from .metric import COUNT, GROWTH, RAN_OUT, RATIO, TIME, Metric, Style
+from .results import Results
+from .scaling import growths
+from .summary import summary
+from .sweep import limit_name, steady_nanoseconds, sweep_rows
 
-Summary = tuple[str, Callable[[list[float]], float]]
+Column = tuple[Mapping[str, float | None], Style]
 
-MEDIAN: Summary = ("Median", median)
-TOTAL: Summary = ("Total", sum)
 PLACE_LABELS = {"room": "with room", "limit": "at the limit"}
-THREAD_LABELS = {"alone": "One thread", "own": "Two, own streams", "shared": "Two, one stream"}
 
 
-def _table(header: list[str], rows: list[list[str]], align: str) -> str:
-    alignment = ["left"] + [align] * (len(header) - 1)
-    return str(tabulate(rows, header, "pipe", disable_numparse=True, colalign=alignment))
+def _table(header: Sequence[str], rows: list[list[str]], words: Sequence[int] = (0,)) -> list[str]:
+    """The columns at `words` are aligned left, and the figures right."""
+    if not rows:
+        return []
+    alignment = ["left" if index in words else "right" for index in range(len(header))]
+    return [str(tabulate(rows, header, "pipe", disable_numparse=True, colalign=alignment))]
 
 
-def target_table(results: Results) -> str:
-    rows = [target.row() for target in judge(results) if target.verdict != "not measured"]
-    header = ["Measure", "snugfit", "Peer", "Figure", "Target", "Verdict"]
-    return _table(header, rows, "left") if rows else "This run measured no target."
-
-
-def _grid_table(
-    title: str,
-    grid: Grid,
-    style: str,
-    summary: Summary | None = None,
-    labels: Mapping[str, str] | None = None,
-) -> Iterator[str]:
-    if not grid:
-        return
-    rows = []
-    for case in next(iter(grid.values())):
-        values = [column[case] for column in grid.values()]
-        cells = ["OOM" if value is None else style.format(value) for value in values]
-        rows.append([labels[case] if labels else plain(case), *cells])
-    if summary:
-        row = [f"**{summary[0]}**"]
-        for column in grid.values():
-            whole = [value for value in column.values() if value is not None]
-            row.append(style.format(summary[1](whole)) if len(whole) == len(column) else "-")
-        rows.append(row)
-    yield f"### {title}\n\n" + _table(["", *grid], rows, "right")
-
-
-def _stream_table(results: Results) -> Iterator[str]:
-    cases = {
-        "1.5x live, lag 0": "roomy",
-        "1.03x live, lag 0": "tight",
-        f"1.5x live, lag {LAG}": "lag_roomy",
-        f"1.03x live, lag {LAG}": "lag_tight",
-    }
-    counters = ("operations", "driver_calls", "event_calls", "host_waits")
-    rows = []
-    for label, part in cases.items():
-        grids = [results.counted(part, counter) for counter in counters]
-        for name in grids[0]:
-            if name.startswith("BFC"):  # It ignores streams.
-                continue
-            columns = [[n for n in grid[name].values() if n is not None] for grid in grids]
-            completed = f"{len(columns[0])} of {len(results.traces)}"
-            rows.append([f"{label}: {name}", completed, *(f"{sum(each):,}" for each in columns)])
-    if rows:
-        header = ["", "Traces completed", "Operations", "Driver calls", "Event calls", "Host waits"]
-        yield "### Event calls and host waits, first pass\n\n" + _table(header, rows, "right")
-
-
-def _cell(value: float | None, style: str) -> str:
-    return "-" if value is None else style.format(value)
-
-
-def _by_limit(results: Results, who: Contender, figures: Callable[[Results, int], Grid]) -> Grid:
-    grids = {limit_name(percent): figures(results, percent) for percent in TIMED_PERCENTS}
-    return {limit: grid[who.name] for limit, grid in grids.items() if who.name in grid}
-
-
-def _later_table(
-    title: str, results: Results, job: str, percents: Iterable[float]
-) -> Iterator[str]:
+def _by_case(corner: str, columns: Mapping[str, Column]) -> list[str]:
+    columns = {name: column for name, column in columns.items() if column[0]}
+    cases = dict.fromkeys(case for values, _ in columns.values() for case in values)
     rows = [
-        [
-            f"{limit_name(row.percent)} live: {row.name}",
-            f"{row.completed} of {len(results.traces)}",
-            *(f"{total:,}" if row.completed else "-" for total in row.calls + row.host_waits),
-        ]
-        for row in later_rows(results, job, percents)
+        [plain(case), *(style.show(values[case]) for values, style in columns.values())]
+        for case in cases
     ]
-    if rows:
-        counts = [f"{what}, lag {lag}" for what in ("Calls", "Host waits") for lag in LAGS]
-        yield f"### {title}\n\n" + _table(["", "Completed", *counts], rows, "right")
+    return _table([corner, *columns], rows)
 
 
-def _kept_tables(results: Results) -> Iterator[str]:
-    title = "Later passes while one small block stays live"
-    yield from _later_table(title, results, "kept", KEPT_PERCENTS)
-    by_trace = {
-        f"{limit_name(percent)}, lag {lag}": grid[SNUGFIT.name]
-        for percent in KEPT_PERCENTS
-        for lag in LAGS
-        if (grid := results.after_first(counted_part("kept", percent, lag), "driver_calls"))
-    }
-    yield from _grid_table("snugfit's driver calls in those passes", by_trace, "{:,.0f}", TOTAL)
+def _metric_by_case(corner: str, metric: Metric, names: Sequence[str]) -> list[str]:
+    return _by_case(corner, {name: (metric.by_case(name), metric.style) for name in names})
 
 
-def sweep_tables(results: Results) -> Iterator[str]:
-    count = "{:,.0f}"
+def _is_measured(metric: Metric, names: Sequence[str]) -> bool:
+    return any(not math.isnan(metric.of(name)) for name in names)
+
+
+def _row_with_best(metric: Metric, names: Sequence[str]) -> list[str]:
+    figures = [figure for name in names if math.isfinite(figure := metric.of(name))]
+    best = metric.style.show(min(figures)) if len(figures) > 1 else None
+    cells = [metric.shown(name) for name in names]
+    return [metric.label, *(f"**{cell}**" if cell == best else cell for cell in cells)]
+
+
+def _grouped(groups: Mapping[str, list[Metric]], names: Sequence[str]) -> list[str]:
+    every = [metric for group in groups.values() for metric in group]
+    names = [name for name in names if any(_is_measured(metric, [name]) for metric in every)]
+    rows = []
+    for title, group in groups.items():
+        if measured := [metric for metric in group if _is_measured(metric, names)]:
+            rows.append([f"*{title}*", *[""] * len(names)])
+            rows += [_row_with_best(metric, names) for metric in measured]
+    return _table(["", *names], rows)
+
+
+def summary_table(results: Results) -> list[str]:
+    return _grouped({group.title: group.rows for group in summary(results)}, metrics.COMPARED)
+
+
+def headline_table(results: Results) -> list[str]:
+    """BFC is there in TensorFlow's default mode alone."""
+    names = [name for name in metrics.COMPARED if name != BFC_GROW.name]
+    return _grouped({group.title: group.headlines for group in summary(results)}, names)
+
+
+def _loss_row(loss: Loss) -> list[str]:
+    metric, widest = loss.metric, loss.cases[0]
+    ours, theirs = (metric.on([widest]).shown(name) for name in (SNUGFIT.name, loss.winner))
+    cases = len(metric.by_case(SNUGFIT.name))
+    where = [f"{len(loss.cases)} of {cases}", plain(widest)] if cases > 1 else ["", ""]
+    return [metric.name, *where, ours, theirs, loss.winner]
+
+
+def loss_table(results: Results) -> list[str]:
+    header = ["", "Traces", "Widest gap", "snugfit", "Best", "Who is best"]
+    return _table(header, [_loss_row(loss) for loss in losses(results)], words=(0, 2, 5))
+
+
+def capacity_table(results: Results) -> list[str]:
+    return _metric_by_case("Memory needed", metrics.capacity(results), metrics.COMPARED)
+
+
+def sweep_table(results: Results) -> list[str]:
+    def cell(value: float | None, style: Style) -> str:
+        return "" if value is None else style.show(value)
+
     rows = [
         [
-            f"{limit_name(row.percent)} live: {row.name}",
-            f"{row.completed} of {len(results.traces)}",
-            _cell(row.nanoseconds, "{:.1f}"),
-            _cell(row.slowdown, "{:.2f}x"),
-            _cell(row.first_pass_calls, count),
-            _cell(row.later_calls, count),
+            limit_name(row.percent),
+            row.name,
+            str(row.completed),
             str(row.settled),
-            _cell(row.host_waits, count),
+            cell(row.nanoseconds, TIME),
+            cell(row.first_pass_calls, COUNT),
+            cell(row.later_calls, COUNT),
+            cell(row.host_waits, COUNT),
         ]
         for row in sweep_rows(results)
     ]
-    if rows:
-        header = ["", "Completed", "ns", "Over 2x", "Calls, pass 1", "Calls, later", "Settled"]
-        yield "### Six passes at each limit\n\n" + _table([*header, "Host waits"], rows, "right")
-    times = _by_limit(results, SNUGFIT, steady_nanoseconds)
-    yield from _grid_table("snugfit's nanoseconds an operation, by limit", times, "{:.1f}", MEDIAN)
-    for title, who in (
-        ("snugfit's driver calls after the first pass, by limit", SNUGFIT),
-        ("The same with views off", MOVING),
-    ):
-        yield from _grid_table(title, _by_limit(results, who, later_calls), count, TOTAL)
-    yield from _later_table("Later passes at finer limits", results, "passes", LADDER_PERCENTS)
-    yield from _kept_tables(results)
+    counts = ["Calls, first pass", "Calls, later", "Host waits, later"]
+    return _table(["Limit", "", "Complete", "Settled", "ns", *counts], rows, words=(0, 1))
 
 
-def long_tables(results: Results) -> Iterator[str]:
-    capacity = long_capacity(results)
-    if ratios := capacity_over_expandable(results):
-        capacity[f"Over {EXPANDABLE.name}"] = dict(ratios)
-    yield from _grid_table("Capacity over one pass", capacity, "{:.3f}")
-    for what, counter in (("Driver calls", "driver_calls"), ("Host waits", "host_waits")):
-        columns = {
-            f"{who.name}, lag {lag}": grid[who.name]
-            for who in VIEWS_ON_AND_OFF
-            for lag in LAGS
-            if (grid := second_half(results, counter, lag))
-        }
-        title = f"{what} in the second half, at {limit_name(TIGHT_PERCENT)} live"
-        yield from _grid_table(title, columns, "{:,.0f}")
+def time_by_limit_table(results: Results) -> list[str]:
+    columns = {
+        limit_name(percent): (steady_nanoseconds(results, percent).get(SNUGFIT.name, {}), TIME)
+        for percent in TIMED_PERCENTS
+    }
+    return _by_case("Nanoseconds", columns)
 
 
-def scaling_tables(results: Results) -> Iterator[str]:
+def later_passes_table(results: Results) -> list[str]:
+    ends = f"{limit_name(LADDER_PERCENTS[0])} to {limit_name(LADDER_PERCENTS[-1])}"
+    settings: dict[str, tuple[str, Sequence[float]]] = {
+        f"{len(LADDER_PERCENTS)} limits from {ends}": ("passes", LADDER_PERCENTS),
+        **{f"{limit_name(each)}, a block stays live": ("kept", [each]) for each in KEPT_PERCENTS},
+    }
+    rows = []
+    for label, setting in settings.items():
+        both = [metrics.later_passes(results, *setting, each) for each in metrics.LATER_COUNTERS]
+        if _is_measured(both[0], metrics.VIEWS):
+            rows.append([label, *(each.shown(name) for each in both for name in metrics.VIEWS)])
+    return _table(["Later passes", "Calls", "Calls, moving", "Host waits", "Waits, moving"], rows)
+
+
+def roomy_time_table(results: Results) -> list[str]:
+    names = [SNUGFIT.name, BARE.name, DEVICE_SHARE.name, *metrics.COMPARED[1:]]
+    return _metric_by_case("Nanoseconds", metrics.roomy_time(results), names)
+
+
+def event_table(results: Results) -> list[str]:
+    parts = {
+        metrics.ROOMY: "roomy",
+        f"{metrics.ROOMY}, lag {LAG}": "lag_roomy",
+        metrics.TIGHT: "tight",
+        f"{metrics.TIGHT}, lag {LAG}": "lag_tight",
+    }
+    names = [each.name for each in (SNUGFIT, BARE, TORCH, EXPANDABLE)]
+    rows = []
+    for label, part in parts.items():
+        events, operations = (
+            Metric(label, results.counted(part, counter), COUNT)
+            for counter in ("event_calls", "operations")
+        )
+        if _is_measured(events, names):
+            totals = [(events.of(name), operations.of(name)) for name in names]
+            shares = [calls if calls == RAN_OUT else 1000 * calls / of for calls, of in totals]
+            rows.append([label, *map(Style("{:,.1f}").show, shares)])
+    return _table(["Event calls in 1,000 operations", *names], rows)
+
+
+def long_table(results: Results) -> list[str]:
+    capacity = metrics.long_capacity(results)
+    calls, waits = (metrics.second_half(results, each) for each in metrics.LATER_COUNTERS)
+    columns = {
+        "Memory needed": (capacity.by_case(SNUGFIT.name), RATIO),
+        f"By {EXPANDABLE.name}": (capacity.by_case(EXPANDABLE.name), RATIO),
+        "Calls": (calls.by_case(SNUGFIT.name), COUNT),
+        "Calls, moving": (calls.by_case(MOVING.name), COUNT),
+        "Host waits": (waits.by_case(SNUGFIT.name), COUNT),
+        "Waits, moving": (waits.by_case(MOVING.name), COUNT),
+    }
+    return _by_case("", columns)
+
+
+def scaling_table(results: Results) -> list[str]:
     rows = [
         [
             f"{each.case}, {PLACE_LABELS[each.place]}",
             f"{each.count:,}",
-            f"{each.few_ms:,.1f}",
-            f"{each.many_ms:,.1f}",
-            "OOM" if each.ratio is None else f"{each.ratio:.1f}x",
+            TIME.show(each.few_ms),
+            TIME.show(each.many_ms),
+            GROWTH.show(each.ratio),
         ]
         for each in growths(results)
     ]
-    if rows:
-        header = ["", "N", "ms at N", "ms at 10N", "Ratio"]
-        yield "### Time for ten times as many\n\n" + _table(header, rows, "right")
-    waits: Grid = {
-        name: {f"{FAIRNESS_THREADS} threads": wait}
-        for name, wait in longest_waits_ms(results).items()
-    }
-    yield from _grid_table("Longest wait, ms", waits, "{:,.0f}")
+    return _table(["", "N", "ms at N", "ms at 10N", "Ratio"], rows)
 
 
-def detail_tables(results: Results) -> Iterator[str]:
-    blocks = {case: f"{int(case):,} blocks" for case in results.data["figures"].get("blocks", {})}
-    time, count, ratio = "{:.1f}", "{:,.0f}", "{:.3f}"
-    yield from _grid_table("Nanoseconds an operation", results.nanoseconds("time"), time, MEDIAN)
-    yield from _grid_table(
-        "Nanoseconds with many live blocks", results.nanoseconds("blocks"), time, labels=blocks
-    )
-    yield from _grid_table(
-        f"Nanoseconds with threads, on {plain(thread_trace(results.traces))}",
-        results.nanoseconds("threads"),
-        time,
-        labels=THREAD_LABELS,
-    )
-    yield from _grid_table("Host bytes a block", results.book_bytes(), count, labels=blocks)
-    yield from _grid_table("Capacity", results.capacity(), ratio, MEDIAN)
-    yield from _grid_table("Held at 1.5x live", results.held(), ratio, MEDIAN)
-    for title, part, index in (
-        ("Driver calls at 1.5x live, first pass", "roomy", 0),
-        ("Driver calls at 1.5x live, second pass", "roomy", 1),
-        ("Driver calls at 1.03x live, first pass", "tight", 0),
-        ("Driver calls at 1.03x live, second pass", "tight", 1),
-    ):
-        yield from _grid_table(title, results.counted(part, "driver_calls", index), count, TOTAL)
-    yield from _stream_table(results)
+def wait_table(results: Results) -> list[str]:
+    wait = metrics.longest_wait(results)
+    rows = [[wait.name, *map(wait.shown, wait.grid)]] if wait.grid else []
+    return _table(["", *wait.grid], rows)
+
+
+def check_table(results: Results) -> list[str]:
+    rows = []
+    for check in checks(results):
+        metric, rival = check.metric, check.rival
+        style = RATIO if check.relative else metric.style
+        rows.append(
+            [
+                metric.label,
+                metric.shown(SNUGFIT.name),
+                f"{rival} {metric.shown(rival)}" if rival else "",
+                style.show(check.figure) if rival else "",
+                style.show(check.bound),
+                "ok" if check.holds else "EXCEEDED",
+            ]
+        )
+    return _table(["", "snugfit", "Beside", "Ratio", "At most", ""], rows, words=(0, 2, 5))

@@ -33,8 +33,7 @@ void time_one_thread(const std::string& mode, Workload workload) {
   player.play(*contender, player.workload.opening());
   player.play_passes(*contender, std::max(kWarmingPasses, player.passes_for(player.slots.size())));
   const HostMemory after = host_memory();
-  print_figures({{"streams", player.workload.streams()},
-                 {"heap_bytes", after.heap_bytes - before.heap_bytes},
+  print_figures({{"heap_bytes", after.heap_bytes - before.heap_bytes},
                  {"resident_bytes", after.resident_bytes - before.resident_bytes}});
 
   const std::size_t passes = player.passes_for(kRoundOperations);
