@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/cuda/CUDAAllocatorConfig.h>
+
 #include <array>
 #include <atomic>
 #include <mutex>
@@ -29,7 +31,10 @@ class Gpus {
     const std::lock_guard lock(opening_);
     if (gpus_[index] == nullptr) {
       Client& client = *checked(open_client_("torch", "cuda:" + std::to_string(index)));
-      gpus_[index] = new Gpu(index, client, native_, history_);
+      auto* const gpu = new Gpu(index, client, native_, history_);
+      const double fraction = caching::CUDAAllocatorConfig::per_process_memory_fraction();
+      if (fraction < 1) gpu->set_fraction(fraction);
+      gpus_[index] = gpu;
     }
     return *gpus_[index];
   }
