@@ -26,19 +26,21 @@ class DeviceMemoryAllocator {
       const MemorySpace& memory_space = {}) noexcept {
     return allocate_elements<std::byte>(device_ordinal, size, options, memory_space);
   }
+  /// The same, with `retry_on_failure` as its only option.
   [[gnu::always_inline]] Result<OwningDeviceMemory> allocate(
       int device_ordinal, std::int64_t size, bool retry_on_failure = false,
       const MemorySpace& memory_space = {}) noexcept {
     return allocate_array<std::byte>(device_ordinal, size, retry_on_failure, memory_space);
   }
 
-  /// The options' `max_bytes` counts bytes, and not elements.
+  /// A buffer for `count` elements. The options' `max_bytes` still counts bytes.
   template <typename T>
   [[gnu::always_inline]] Result<OwningDeviceMemory> allocate_array(
       int device_ordinal, std::int64_t count, AllocationOptions options,
       const MemorySpace& memory_space = {}) noexcept {
     return allocate_elements<T>(device_ordinal, count, options, memory_space);
   }
+  /// The same, with `retry_on_failure` as its only option.
   template <typename T>
   [[gnu::always_inline]] Result<OwningDeviceMemory> allocate_array(
       int device_ordinal, std::int64_t count, bool retry_on_failure = false,
@@ -63,6 +65,7 @@ class DeviceMemoryAllocator {
   DeviceMemoryAllocator(const DeviceMemoryAllocator&) = default;
   DeviceMemoryAllocator& operator=(const DeviceMemoryAllocator&) = default;
 
+  /// What a subclass implements. The size has been checked, and may be 0.
   virtual Result<OwningDeviceMemory> do_allocate(int device_ordinal, std::size_t bytes,
                                                  bool retry_on_failure,
                                                  MemorySpace memory_space) noexcept = 0;
@@ -71,6 +74,7 @@ class DeviceMemoryAllocator {
   virtual Result<OwningDeviceMemory> do_allocate_with_options(int device_ordinal, std::size_t bytes,
                                                               const AllocationOptions& options,
                                                               MemorySpace memory_space) noexcept;
+  /// Answers available_bytes. It gives none unless it is overridden.
   virtual std::optional<std::size_t> do_available_bytes(int device_ordinal) const noexcept;
 
  private:

@@ -26,11 +26,13 @@ class Exports;
 
 /// How an allocator learns that a stream is capturing a graph.
 enum class Captures {
-  kDetected,   ///< It asks the driver at each call. What a capture uses is kept until the graph
-               ///< dies.
-  kAnnounced,  ///< The caller promises to announce each one with begin_capture.
+  /// It asks the driver at each call. What a capture uses is kept until the graph dies.
+  kDetected,
+  /// The caller promises to announce each one with BfcAllocator::begin_capture.
+  kAnnounced,
 };
 
+/// All of a request but its size.
 struct AllocationOptions {
   /// Any power of two. kMinAlignment is given even if less is asked.
   std::size_t alignment = kMinAlignment;
@@ -62,7 +64,7 @@ struct AllocationOptions {
   std::size_t max_bytes = 0;
 };
 
-/// The flags mean what they do in AllocationOptions.
+/// For Allocator::resize. The flags mean what they do in AllocationOptions.
 struct ResizeOptions {
   /// New bytes are ready for work queued on this stream, which becomes one of the block's. With
   /// none they are ready for the block's own, and wherever a block with no stream would be.
@@ -73,6 +75,7 @@ struct ResizeOptions {
   bool optional = false;
 };
 
+/// For Allocator::trim.
 struct TrimOptions {
   /// Block for queued work that still uses freed memory, rather than leave that memory held.
   bool wait = false;
@@ -124,6 +127,7 @@ class Allocator {
   /// Gives idle memory back to the device, and returns how many bytes that was.
   Result<std::size_t> trim(const TrimOptions& options = {}) noexcept;
 
+  /// What failure reports call it.
   virtual const std::string& name() const noexcept = 0;
   virtual const std::shared_ptr<Device>& device() const noexcept = 0;
   MemoryType memory_type() const noexcept { return device()->info().memory_type; }
@@ -145,6 +149,7 @@ class Allocator {
   virtual std::size_t available_bytes() const noexcept;
   /// Lowers the peaks to the present figures, and zeroes the largest allocation.
   virtual void reset_peaks() noexcept = 0;
+  /// Every block and region at one moment. Its cost grows with the blocks.
   virtual Result<Snapshot> snapshot() const noexcept = 0;
   /// Audits all the books; kCorruption names the first broken invariant.
   virtual Status check_invariants() const noexcept = 0;
@@ -159,12 +164,17 @@ class Allocator {
  protected:
   Allocator() = default;
 
+  /// What a subclass implements for allocate(). It checks the arguments itself.
   virtual Result<void*> do_allocate(std::size_t bytes,
                                     const AllocationOptions& options) noexcept = 0;
+  /// The same for deallocate(), so `pointer` may be null.
   virtual Status do_deallocate(void* pointer, const StreamRef& stream) noexcept = 0;
+  /// For resize(). It is kUnsupported unless overridden.
   virtual Status do_resize(void* pointer, std::size_t bytes, const ResizeOptions& options) noexcept;
+  /// For reallocate(). It is kUnsupported unless overridden.
   virtual Result<void*> do_reallocate(void* pointer, std::size_t bytes,
                                       std::size_t alignment) noexcept;
+  /// For trim(). Returns the bytes that went back to the device.
   virtual Result<std::size_t> do_trim(const TrimOptions& options) noexcept = 0;
 
  private:

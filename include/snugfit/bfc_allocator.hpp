@@ -12,6 +12,7 @@
 
 namespace snugfit {
 
+/// How a pool takes memory from its device.
 enum class PoolMode {
   kAuto,     ///< Pages where the device maps them; otherwise regions.
   kPages,    ///< One reservation, backed on demand; idle pages are mapped where they are needed.
@@ -28,6 +29,7 @@ struct ReleasePolicy {
   std::optional<std::chrono::milliseconds> idle_time{};
 };
 
+/// For BfcAllocator::create. Most have a key in the option string too.
 struct PoolOptions {
   Limit limit{};
   PoolMode mode = PoolMode::kAuto;
@@ -36,22 +38,25 @@ struct PoolOptions {
   /// Unless this, `preallocate` or `release` is set, a pool of the host device gives back what went
   /// unused for a second, or for longer in a busy job that has been seen to come back for it.
   bool keep_host_memory = false;
-  /// Bounds on a physical handle, which is otherwise the limit over 2,048 and 64 MiB at most. They
-  /// are rounded up to whole pages, and 0 sets none.
+  /// A physical handle is the limit over 2,048, and on an accelerator 64 MiB at most. This is a
+  /// lower bound on it, rounded up to whole pages. 0 sets none.
   std::size_t smallest_handle_bytes = 0;
+  /// An upper bound on it, in place of the 64 MiB, rounded up to whole pages. 0 sets none.
   std::size_t largest_handle_bytes = 0;
   ReleasePolicy release{};
   /// How long a request with retry_on_failure waits.
   std::chrono::milliseconds retry_time{10'000};
   Captures captures = Captures::kDetected;
-  std::string name = "pool";
+  std::string name = "pool";  ///< What failure reports call it.
   /// A full pool maps scattered free memory a second time, side by side, where the device can. Off,
   /// it moves that memory, which costs driver calls on every step of a job.
   bool views = true;
 };
 
+/// Whether a group's contents are saved while it sleeps, or are unspecified when it wakes.
 enum class SleepMode { kKeepContents, kDiscardContents };
 
+/// What a GroupObserver hears. kKeep and kUnkeep are those of BfcAllocator::keep_in_place.
 enum class GroupChange { kSleep, kWake, kFailedWake, kKeep, kUnkeep, kRelease };
 
 /// Runs on the calling thread, under no lock, and may not throw. It hears of a sleep before the
@@ -62,6 +67,7 @@ using GroupObserver = std::function<void(Group, GroupChange, const OutOfMemoryRe
 /// handles that live blocks touch, plus the request, fit under the limit.
 class BfcAllocator : public Allocator {
  public:
+  /// Builds exactly what `options` say. Unlike open_allocator, it does not read SNUGFIT_CONF.
   static Result<std::shared_ptr<BfcAllocator>> create(std::shared_ptr<Device> device,
                                                       const PoolOptions& options = {}) noexcept;
 

@@ -16,11 +16,14 @@ class AutomaticLimit;
 /// made on the same Device object give up idle memory for each other.
 class Budget {
  public:
+  /// To share it, name it in each allocator's Limit.
   explicit Budget(std::size_t limit_bytes) noexcept : ceiling_(limit_bytes) {}
 
+  /// What its allocators may hold together just now.
   std::size_t limit_bytes() const noexcept { return std::min(ceiling_.load(), share_.load()); }
   /// The same, except that an automatic limit may rise as far as this.
   std::size_t ceiling_bytes() const noexcept { return ceiling_; }
+  /// What its allocators hold, live or idle.
   std::size_t used_bytes() const noexcept { return used_; }
   std::size_t available_bytes() const noexcept {
     const std::size_t limit = limit_bytes();
@@ -32,6 +35,7 @@ class Budget {
   /// automatic limit goes on following its device, below this one.
   void set_limit(std::size_t limit_bytes) noexcept { ceiling_ = limit_bytes; }
 
+  /// Charges `bytes`, or returns false and charges nothing if they do not fit under the limit.
   [[nodiscard]] bool try_take(std::size_t bytes) noexcept {
     std::size_t used = used_;
     do {
@@ -40,9 +44,10 @@ class Budget {
     } while (!used_.compare_exchange_weak(used, used + bytes));
     return true;
   }
+  /// Undoes a try_take.
   void give_back(std::size_t bytes) noexcept { used_ -= bytes; }
 
-  /// For the library's own use. Null unless the limit follows a device.
+  /// @private Null unless the limit follows a device.
   detail::AutomaticLimit* automatic() const noexcept { return automatic_; }
 
  private:

@@ -20,7 +20,7 @@ inline constexpr std::size_t kMaxBlockAlignment = 64 * kKiB;
 /// The largest size or alignment that a request may name (128 TiB).
 inline constexpr std::size_t kMaxRequestBytes = std::size_t{1} << 47;
 
-/// "512 B", "1.50 GiB".
+/// A size for people to read, such as "512 B" or "1.50 GiB".
 std::string format_bytes(std::size_t bytes);
 
 /// Reads "4096", "8GiB", "8 gb", "1.5G". Every unit is a power of 1024, as on a GPU's box.

@@ -17,6 +17,7 @@ namespace snugfit {
 /// object, so that its allocators make room for each other; only "simulated" is new each time.
 Result<std::shared_ptr<Device>> open_device(std::string_view name) noexcept;
 
+/// One entry of list_devices.
 struct DeviceStatus {
   std::string name;         ///< As open_device takes it.
   Result<DeviceInfo> info;  ///< Or why it cannot be opened.
@@ -25,10 +26,11 @@ struct DeviceStatus {
 /// Every device found, and for each back end that has none, the reason. It starts the drivers.
 Result<std::vector<DeviceStatus>> list_devices() noexcept;
 
+/// Which allocator lies at the bottom of an AllocatorStack.
 enum class AllocatorKind {
-  kAuto,  ///< The pool, unless the device prefers the direct allocator.
-  kPool,
-  kDirect,
+  kAuto,    ///< The pool, unless the device prefers the direct allocator.
+  kPool,    ///< A BfcAllocator.
+  kDirect,  ///< A DirectAllocator.
 };
 
 /// What an option string says. docs/options.md lists the keys.
@@ -38,7 +40,7 @@ struct Config {
   AllocatorKind allocator = AllocatorKind::kAuto;
   /// Also gives the direct allocator its limit, retry time and name, and the guard its retry time.
   PoolOptions pool{};
-  bool guard = false;
+  bool guard = false;  ///< Put a GuardAllocator over it.
   GuardOptions guard_options{};
   /// The file to record to; empty for none.
   std::string trace{};

@@ -7,10 +7,10 @@
 
 namespace snugfit {
 
-/// A pool in a GPU's primary context: make_cuda_pool(0), make_cuda_pool(0, {.bytes = 8 * kGiB}).
+/// A pool in a GPU's primary context, such as `make_cuda_pool(0, {.bytes = 8 * kGiB})`.
 Result<std::shared_ptr<BfcAllocator>> make_cuda_pool(int ordinal, const Limit& limit = {}) noexcept;
 
-/// One cuMemAlloc for each request.
+/// The same with no pool: one cuMemAlloc for each request.
 Result<std::shared_ptr<DirectAllocator>> make_cuda_direct_allocator(
     int ordinal, const Limit& limit = {}) noexcept;
 

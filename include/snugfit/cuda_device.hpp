@@ -6,6 +6,7 @@
 
 namespace snugfit {
 
+/// For CudaDevice::open.
 struct CudaDeviceOptions {
   int ordinal = 0;
   /// kDevice, kPinnedHost or kUnified. Only device memory maps pages.

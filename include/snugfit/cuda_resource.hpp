@@ -1,6 +1,6 @@
 #pragma once
 
-// Needs CCCL 3.0 or later. Version 3.0 hides cuda::mr unless this is defined before its first use.
+// CCCL 3.0 hides cuda::mr unless this is defined before its first use.
 #ifndef LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
 #define LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
 #endif
@@ -10,9 +10,9 @@
 
 namespace snugfit {
 
-/// A device-accessible cuda::mr resource, which RMM accepts too. It has the calls of CCCL 3.0 and
-/// their new names from 3.1. Copies are equal and keep the allocator alive. Failures throw
-/// AllocationError. A stream may be capturing a graph.
+/// A device-accessible cuda::mr resource, which RMM accepts too. It needs CCCL 3.0 or later, and
+/// has the calls of 3.0 and their new names from 3.1. Copies are equal and keep the allocator
+/// alive. Failures throw AllocationError. A stream may be capturing a graph.
 class CudaResource {
  public:
   /// The allocator's device must be a CUDA one.
@@ -24,10 +24,12 @@ class CudaResource {
 
   const std::shared_ptr<Allocator>& allocator() const noexcept { return allocator_; }
 
+  /// The block is ready for work queued on `stream`.
   void* allocate(::cuda::stream_ref stream, std::size_t bytes,
                  std::size_t alignment = kMinAlignment) const {
     return take(bytes, {.alignment = alignment, .stream = detail::callers_stream(stream.get())});
   }
+  /// Frees in the order of `stream`, which the caller has put after the block's other work.
   void deallocate(::cuda::stream_ref stream, void* pointer, std::size_t,
                   std::size_t = kMinAlignment) const noexcept {
     give(pointer, stream.get());
@@ -42,23 +44,27 @@ class CudaResource {
     give(pointer, nullptr);
   }
 
-  // The same four, as CCCL 3.0 names them.
+  /// CCCL 3.0's name for allocate() on a stream.
   void* allocate_async(std::size_t bytes, std::size_t alignment, ::cuda::stream_ref stream) const {
     return allocate(stream, bytes, alignment);
   }
+  /// CCCL 3.0's name for deallocate() on a stream.
   void deallocate_async(void* pointer, std::size_t bytes, std::size_t alignment,
                         ::cuda::stream_ref stream) const noexcept {
     deallocate(stream, pointer, bytes, alignment);
   }
+  /// CCCL 3.0's name for allocate_sync().
   void* allocate(std::size_t bytes, std::size_t alignment = kMinAlignment) const {
     return allocate_sync(bytes, alignment);
   }
+  /// CCCL 3.0's name for deallocate_sync().
   void deallocate(void* pointer, std::size_t bytes,
                   std::size_t alignment = kMinAlignment) const noexcept {
     deallocate_sync(pointer, bytes, alignment);
   }
 
   bool operator==(const CudaResource& other) const noexcept = default;
+  /// Tells CCCL that kernels can use its memory.
   friend void get_property(const CudaResource&, ::cuda::mr::device_accessible) noexcept {}
 
  private:

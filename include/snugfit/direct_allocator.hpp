@@ -9,11 +9,12 @@
 
 namespace snugfit {
 
+/// For DirectAllocator::create.
 struct DirectOptions {
   Limit limit{};
   /// How long a request with retry_on_failure waits.
   std::chrono::milliseconds retry_time{10'000};
-  std::string name = "direct";
+  std::string name = "direct";  ///< What failure reports call it.
 };
 
 /// One device allocation per request and no pooling, so that memory checkers see true bounds.
@@ -24,6 +25,7 @@ struct DirectOptions {
 /// allocates, uses or frees is held until its graph dies.
 class DirectAllocator : public Allocator {
  public:
+  /// Builds exactly what `options` say. Unlike open_allocator, it does not read SNUGFIT_CONF.
   static Result<std::shared_ptr<DirectAllocator>> create(
       std::shared_ptr<Device> device, const DirectOptions& options = {}) noexcept;
 

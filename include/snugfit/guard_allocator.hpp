@@ -11,16 +11,18 @@
 
 namespace snugfit {
 
+/// The kinds of bug that a GuardAllocator finds.
 enum class GuardFault {
   kUnderrun = 1,        ///< A write before the block's start.
   kOverrun = 2,         ///< A write past the requested size.
   kWriteAfterFree = 3,  ///< Also the sign of a stream that was never named to record_use.
-  kLeak = 4,
+  kLeak = 4,            ///< The block is still live.
 };
 
 /// A lower-case name such as "write_after_free".
 const char* to_string(GuardFault fault) noexcept;
 
+/// One bug, and the block that it concerns.
 struct GuardFinding {
   GuardFault fault = GuardFault::kOverrun;
   BlockInfo block;            ///< As it was while live.
@@ -28,6 +30,7 @@ struct GuardFinding {
   std::string message;        ///< One line that names the block, its tag and the offset.
 };
 
+/// For GuardAllocator::create.
 struct GuardOptions {
   /// On each side. The front one grows to a multiple of the request's alignment.
   std::size_t red_zone_bytes = kMinAlignment;
@@ -48,6 +51,8 @@ struct GuardOptions {
 /// Blocks of a group, and blocks allocated or freed during a capture, are checked for leaks only.
 class GuardAllocator : public Allocator {
  public:
+  /// Takes its memory from `inner`, which it keeps alive. Only blocks that are requested from the
+  /// guard are watched.
   static Result<std::shared_ptr<GuardAllocator>> create(std::shared_ptr<Allocator> inner,
                                                         const GuardOptions& options = {}) noexcept;
 

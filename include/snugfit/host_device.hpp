@@ -8,6 +8,7 @@
 
 namespace snugfit {
 
+/// For HostDevice::create.
 struct HostDeviceOptions {
   /// The mapping granularity: a power of two from the system's page size to 1 GiB.
   std::size_t page_bytes = 2 * kMiB;
@@ -26,6 +27,7 @@ struct HostDeviceOptions {
 /// Destroying the device waits for queued work.
 class HostDevice : public Device {
  public:
+  /// A new device each time, where `open_device("host")` gives a shared one.
   static Result<std::shared_ptr<HostDevice>> create(const HostDeviceOptions& options = {}) noexcept;
 
   /// Runs `work` on the stream's thread. If it throws, later work still runs, and the stream's

@@ -65,12 +65,14 @@ class StdAllocator {
 
   const MemoryResource& resource() const noexcept { return resource_; }
 
+  /// Room for `count` elements. A failure throws AllocationError.
   [[nodiscard]] T* allocate(std::size_t count) {
     if (count > std::numeric_limits<std::size_t>::max() / sizeof(T)) {
       throw std::bad_array_new_length();
     }
     return static_cast<T*>(resource_.allocate(count * sizeof(T), alignof(T)));
   }
+  /// Frees in the order of the resource's stream. It cannot report a failure.
   void deallocate(T* pointer, std::size_t count) noexcept {
     resource_.deallocate(pointer, count * sizeof(T), alignof(T));
   }

@@ -1,4 +1,5 @@
-/* An allocator of the C API as ONNX Runtime's CPU allocator, for release 1.18 or later. It is all
+/** @file
+ * An allocator of the C API as ONNX Runtime's CPU allocator, for release 1.18 or later. It is all
  * in this header, so the library does not depend on ONNX Runtime. */
 #ifndef SNUGFIT_ONNXRUNTIME_H_
 #define SNUGFIT_ONNXRUNTIME_H_
@@ -8,14 +9,14 @@
 
 #include "snugfit.h"
 
-/* Its kernels read up to 30 bytes past a buffer, which its own allocators allow for. */
+/** Its kernels read up to 30 bytes past a buffer, which its own allocators allow for. */
 enum { SNUGFIT_ORT_OVERREAD_BYTES = 32 };
 
-/* Pass `&adaptor.base` to RegisterAllocator. It and its allocator must stay where they are until
+/** Pass `&adaptor.base` to RegisterAllocator. It and its allocator must stay where they are until
  * the environment, its sessions and their outputs have been released. */
 typedef struct snugfit_ort_allocator {
   OrtAllocator base;
-  /* The rest is the header's own. */
+  /** @privatesection */
   snugfit_allocator* allocator;
   OrtMemoryInfo* memory_info;
   snugfit_tag run_tag;
@@ -51,7 +52,8 @@ static inline const OrtMemoryInfo* ORT_API_CALL snugfit_ort_info_(const OrtAlloc
   return ((const snugfit_ort_allocator*)base)->memory_info;
 }
 
-/* The host must be able to address the allocator's memory. Returns null, or why it failed. */
+/** Fills in the adaptor. The host must be able to address the allocator's memory. Returns null, or
+ * why it failed. */
 static inline OrtStatus* snugfit_ort_allocator_init(snugfit_ort_allocator* adaptor,
                                                     const OrtApi* api,
                                                     snugfit_allocator* allocator) {
@@ -77,14 +79,14 @@ static inline OrtStatus* snugfit_ort_allocator_init(snugfit_ort_allocator* adapt
   return api->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &adaptor->memory_info);
 }
 
-/* The allocator stays the caller's. */
+/** Undoes snugfit_ort_allocator_init(). The allocator stays the caller's. */
 static inline void snugfit_ort_allocator_release(snugfit_ort_allocator* adaptor,
                                                  const OrtApi* api) {
   api->ReleaseMemoryInfo(adaptor->memory_info);
   adaptor->memory_info = NULL;
 }
 
-/* Makes a session use the registered allocator. It also turns memory patterns off: one is a single
+/** Makes a session use the registered allocator. It also turns memory patterns off: one is a single
  * block for a whole run, which may be refused although the run would fit without it. */
 static inline OrtStatus* snugfit_ort_configure_session(const OrtApi* api,
                                                        OrtSessionOptions* options) {

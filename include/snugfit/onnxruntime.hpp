@@ -34,6 +34,7 @@ class OrtAllocatorAdaptor : public OrtAllocator {
   OrtAllocatorAdaptor(const OrtAllocatorAdaptor&) = delete;
   OrtAllocatorAdaptor& operator=(const OrtAllocatorAdaptor&) = delete;
 
+  /// Does what snugfit_ort_configure_session() does, and throws Ort::Exception on a failure.
   static void configure_session(Ort::SessionOptions& options) {
     Ort::ThrowOnError(snugfit_ort_configure_session(&Ort::GetApi(), options));
   }

@@ -9,6 +9,7 @@
 
 namespace snugfit {
 
+/// Why a request did not fit. The numbers are stable: the C API uses them too.
 enum class OutOfMemoryCause {
   kTooMuchLiveData = 1,     ///< The live bytes and the request exceed the limit.
   kFragmentation = 2,       ///< Enough is free, but in pieces that cannot be joined.
@@ -34,9 +35,10 @@ struct Holder {
   friend bool operator==(const Holder&, const Holder&) noexcept = default;
 };
 
-/// What one allocator does with its memory. Sleeping groups have none.
+/// What one allocator does with its memory. Sleeping groups have none. The figures mean what they
+/// do in OutOfMemoryReport.
 struct Tenant {
-  std::string allocator;
+  std::string allocator;  ///< Its name.
   std::size_t held_bytes = 0;
   std::size_t live_bytes = 0;
   std::size_t padding_bytes = 0;
@@ -49,20 +51,20 @@ struct Tenant {
 /// Why a request failed, as figures.
 struct OutOfMemoryReport {
   OutOfMemoryCause cause = OutOfMemoryCause::kTooMuchLiveData;
-  std::string allocator;
-  std::string device;
+  std::string allocator;  ///< The name of the one that refused.
+  std::string device;     ///< The name of its device.
   std::size_t requested_bytes = 0;
   std::size_t live_bytes = 0;     ///< Without those of sleeping groups.
   std::size_t padding_bytes = 0;  ///< What rounding, alignment and red zones add to them.
-  std::size_t held_bytes = 0;
-  std::size_t limit_bytes = 0;  ///< For an automatic one, all that the device can give.
+  std::size_t held_bytes = 0;     ///< Taken from the device, live or not.
+  std::size_t limit_bytes = 0;    ///< For an automatic one, all that the device can give.
   std::size_t largest_free_block = 0;
   std::size_t pending_bytes = 0;  ///< Freed, but still in use by queued work.
   std::size_t graph_bytes = 0;    ///< Not live, but kept for graphs.
   std::size_t shared_bytes = 0;   ///< Held by other allocators under the same budget.
   std::size_t device_total_bytes = 0;
-  std::optional<std::size_t> device_free_bytes;
-  bool driver_refused = false;        ///< The driver said no below the limit.
+  std::optional<std::size_t> device_free_bytes;  ///< None if the driver will not say.
+  bool driver_refused = false;                   ///< The driver said no below the limit.
   bool could_map_pages = false;       ///< Regions were chosen, and pages would do better.
   bool could_shrink_handles = false;  ///< With handles of one page the request would fit.
   std::vector<Holder> holders;        ///< Largest first.

@@ -34,9 +34,10 @@ class OwningDeviceMemory {
   /// Takes over a live block that `allocator` gave on `stream`.
   OwningDeviceMemory(std::shared_ptr<Allocator> allocator, DeviceMemory<> memory,
                      const StreamRef& stream = {}) noexcept;
-  /// For the library's own use.
+  /// @private
   OwningDeviceMemory(const detail::BoundBlock& made) noexcept
       : memory_(static_cast<std::byte*>(made.block), made.bytes), binding_(made.binding) {}
+  /// @private
   OwningDeviceMemory(const detail::BlockOnOtherStream& made) noexcept;
   OwningDeviceMemory(OwningDeviceMemory&& other) noexcept
       : memory_(other.data<std::byte>(), other.size_bytes()), binding_(std::move(other.binding_)) {
@@ -48,6 +49,7 @@ class OwningDeviceMemory {
     if (holds_a_block()) (void)binding_->deallocate(data());
   }
 
+  /// A view of the block, which does not keep it alive.
   DeviceMemory<> memory() const noexcept { return memory_; }
   template <typename T = void>
   T* data() const noexcept {

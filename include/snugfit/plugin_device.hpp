@@ -9,6 +9,7 @@ struct snugfit_plugin;
 
 namespace snugfit {
 
+/// For open_plugin_device.
 struct PluginOptions {
   int ordinal = 0;
   /// The plug-in's pinned host memory, with the same streams, instead of its own memory.

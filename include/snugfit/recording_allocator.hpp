@@ -21,6 +21,7 @@ class RecordingAllocator : public Allocator {
   static Result<std::shared_ptr<RecordingAllocator>> create(std::shared_ptr<Allocator> inner,
                                                             const std::string& path) noexcept;
 
+  /// The allocator that it passes calls to.
   virtual const std::shared_ptr<Allocator>& inner() const noexcept = 0;
   /// The file being written, or last written.
   virtual Result<std::string> path() const noexcept = 0;

@@ -36,6 +36,7 @@ struct ReplaySample {
   std::span<const ReplayPiece> pieces{};
 };
 
+/// How replay() runs a trace. Neither of the callbacks may throw.
 struct ReplayOptions {
   /// Check that live blocks are aligned and share no byte through any address, and on the simulated
   /// device that no block reaches a stream ahead of earlier work on its bytes. The allocator is
@@ -55,27 +56,27 @@ struct ReplayOptions {
   /// End each pass after this many of the trace's events.
   std::size_t max_events = std::numeric_limits<std::size_t>::max();
 
-  // Neither callback may throw.
   /// Called every 1,024 events, counted over all passes. Returning false cancels the replay.
   std::function<bool(std::uint64_t done, std::uint64_t total)> progress{};
   /// Called after every event that is replayed.
   std::function<void(const ReplaySample&)> on_event{};
 };
 
+/// How far a replay came, and what it cost.
 struct ReplayResult {
-  bool completed = false;
-  bool cancelled = false;
-  /// The kOutOfMemory that ended the replay, and the index in Trace::events of its request.
+  bool completed = false;  ///< Every pass ran to its end.
+  bool cancelled = false;  ///< By ReplayOptions::progress.
+  /// The kOutOfMemory that ended the replay, if one did.
   std::optional<Error> error{};
-  std::size_t failed_event = 0;
+  std::size_t failed_event = 0;  ///< The index in Trace::events of that request.
 
   std::uint64_t events = 0;         ///< Carried out, over all passes.
   std::size_t peak_live_bytes = 0;  ///< A block that is being moved counts once.
   std::size_t peak_held_bytes = 0;
-  std::uint64_t driver_calls = 0;
+  std::uint64_t driver_calls = 0;  ///< As in Stats, over all passes.
   std::vector<std::uint64_t> driver_calls_by_pass{};
-  std::uint64_t host_waits = 0;
-  double seconds = 0;  ///< Spent on the events, checks and callbacks included.
+  std::uint64_t host_waits = 0;  ///< As in Stats, over all passes.
+  double seconds = 0;            ///< Spent on the events, checks and callbacks included.
   /// What a program would have copied, for the resizes that the allocator could not do in place.
   std::uint64_t copied_bytes = 0;
 };

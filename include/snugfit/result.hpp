@@ -21,8 +21,10 @@ class [[nodiscard]] Result {
 
   bool ok() const noexcept { return value_.has_value(); }
   explicit operator bool() const noexcept { return ok(); }
+  /// Only for a failure.
   const Error& error() const noexcept { return error_; }
 
+  /// Throws BadResultAccess on a failure.
   T& value() & {
     if (!ok()) error_.raise();
     return *value_;
@@ -52,7 +54,9 @@ class [[nodiscard]] Result<void> {
 
   bool ok() const noexcept { return error_.details_ == nullptr; }
   explicit operator bool() const noexcept { return ok(); }
+  /// Only for a failure.
   const Error& error() const noexcept { return error_; }
+  /// Throws BadResultAccess on a failure.
   void value() const {
     if (!ok()) error_.raise();
   }
@@ -61,6 +65,7 @@ class [[nodiscard]] Result<void> {
   Error error_;
 };
 
+/// What a call returns that has no value to give.
 using Status = Result<void>;
 
 }  // namespace snugfit

@@ -49,6 +49,7 @@ class ScratchAllocator {
  protected:
   ScratchAllocator() = default;
 
+  /// What a subclass implements. The memory must be aligned for the caller's element type.
   virtual Result<DeviceMemory<>> do_allocate(std::size_t bytes) noexcept = 0;
   /// Unless it is overridden, both kinds of request go to do_allocate, and every option that a
   /// caller can set is kUnsupported.
@@ -71,6 +72,7 @@ class ScratchAllocator {
 /// kInvalidArgument.
 class OwningScratchAllocator : public ScratchAllocator {
  public:
+  /// Its buffers come from `allocator`, and are made and freed on `stream`.
   OwningScratchAllocator(std::shared_ptr<Allocator> allocator, const StreamRef& stream,
                          std::optional<std::size_t> limit_bytes = {}) noexcept
       : limit_(limit_bytes), binding_(std::move(allocator), stream) {}
@@ -86,6 +88,7 @@ class OwningScratchAllocator : public ScratchAllocator {
   /// The lesser of what its own limit leaves and Allocator::available_bytes, which may ask the
   /// driver. A request does not need it.
   std::optional<std::size_t> limit_bytes() const noexcept override;
+  /// The sum of its buffers since the last reset.
   std::size_t used_bytes() const noexcept { return used_bytes_; }
 
   /// Frees the buffers in stream order, and is as new. A buffer whose free fails is kept for the

@@ -1,4 +1,5 @@
-// Blocks that several processes of one user have at once, with no copy. Only CUDA device memory.
+/// @file
+/// Blocks that several processes of one user have at once, with no copy. Only CUDA device memory.
 #pragma once
 
 #include <chrono>
@@ -12,10 +13,12 @@
 
 namespace snugfit {
 
-/// The most characters in a handle, and in an import's note.
+/// The most characters in a handle.
 inline constexpr std::size_t kMaxHandleLength = 159;
+/// The most characters in an import's note.
 inline constexpr std::size_t kMaxNoteLength = 127;
 
+/// For export_block.
 struct ExportOptions {
   /// Wait for the device's queued work, so that importers find the bytes written. Without it, order
   /// their use after the writes yourself.
@@ -31,6 +34,7 @@ struct ExportOptions {
 Result<std::string> export_block(const std::shared_ptr<Allocator>& allocator, void* pointer,
                                  const ExportOptions& options = {}) noexcept;
 
+/// For ImportedBlock::open.
 struct ImportOptions {
   /// How long the exporter may leave a question unanswered.
   std::chrono::milliseconds timeout{30'000};
@@ -52,8 +56,9 @@ class ImportedBlock {
   /// Closes it. What cannot be closed now, as during a capture, is when the next import is.
   ~ImportedBlock();
 
-  /// Null and 0 once it is closed.
+  /// Null once it is closed.
   void* address() const noexcept;
+  /// 0 once it is closed.
   std::size_t bytes() const noexcept;
 
   /// Waits for the device's queued work, and lets go. If it cannot wait, the block stays open.

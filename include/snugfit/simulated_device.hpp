@@ -11,6 +11,7 @@
 
 namespace snugfit {
 
+/// For SimulatedDevice::create.
 struct SimulatedDeviceOptions {
   std::size_t capacity_bytes = 80 * kGiB;
   /// The mapping granularity: any multiple of kMinAlignment.
@@ -28,6 +29,7 @@ struct SimulatedDeviceOptions {
   bool maps_handles_twice = true;
   /// As in DeviceInfo.
   std::size_t block_alignment = kMinAlignment;
+  /// As in DeviceInfo.
   std::size_t largest_allocation_bytes = 0;
 };
 
@@ -67,12 +69,13 @@ constexpr Calls operator|(Calls left, Calls right) noexcept {
 
 /// Makes calls fail, counting from the moment it is injected.
 struct Fault {
+  /// For `times`: every call from `nth` on fails.
   static constexpr std::uint64_t kForever = std::numeric_limits<std::uint64_t>::max();
 
   Calls calls = Calls::kAll;
-  std::uint64_t nth = 1;    ///< The first of them to fail; 1 is the next.
-  std::uint64_t times = 1;  ///< How many fail from there on.
-  ErrorCode code = ErrorCode::kOutOfMemory;
+  std::uint64_t nth = 1;                     ///< The first of them to fail; 1 is the next.
+  std::uint64_t times = 1;                   ///< How many fail from there on.
+  ErrorCode code = ErrorCode::kOutOfMemory;  ///< What they fail with.
 };
 
 /// What a simulated device has handed out and not got back.
@@ -103,6 +106,7 @@ struct Touch {
 /// and tickets.
 class SimulatedDevice : public Device {
  public:
+  /// It takes no memory for its capacity, so that may exceed the host's.
   static Result<std::shared_ptr<SimulatedDevice>> create(
       const SimulatedDeviceOptions& options = {}) noexcept;
 
@@ -121,12 +125,16 @@ class SimulatedDevice : public Device {
   /// Sets how much memory another process holds. Fails if that much is not free.
   virtual Status set_neighbour_bytes(std::size_t bytes) noexcept = 0;
 
-  /// On a capturing stream nothing runs, so the ticket is the default one.
+  /// Queues one unit of work, as a kernel launch would. On a capturing stream nothing runs, so the
+  /// ticket is the default one.
   virtual Result<Ticket> queue_work(NativeStream stream, const Touch& touch = {}) noexcept = 0;
   /// Finishes the work, and all that is ordered before it.
   virtual void complete(Ticket work) noexcept = 0;
+  /// The same for all that the stream has queued.
   virtual Status complete_stream(NativeStream stream) noexcept = 0;
+  /// The same for every stream of the device.
   virtual void complete_all() noexcept = 0;
+  /// Whether the work has been completed or waited for. Asking finishes nothing.
   virtual bool finished(Ticket work) const noexcept = 0;
   /// Whether the work has finished, or must before whatever the stream queues next starts.
   virtual Result<bool> ordered_before(Ticket work, NativeStream stream) const noexcept = 0;

@@ -1,4 +1,5 @@
-// All of snugfit's C++ interface that needs no other library's headers.
+/// @file
+/// All of snugfit's C++ interface that needs no other library's headers.
 #pragma once
 
 #include "snugfit/adapter.hpp"

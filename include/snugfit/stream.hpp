@@ -33,9 +33,10 @@ class StreamRef {
 
   constexpr bool is_none() const noexcept { return timeline_ == nullptr && !bare_; }
   constexpr bool is_bare() const noexcept { return bare_; }
+  /// Whether it came from bare_and_last().
   constexpr bool is_last() const noexcept { return last_; }
   constexpr NativeStream native() const noexcept { return native_; }
-  /// For the library's own use.
+  /// @private
   constexpr detail::Timeline* timeline() const noexcept { return timeline_; }
 
   friend constexpr bool operator==(const StreamRef&, const StreamRef&) noexcept = default;
@@ -64,6 +65,7 @@ enum class FreesWaitFor {
 /// lets a free on it do without an event. Blocks and allocators may outlive it.
 class Stream {
  public:
+  /// A new stream of the device, which is destroyed with the result.
   static Result<Stream> create(std::shared_ptr<Device> device) noexcept;
   /// Wraps the caller's stream, which must outlive the result. A per-thread handle cannot be
   /// vouched for, and behaves as a bare one.
@@ -79,6 +81,7 @@ class Stream {
   NativeStream native() const noexcept { return ref_.native(); }
   operator StreamRef() const noexcept { return ref_; }
 
+  /// Blocks the host until the work queued so far has finished.
   Status synchronize() const noexcept;
   /// Makes later work here wait for what `other` has queued so far, without blocking the host.
   Status wait_for(const Stream& other) const noexcept;

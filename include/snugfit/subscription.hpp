@@ -10,6 +10,7 @@ namespace snugfit {
 class [[nodiscard]] Subscription {
  public:
   Subscription() noexcept = default;
+  /// For a class that offers callbacks of its own: `cancel` is run once, to end the subscription.
   explicit Subscription(std::function<void()> cancel) noexcept : cancel_(std::move(cancel)) {}
   Subscription(Subscription&& other) noexcept { cancel_.swap(other.cancel_); }
   Subscription& operator=(Subscription other) noexcept {
@@ -18,6 +19,7 @@ class [[nodiscard]] Subscription {
   }
   ~Subscription() { cancel(); }
 
+  /// Ends it now. A second call does nothing.
   void cancel() noexcept {
     if (cancel_) std::exchange(cancel_, nullptr)();
   }

@@ -46,6 +46,7 @@ class Tag {
 
   /// NUL-terminated.
   std::string_view name() const noexcept;
+  /// The number that the C API uses for it; 0 for no tag.
   constexpr std::uint32_t id() const noexcept { return id_; }
   /// The inverse of id(). An id that no tag has gives an empty name.
   static constexpr Tag from_id(std::uint32_t id) noexcept {

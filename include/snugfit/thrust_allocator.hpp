@@ -25,6 +25,7 @@ class ThrustAllocator {
   using difference_type = std::ptrdiff_t;
   using propagate_on_container_move_assignment = std::true_type;
   using propagate_on_container_swap = std::true_type;
+  /// The same allocator for another element type.
   template <typename U>
   struct rebind {
     using other = ThrustAllocator<U>;
@@ -42,6 +43,7 @@ class ThrustAllocator {
   ThrustAllocator(const ThrustAllocator<U>& other)
       : allocator_(other.allocator_), stream_(other.stream_) {}
 
+  /// Room for `count` elements, ready for work on its stream.
   [[nodiscard]] pointer allocate(std::size_t count) {
     if (count > std::numeric_limits<std::size_t>::max() / sizeof(T)) {
       throw std::bad_array_new_length();
@@ -51,6 +53,7 @@ class ThrustAllocator {
     void* block = detail::value_or_throw(allocator_->allocate(count * sizeof(T), options));
     return pointer(static_cast<T*>(block));
   }
+  /// Frees in the order of its stream. It cannot report a failure.
   void deallocate(pointer block, std::size_t) noexcept {
     (void)allocator_->deallocate(block.get(), stream_.for_free());
   }

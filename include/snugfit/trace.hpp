@@ -15,38 +15,39 @@
 
 namespace snugfit {
 
-// What one Trace holds at most. Anything more is refused.
+/// The most rows that one Trace holds. Past this or the next three limits, a row is refused.
 inline constexpr std::size_t kMaxTraceRows = 200'000'000;
 inline constexpr std::size_t kMaxTraceStreams = 4096;  ///< On each device.
 inline constexpr std::size_t kMaxTraceDevices = 256;
-inline constexpr std::size_t kMaxTraceTagBytes = 4096;
-// For different notes, for frames, and for different tags. Further tags count as one, with a
-// warning.
+inline constexpr std::size_t kMaxTraceTagBytes = 4096;  ///< The length of one tag.
+/// The most different notes, the most frames, and the most different tags. Further tags count as
+/// one, with a warning.
 inline constexpr std::size_t kMaxTraceTexts = 1'000'000;
+/// The same bound on the sum of their lengths.
 inline constexpr std::size_t kMaxTraceTextBytes = std::size_t{256} << 20;
 
-/// The numbers are stable.
+/// What a row of a trace says. The numbers are stable.
 enum class TraceOp : std::uint8_t {
   // Events: what the program asked for.
-  kAlloc = 1,
+  kAlloc = 1,   ///< A request that succeeded.
   kFree = 2,    ///< On any stream, not only the one it was allocated on.
   kUse = 3,     ///< Another stream uses a live block.
   kFailed = 4,  ///< A request that the original allocator refused.
   // Readings: what the original run reported at this point.
-  kHeld = 5,       ///< Bytes that its allocator held.
+  kHeld = 5,       ///< Bytes that the original allocator held.
   kAvailable = 6,  ///< Bytes more that its allocator could have taken from the device.
   kCapacity = 7,   ///< The size of its device, or its limit if that was lower.
   kNote = 8,       ///< The tag is "key=value".
   // More events.
   kResize = 9,         ///< A live block gets a new size, and keeps its contents.
-  kFailedResize = 10,  ///< One that the original allocator refused. The block stays as it was.
+  kFailedResize = 10,  ///< A resize that the original allocator refused. The block is unchanged.
   // Events of a group. Each has a block of 0 bytes, which is never live, to name the group.
-  kSleep = 11,  ///< Its blocks have no memory, and do not count as live, until it wakes.
-  kWake = 12,
-  kFailedWake = 13,  ///< One that the original allocator refused.
-  kKeep = 14,        ///< Its memory, free or not, stays in place, as a graph's does.
-  kUnkeep = 15,
-  kRelease = 16,  ///< It ends. Its live blocks stay.
+  kSleep = 11,       ///< A group's blocks have no memory, and do not count as live, until it wakes.
+  kWake = 12,        ///< The group has its memory back.
+  kFailedWake = 13,  ///< A wake that the original allocator refused.
+  kKeep = 14,        ///< The group's memory, free or not, stays in place, as a graph's does.
+  kUnkeep = 15,      ///< It is an ordinary group again.
+  kRelease = 16,     ///< The group ends. Its live blocks stay.
   // More readings.
   kStep = 17,    ///< One of the program's steps has just ended.
   kMapped = 18,  ///< Bytes of its parameters that lay outside the allocator, as in mapped files.
@@ -76,6 +77,7 @@ struct TraceRow {
   std::string_view kind{};  ///< What a request is for, such as "parameters".
 };
 
+/// A place in the program, as one link of a call stack.
 struct TraceFrame {
   std::string_view text{};
   std::uint32_t caller = 0;  ///< An earlier frame's id, or 0.
@@ -97,15 +99,17 @@ struct TraceSize {
   std::size_t max_bytes = 0;  ///< The block's from then on, or 0.
 };
 
+/// One thing that the program asked for.
 struct TraceEvent {
   std::uint32_t block = 0;   ///< An index into Trace::blocks.
   std::uint16_t stream = 0;  ///< Each device's are numbered from 0, in order of appearance.
   TraceOp op = TraceOp::kAlloc;
 };
 
+/// A figure that the original run reported.
 struct TraceReading {
   std::size_t bytes = 0;
-  std::uint32_t events_before = 0;
+  std::uint32_t events_before = 0;  ///< How many of Trace::events precede it.
   TraceOp op = TraceOp::kHeld;
   std::uint8_t device = 0;
 };
@@ -122,7 +126,9 @@ class Trace {
   /// Takes constant time on average. A row that breaks a rule or a limit is kMalformedInput, and
   /// adds no event.
   Status append(const TraceRow& row) noexcept;
+  /// Whether a block with this TraceRow::id is live after the rows so far.
   bool is_live(std::uint64_t id, std::uint32_t device = 0) const noexcept;
+  /// Adds to warnings(), which keeps the first hundred.
   Status add_warning(std::string_view text) noexcept;
 
   std::span<const TraceEvent> events() const noexcept;
@@ -140,9 +146,11 @@ class Trace {
   /// The last that the trace gave the block, or empty.
   std::string_view kind(std::uint32_t block) const noexcept;
   std::span<const TraceReading> readings() const noexcept;
+  /// The kNote rows, by key.
   const std::map<std::string, std::string>& notes() const noexcept;
   /// What a reader could read past but the user should know, such as a cut-off file.
   std::span<const std::string> warnings() const noexcept;
+  /// The name behind a TraceBlock::tag.
   std::string_view tag_name(std::uint32_t tag) const noexcept;
   /// The devices that have events, ascending.
   std::span<const std::uint32_t> devices() const noexcept;

@@ -13,6 +13,7 @@ namespace snugfit {
 
 /// The newest version that is read or written.
 inline constexpr int kTraceFormatVersion = 4;
+/// A longer row is refused.
 inline constexpr std::size_t kMaxTraceRowBytes = 65536;
 /// The header must be among this many rows that are not blank.
 inline constexpr std::size_t kMaxTraceTitleRows = 100;
@@ -27,7 +28,7 @@ class TraceReader {
   TraceReader& operator=(TraceReader&& other) noexcept;
   ~TraceReader();
 
-  /// After a failure, feed and finish give the same error again.
+  /// Takes the file's next piece. After a failure, feed and finish give the same error again.
   Status feed(std::string_view bytes) noexcept;
   /// Ends the file; the reader is then as new.
   Result<Trace> finish() noexcept;
@@ -41,6 +42,7 @@ class TraceReader {
 
 /// Reads a whole file's contents.
 Result<Trace> parse_trace(std::string_view bytes) noexcept;
+/// Reads the file at `path`, under the rules of TraceReader.
 Result<Trace> read_trace(const std::string& path) noexcept;
 
 /// Hands the file's text to `write` in pieces, and stops at its first failure. Blocks and streams
