@@ -1,8 +1,11 @@
-.PHONY: lint lint-cpp format
+.PHONY: lint lint-cpp lint-workflows format
 
 CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp' '*.h' '*.c' '*.cu' '*.cuh')
 
-lint: lint-cpp lint-python
+ACTIONLINT_VERSION := 1.7.12
+ACTIONLINT := build/actionlint-$(ACTIONLINT_VERSION)
+
+lint: lint-cpp lint-python lint-workflows
 
 # A unity build parses the standard headers once a target. Its sources count as included files,
 # so .clang-tidy must match them in HeaderFilterRegex.
@@ -13,6 +16,13 @@ lint-cpp: build-packages
 	run-clang-tidy -quiet -j $(JOBS) -p build/lint -extra-arg=-Wno-unknown-warning-option
 	test 3 = "$$(clang-tidy --quiet tests/compatibility/misused_locks.cpp -- -std=c++20 -Isrc -Iinclude \
 	  2>&1 | grep -c 'error: .*thread-safety')"
+
+# actionlint hands each step's script to shellcheck.
+lint-workflows: python-venv
+	@$(NEED) ca-certificates shellcheck
+	@$(PYTHON) scripts/fetch-conda.py $(ACTIONLINT) actionlint==$(ACTIONLINT_VERSION)
+	$(ACTIONLINT)/bin/actionlint .github/workflows/*.yml
+	shellcheck .ci/run .github/in-debian
 
 format:
 	@$(NEED) clang-format
