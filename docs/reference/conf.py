@@ -55,6 +55,8 @@ html_title = f"{project} {release}"
 html_extra_path = ["index.html"]
 html_copy_source = html_show_copyright = False
 toc_object_entries_show_parents = "hide"
+# A browser does not let a page on disk fetch the others.
+html_show_search_summary = False
 
 
 def _hide_constructor(

@@ -130,6 +130,7 @@ class OneTimeScratchAllocator final : public OwningScratchAllocator {
  public:
   using OwningScratchAllocator::OwningScratchAllocator;
 
+  /// 0 once it has given its buffer, and until then what an OwningScratchAllocator's would be.
   std::optional<std::size_t> limit_bytes() const noexcept override;
 
  private:
