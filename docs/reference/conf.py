@@ -23,14 +23,14 @@ extensions = [
 ]
 
 root_doc = "docs/reference/index"
-include_patterns = ["*.md", "docs/*.md", "docs/reference/**.md"]
+include_patterns = ["*.md", "*/README.md", "docs/*.md", "docs/reference/**.md"]
 exclude_patterns = [".*", "build"]
 
 # The manual is written for GitHub: its anchors, its quotes, and languages that Pygments lacks.
 myst_heading_anchors = 6
 myst_ref_domains = ["std"]
 smartquotes = False
-suppress_warnings = ["misc.highlighting_failure"]
+suppress_warnings = ["misc.highlighting_failure", "toc.empty_glob"]
 
 breathe_projects = {project: HERE.parents[1] / "build/docs-work/xml"}
 breathe_default_project = project
