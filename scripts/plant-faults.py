@@ -73,7 +73,7 @@ FAULTS = [
     Fault(
         "a wait queued ahead of the fence",
         "device/stream.cpp",
-        "device_->known_streams().fence_before_wait(*device_, native());",
+        "detail::known_streams_of(*device_).fence_before_wait(*device_, native());",
         "",
     ),
     Fault(

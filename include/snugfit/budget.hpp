@@ -47,9 +47,6 @@ class Budget {
   /// Undoes a try_take.
   void give_back(std::size_t bytes) noexcept { used_ -= bytes; }
 
-  /// @private Null unless the limit follows a device.
-  detail::AutomaticLimit* automatic() const noexcept { return automatic_; }
-
  private:
   friend class detail::AutomaticLimit;
 

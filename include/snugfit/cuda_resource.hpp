@@ -6,7 +6,7 @@
 #endif
 #include <cuda/memory_resource>
 
-#include "snugfit/cuda_adaptor_base.hpp"
+#include "snugfit/detail/cuda_adaptor_base.hpp"
 
 namespace snugfit {
 

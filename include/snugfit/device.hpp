@@ -15,10 +15,16 @@
 
 namespace snugfit {
 
+class Device;
+
 namespace detail {
 class KnownStreams;
 struct PressureListeners;
 class Sharing;
+KnownStreams& known_streams_of(Device& device) noexcept;
+std::shared_ptr<PressureListeners> pressure_listeners_of(const Device& device) noexcept;
+/// Null unless other processes can be given its memory.
+Sharing* sharing_if_any(Device& device) noexcept;
 }  // namespace detail
 
 /// Where a device's memory lies. The numbers are stable: the C API and plug-ins use them too.
@@ -222,13 +228,6 @@ class Device {
   virtual Result<std::shared_ptr<CapturedGraph>> capture_on(NativeStream stream);
   /// @}
 
-  /// @private
-  detail::KnownStreams& known_streams() noexcept { return *known_streams_; }
-  /// @private
-  std::shared_ptr<detail::PressureListeners> pressure_listeners() const noexcept;
-  /// @private Null unless other processes can be given its memory.
-  virtual detail::Sharing* sharing() noexcept { return nullptr; }
-
   /// Subscribes to the memory that it gives and takes back from now on, as for registering it with
   /// a network card.
   Subscription observe(RegionObserver observer);
@@ -236,9 +235,6 @@ class Device {
   /// Allocator::on_pressure: where only a limit is short, this is asked only if most of the
   /// device's live bytes lie under that limit.
   Subscription on_pressure(PressureCallback callback);
-  /// Asks the allocators for their idle memory and then runs all the callbacks, oldest first, until
-  /// `satisfied` returns true after one. Returns whether it did.
-  bool relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied);
 
  protected:
   explicit Device(DeviceInfo info);
@@ -268,7 +264,12 @@ class Device {
 
  private:
   struct Callbacks;
+  friend detail::KnownStreams& detail::known_streams_of(Device&) noexcept;
+  friend std::shared_ptr<detail::PressureListeners> detail::pressure_listeners_of(
+      const Device&) noexcept;
+  friend detail::Sharing* detail::sharing_if_any(Device&) noexcept;
 
+  virtual detail::Sharing* sharing() noexcept { return nullptr; }
   Error unsupported(const char* ability) const;
 
   DeviceInfo info_;

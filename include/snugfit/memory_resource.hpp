@@ -7,7 +7,7 @@
 #include <new>
 
 #include "snugfit/allocator.hpp"
-#include "snugfit/binding.hpp"
+#include "snugfit/detail/binding.hpp"
 
 namespace snugfit {
 

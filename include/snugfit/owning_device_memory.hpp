@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "snugfit/allocator.hpp"
-#include "snugfit/binding.hpp"
+#include "snugfit/detail/binding.hpp"
 #include "snugfit/device_memory.hpp"
 
 namespace snugfit {

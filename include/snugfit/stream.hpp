@@ -7,9 +7,13 @@
 
 namespace snugfit {
 
+class StreamRef;
+
 namespace detail {
 class Timeline;
-}
+/// Null unless it names a Stream.
+constexpr Timeline* timeline_in(const StreamRef& stream) noexcept;
+}  // namespace detail
 
 /// Names the stream of one call: none, a Stream, or a bare native handle. On a device with a
 /// default stream, as CUDA has, none means that.
@@ -36,14 +40,13 @@ class StreamRef {
   /// Whether it came from bare_and_last().
   constexpr bool is_last() const noexcept { return last_; }
   constexpr NativeStream native() const noexcept { return native_; }
-  /// @private
-  constexpr detail::Timeline* timeline() const noexcept { return timeline_; }
 
   friend constexpr bool operator==(const StreamRef&, const StreamRef&) noexcept = default;
 
  private:
   friend class Stream;
   friend class detail::Timeline;
+  friend constexpr detail::Timeline* detail::timeline_in(const StreamRef& stream) noexcept;
   constexpr StreamRef(detail::Timeline* timeline, NativeStream native, bool bare) noexcept
       : timeline_(timeline), native_(native), bare_(bare) {}
 
@@ -52,6 +55,10 @@ class StreamRef {
   bool bare_ = false;
   bool last_ = false;
 };
+
+constexpr detail::Timeline* detail::timeline_in(const StreamRef& stream) noexcept {
+  return stream.timeline_;
+}
 
 /// What must finish before a block that was freed on a stream goes to another, or is unmapped.
 enum class FreesWaitFor {

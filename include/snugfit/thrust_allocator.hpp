@@ -5,7 +5,7 @@
 
 #include <limits>
 
-#include "snugfit/cuda_adaptor_base.hpp"
+#include "snugfit/detail/cuda_adaptor_base.hpp"
 #include "snugfit/owning_device_memory.hpp"
 
 namespace snugfit {
@@ -35,7 +35,8 @@ class ThrustAllocator {
   /// until the last block is freed.
   explicit ThrustAllocator(std::shared_ptr<Allocator> allocator, const StreamRef& stream = {})
       : allocator_(detail::reachable_from_kernels(std::move(allocator), kOnGpu)),
-        stream_(kOnGpu && !stream.timeline() ? detail::callers_stream(stream.native()) : stream) {}
+        stream_(kOnGpu && !detail::timeline_in(stream) ? detail::callers_stream(stream.native())
+                                                       : stream) {}
   // No move: a container that was moved from may allocate again.
   ThrustAllocator(const ThrustAllocator&) = default;
   ThrustAllocator& operator=(const ThrustAllocator&) = default;

@@ -56,7 +56,7 @@ class CupyStream {
 
 /// Waits for the GPU, since a graph that was dropped lives on until its launches have finished.
 Status give_back_idle_memory(Allocator& allocator, const Stream& whole_device) {
-  detail::Timeline& timeline = *StreamRef(whole_device).timeline();
+  detail::Timeline& timeline = *detail::timeline_in(StreamRef(whole_device));
   const Status waited = timeline.wait(timeline.now());
   if (!waited) return waited.error().code() == ErrorCode::kCapturing ? Status() : waited;
   SNUGFIT_TRY(allocator.trim({.wait = true}));
@@ -143,7 +143,7 @@ class CupyCapture {
     const Stream& owner = stream_->owner();
     if (const auto graph = unwrap(stream_->device().capture_on(owner.native()))) {
       found_ = detail::graph_timeline(
-          stream_->device().known_streams().bare(owner.device(), owner.native()), graph);
+          detail::known_streams_of(stream_->device()).bare(owner.device(), owner.native()), graph);
     }
   }
 

@@ -36,6 +36,8 @@ class AutomaticLimit {
   /// The one that all of the device's allocators without a limit share, or together they would use
   /// up the reserve. It is fixed for memory that has no reserve.
   static std::shared_ptr<Budget> budget_of(const std::shared_ptr<Device>& device);
+  /// Null unless the budget follows a device.
+  static AutomaticLimit* of(const Budget& budget) noexcept { return budget.automatic_; }
 
   explicit AutomaticLimit(const std::shared_ptr<Device>& device);
 
@@ -61,11 +63,13 @@ class AutomaticLimit {
 
 /// Call it before taking memory from the driver, and before doing without. True if the limit rose.
 inline bool follow_device(const Budget& budget) noexcept {
-  return budget.automatic() != nullptr && budget.automatic()->follow_device();
+  AutomaticLimit* const limit = AutomaticLimit::of(budget);
+  return limit != nullptr && limit->follow_device();
 }
 
 inline std::size_t owed_bytes(const Budget& budget) noexcept {
-  return budget.automatic() != nullptr ? budget.automatic()->owed_bytes() : 0;
+  const AutomaticLimit* const limit = AutomaticLimit::of(budget);
+  return limit != nullptr ? limit->owed_bytes() : 0;
 }
 
 }  // namespace snugfit::detail

@@ -353,7 +353,7 @@ class Direct final : public LedgerAllocator<DirectAllocator> {
   /// What the driver will not take back stays held, and trim reports why.
   void release_in_passing() noexcept {
     const bool asks = !forked() && streams_.may_meet_captures();
-    const std::size_t queries = asks ? device_->known_streams().lazy_count() : 0;
+    const std::size_t queries = asks ? known_streams_of(*device_).lazy_count() : 0;
     (void)release_finished(Sweep::kFew, queries / kQueriesPerRelease);
   }
 

@@ -92,7 +92,7 @@ Outcome Escalation::ask_others(const Urgency& urgency, const Attempt& attempt) {
     if (!is_that_short()) continue;
     if (const PressureListeners::Round round; !round.is_nested()) {
       const Demand demand = demand_for(urgency, std::get<Refused>(outcome));
-      owner_.device()->pressure_listeners()->offers.visit([&](const Offer& offer) {
+      pressure_listeners_of(*owner_.device())->offers.visit([&](const Offer& offer) {
         if (offer.owner == &owner_ || !could_help(offer, demand)) return false;
         offer.give_back(demand);
         outcome = wait_for_work(urgency, attempt);
@@ -121,12 +121,12 @@ Outcome Escalation::spend_the_reserve(const Urgency& urgency, const Attempt& att
     const Refused* const refused = std::get_if<Refused>(&outcome);
     return refused != nullptr && !refused->by_driver && !refused->for_addresses;
   };
-  if (urgency.bytes_from_others == 0 || budget == nullptr || budget->automatic() == nullptr ||
-      !is_short_of_room())
+  if (urgency.bytes_from_others == 0 || budget == nullptr ||
+      AutomaticLimit::of(*budget) == nullptr || !is_short_of_room())
     return outcome;
   if (follow_device(*budget)) outcome = wait_for_work(urgency, attempt);
   const Usage usage = offer_.usage();
-  AutomaticLimit::Loan loan(*budget->automatic(),
+  AutomaticLimit::Loan loan(*AutomaticLimit::of(*budget),
                             minus(urgency.bytes, minus(usage.held_bytes, usage.live_bytes)));
   while (is_short_of_room() && loan.extend()) outcome = wait_for_work(urgency, attempt);
   // A cache that could not cover the whole shortfall may cover what the reserve leaves of it.
@@ -167,12 +167,12 @@ Subscription Escalation::offer_memory(Offer offer) {
   offer_ = std::move(offer);
   offer_.owner = &owner_;
   offer_.owner_id = ++last_owner_id;
-  const std::shared_ptr<PressureListeners> listeners = owner_.device()->pressure_listeners();
+  const std::shared_ptr<PressureListeners> listeners = pressure_listeners_of(*owner_.device());
   return subscribe<Offer>({listeners, &listeners->offers}, offer_);
 }
 
 Subscription Escalation::on_pressure(CacheCallback callback) const {
-  const std::shared_ptr<PressureListeners> listeners = owner_.device()->pressure_listeners();
+  const std::shared_ptr<PressureListeners> listeners = pressure_listeners_of(*owner_.device());
   return subscribe<Cache>({listeners, &listeners->caches}, {std::move(callback), offer_.owner_id});
 }
 

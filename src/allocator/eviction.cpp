@@ -34,7 +34,7 @@ std::size_t new_memory_for(const Allocator& allocator, IdleBytes idle) noexcept 
   // An automatic limit has then asked the driver. What is owed of its reserve is repaid first.
   follow_device(budget);
   const std::size_t owed = owed_bytes(budget);
-  const std::size_t room = owed > 0 ? 0 : room_of(allocator, budget.automatic() == nullptr);
+  const std::size_t room = owed > 0 ? 0 : room_of(allocator, AutomaticLimit::of(budget) == nullptr);
   return minus(room + idle.finished + idle.pending, overdraft(budget) + owed);
 }
 
@@ -52,7 +52,7 @@ Eviction::Eviction(const Offer& requester, const Urgency& urgency, const Demand&
       demand_(demand),
       refused_(refused),
       retry_(std::move(retry)),
-      listeners_(*requester.owner->device()->pressure_listeners()) {
+      listeners_(*pressure_listeners_of(*requester.owner->device())) {
   demand_.precedes_eviction = true;
 }
 

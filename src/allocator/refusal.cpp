@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/request.hpp"
 #include "allocator/sharing/exports.hpp"
 #include "core/status.hpp"
@@ -91,7 +92,7 @@ OutOfMemoryReport start_report(const Allocator& allocator, Tenant own, const Ref
       report.device_free_bytes.value_or(minus(report.device_total_bytes, used));
   report.shared_bytes = minus(used, report.held_bytes);
   report.limit_is_automatic =
-      budget.automatic() != nullptr && used + free <= budget.ceiling_bytes();
+      AutomaticLimit::of(budget) != nullptr && used + free <= budget.ceiling_bytes();
   report.limit_bytes = report.limit_is_automatic ? used + free : budget.ceiling_bytes();
   report.room_bytes = minus(report.limit_bytes, report.shared_bytes);
 

@@ -45,7 +45,7 @@ Result<Stamp> stamp_of(const CallStream& call, const StreamRef& stream) {
 StreamTracker::StreamTracker(std::shared_ptr<Device> device, Captures captures,
                              std::function<bool(const Timeline&)> was_announced)
     : device_(std::move(device)),
-      unnamed_(device_->known_streams().unnamed(device_)),
+      unnamed_(known_streams_of(*device_).unnamed(device_)),
       asks_(captures == Captures::kDetected),
       look_(unnamed_ ? &kAlwaysLook
             : asks_  ? &device_->possible_captures()
@@ -56,13 +56,13 @@ StreamTracker::StreamTracker(std::shared_ptr<Device> device, Captures captures,
 bool StreamTracker::wants_finished_memory(const AllocationOptions& options) const noexcept {
   const DeviceInfo& info = device_->info();
   if (options.synchronous || info.memory_type == MemoryType::kPinnedHost) return true;
-  const Timeline* const timeline = options.stream.timeline();
+  const Timeline* const timeline = timeline_in(options.stream);
   if (timeline == nullptr) return options.stream.is_none() && info.host_accessible;
   return &timeline->device() != device_.get() && timeline->device().info().backend != info.backend;
 }
 
 bool StreamTracker::is_ordinary(const StreamRef& stream) const noexcept {
-  Timeline* const timeline = stream.is_none() ? unnamed() : stream.timeline();
+  Timeline* const timeline = stream.is_none() ? unnamed() : timeline_in(stream);
   if (!asks_ || (timeline != nullptr && timeline->is_whole_device())) return true;
   if (may_have_found_captures() && is_none_or_default(*device_, stream)) return false;
   if (timeline == nullptr) return true;
@@ -104,11 +104,11 @@ void StreamTracker::order_unnamed_allocation() noexcept {
 
 Result<std::shared_ptr<Timeline>> StreamTracker::timeline_of(const StreamRef& stream) const {
   if (stream.is_none()) return unnamed_;
-  if (!stream.is_bare()) return stream.timeline()->shared_from_this();
+  if (!stream.is_bare()) return timeline_in(stream)->shared_from_this();
   if (!device_->info().has_streams) {
     return Error(ErrorCode::kUnsupported, "device " + device_->info().name + " has no streams");
   }
-  return device_->known_streams().bare(device_, stream.native());
+  return known_streams_of(*device_).bare(device_, stream.native());
 }
 
 bool StreamTracker::asks_about(const Timeline& timeline) const {

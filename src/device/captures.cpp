@@ -83,7 +83,7 @@ Error capture_forbids_the_wait() {
 
 bool is_unannounced_capture_on(Device& device) {
   return device.possible_captures() != 0 &&
-         (!found_captures(device).empty() || device.known_streams().any_is_capturing());
+         (!found_captures(device).empty() || known_streams_of(device).any_is_capturing());
 }
 
 std::shared_ptr<Timeline> graph_timeline(const std::shared_ptr<Timeline>& origin,

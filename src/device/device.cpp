@@ -143,30 +143,22 @@ Subscription Device::observe(RegionObserver observer) {
                                            std::move(observer));
 }
 
-std::shared_ptr<detail::PressureListeners> Device::pressure_listeners() const noexcept {
-  return {callbacks_, &callbacks_->pressure};
+detail::KnownStreams& detail::known_streams_of(Device& device) noexcept {
+  return *device.known_streams_;
 }
+
+std::shared_ptr<detail::PressureListeners> detail::pressure_listeners_of(
+    const Device& device) noexcept {
+  return {device.callbacks_, &device.callbacks_->pressure};
+}
+
+detail::Sharing* detail::sharing_if_any(Device& device) noexcept { return device.sharing(); }
 
 Subscription Device::on_pressure(PressureCallback callback) {
   const auto evict = [callback = std::move(callback)](const Pressure& pressure) {
     if (callback) callback(pressure.shortfall_bytes);
   };
   return detail::subscribe<detail::Cache>({callbacks_, &callbacks_->pressure.caches}, {evict});
-}
-
-bool Device::relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied) {
-  const detail::PressureListeners::Round round;
-  if (round.is_nested()) return false;
-  const auto ask_allocator = [&](const detail::Offer& offer) {
-    offer.give_back({bytes});
-    return satisfied();
-  };
-  const auto ask_cache = [&](const detail::Cache& cache) {
-    cache.ask({.allocator = "", .requested_bytes = bytes, .shortfall_bytes = bytes});
-    return satisfied() || (cache.owner_id != 0 && callbacks_->pressure.offers.visit(ask_allocator));
-  };
-  return callbacks_->pressure.offers.visit(ask_allocator) ||
-         callbacks_->pressure.caches.visit(ask_cache);
 }
 
 Status Device::synchronize() noexcept {

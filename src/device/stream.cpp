@@ -24,7 +24,7 @@ Stream::Stream(std::shared_ptr<Device> device, NativeStream native, FreesWaitFor
   if (frees == FreesWaitFor::kTheWholeDevice) {
     timeline_ = std::make_shared<Timeline>(device_, native, Timeline::Kind::kWholeDevice);
   } else if (!device_->is_per_thread_stream(native)) {
-    timeline_ = device_->known_streams().add_lazy(device_, native);
+    timeline_ = detail::known_streams_of(*device_).add_lazy(device_, native);
   }
   if (timeline_) ref_ = timeline_->ref();
 }
@@ -72,7 +72,7 @@ Stream& Stream::operator=(Stream&& other) noexcept {
 }
 
 Stream::~Stream() {
-  if (timeline_) device_->known_streams().remove_lazy(*timeline_);
+  if (timeline_) detail::known_streams_of(*device_).remove_lazy(*timeline_);
   // If no allocator holds the timeline, no free waits on it.
   if (timeline_.use_count() > 1) timeline_->retire();
   if (owned_) (void)catching([&] { return device_->destroy_stream(native()); });
@@ -95,7 +95,7 @@ Status Stream::wait_for(const Stream& other) const noexcept {
     const Result<NativeEvent> event = other.device_->record_event(other.native());
     if (!event) return event.error();
     const detail::ScopeExit release([&] { other.device_->release_event(*event); });
-    device_->known_streams().fence_before_wait(*device_, native());
+    detail::known_streams_of(*device_).fence_before_wait(*device_, native());
     return device_->wait_event(native(), *event);
   });
 }

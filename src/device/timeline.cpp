@@ -104,7 +104,7 @@ bool Timeline::can_be_ordered_before(Stamp stamp) const noexcept {
 
 void Timeline::leave_open(Stamp stamp) noexcept {
   open_stamp_ = stamp;
-  synchronizations_before_open_ = device_->known_streams().synchronizations_begun();
+  synchronizations_before_open_ = known_streams_of(*device_).synchronizations_begun();
 }
 
 Stamp Timeline::now() noexcept {
@@ -198,7 +198,7 @@ bool Timeline::poll(Stamp stamp, Reach reach) noexcept {
       if (idle && *idle) advance(asked);
     }
     if (has_open_stamp() &&
-        device_->known_streams().synchronizations_ended() > synchronizations_before_open_) {
+        known_streams_of(*device_).synchronizations_ended() > synchronizations_before_open_) {
       if (open_stamp_ == now_) tick();
       advance(open_stamp_);
     }

@@ -171,7 +171,7 @@ Result<OwningDeviceMemory> MultiDeviceAdapter::do_allocate_with_options(
       routes_[index].adapter.allocate(device_ordinal, static_cast<std::int64_t>(bytes), options);
   // Callers queue their work on get_stream(), whichever space a buffer is in.
   const StreamRef& usual = routes_[find(device_ordinal)].adapter.binding_->stream.for_free();
-  if (buffer && usual.timeline() != nullptr) SNUGFIT_TRY(buffer->record_use(usual));
+  if (buffer && detail::timeline_in(usual) != nullptr) SNUGFIT_TRY(buffer->record_use(usual));
   return buffer;
 }
 

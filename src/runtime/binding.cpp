@@ -1,4 +1,4 @@
-#include "snugfit/binding.hpp"
+#include "snugfit/detail/binding.hpp"
 
 #include "core/status.hpp"
 #include "device/known_streams.hpp"
@@ -14,7 +14,7 @@ Status after_foreign_work(const Binding& binding, void* block, Free free) noexce
   return catching([&]() -> Status {
     // The handle is valid during this call, so its work can be fenced before the free and after.
     const std::shared_ptr<Timeline> user =
-        device->known_streams().bare(device, binding.foreign.native);
+        known_streams_of(*device).bare(device, binding.foreign.native);
     const ScopeExit close([&] { (void)user->join(); });
     if (!user->covers_unnamed_work()) SNUGFIT_TRY(user->mark());
     SNUGFIT_TRY(binding.allocator->record_use(block, user->ref()));

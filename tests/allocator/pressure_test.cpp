@@ -148,6 +148,18 @@ TEST_P(Caches, OneThatFreesNothingIsAskedOnceAndTheNextGetsItsTurn) {
   EXPECT_EQ(calls, 1);
 }
 
+TEST_P(Caches, OneThatThrowsDoesNotCostTheNextItsTurn) {
+  const auto allocator = open("limit=8MiB");
+  int calls = 0;
+  const Subscription throwing = allocator->on_pressure([&](const Pressure&) {
+    ++calls;
+    throw std::bad_alloc();
+  });
+  Entries cache(allocator, 4);
+  must(allocator->allocate(4 * kMiB));
+  EXPECT_EQ(calls, 1);
+}
+
 TEST_P(Caches, OneThatOnlyChurnsOrAllocatesEndsTheRequest) {
   const auto allocator = open("limit=8MiB");
   must(allocator->allocate(4 * kMiB));

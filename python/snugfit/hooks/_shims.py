@@ -82,7 +82,7 @@ def _fingerprint(recipe: Recipe) -> str:
     """Changes with all that the binary depends on, as machines may share a home folder."""
     system = (platform.machine(), os.confstr("CS_GNU_LIBC_VERSION"))
     digest = hashlib.sha256(repr((recipe.build, system, _core.VERSION)).encode())
-    for path in sorted([*SOURCES.glob("*.?pp"), *PACKAGE.glob("include/snugfit/*.hpp")]):
+    for path in sorted([*SOURCES.glob("*.?pp"), *PACKAGE.glob("include/**/*.hpp")]):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:16]
 

@@ -1,5 +1,6 @@
 #include "allocator/pool/pool.hpp"
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/shared_allocator.hpp"
 #include "allocator/tenants.hpp"
 
@@ -66,7 +67,7 @@ Status Pool::start() {
       [](void* pool) { static_cast<Pool*>(pool)->after_fork_in_child(); });
   const auto help = [this](const Demand& demand) {
     (void)catching([&] { return give_back(demand.bytes, demand.may_block); });
-    if (budget_->automatic() == nullptr) return;
+    if (AutomaticLimit::of(*budget_) == nullptr) return;
     (void)exclusively([](Engine& engine) {
       engine.repayment().note_pressure();
       return Status();

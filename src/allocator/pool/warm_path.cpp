@@ -44,7 +44,7 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
   if (options.stream.is_bare()) [[unlikely]]
     return allocate_on_bare(bytes, options);
   if (streams_.needs_a_look()) return allocate_after_a_look(bytes, options);
-  const Timeline* timeline = options.stream.timeline();
+  const Timeline* timeline = timeline_in(options.stream);
   return allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
 }
 
@@ -54,7 +54,7 @@ Result<void*> Pool::do_allocate(std::size_t bytes, const AllocationOptions& opti
     return allocate_slowly(bytes, options);
   }
   const bool unnamed = options.stream.is_none();
-  const Timeline* timeline = unnamed ? streams_.unnamed() : options.stream.timeline();
+  const Timeline* timeline = unnamed ? streams_.unnamed() : timeline_in(options.stream);
   Result<void*> block =
       allocate_in_slot(timeline != nullptr ? timeline->slot() : 0, bytes, options);
   if (unnamed && timeline != nullptr) streams_.order_unnamed_allocation();
@@ -89,12 +89,12 @@ Status Pool::do_deallocate(void* pointer, const StreamRef& stream) noexcept {
   if (stream.is_bare()) [[unlikely]]
     return deallocate_on_bare(pointer, stream);
   if (streams_.needs_a_look()) return deallocate_after_a_look(pointer, stream);
-  return deallocate_in_lane(pointer, stream, stream.timeline(), false);
+  return deallocate_in_lane(pointer, stream, timeline_in(stream), false);
 }
 
 [[gnu::noinline]] Status Pool::deallocate_after_a_look(void* pointer,
                                                        const StreamRef& stream) noexcept {
-  const Timeline* timeline = stream.is_none() ? streams_.unnamed() : stream.timeline();
+  const Timeline* timeline = stream.is_none() ? streams_.unnamed() : timeline_in(stream);
   // With no timeline at all, it is the block's own stream that may be capturing.
   if (timeline == nullptr || !streams_.is_ordinary(stream))
     return deallocate_slowly(pointer, stream);

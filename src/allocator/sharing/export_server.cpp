@@ -49,7 +49,7 @@ Status export_pieces(const ImporterHold& hold, std::size_t offset, ExportAnswer&
   const Address first = hold.block.address + std::min(offset, hold.bytes);
   const Address end = hold.block.address + hold.bytes;
   for (Address at = first; at < end && answer.piece_count < kPiecesPerAnswer;) {
-    Result<ExportedPiece> piece = hold.block.device->sharing()->export_piece(at);
+    Result<ExportedPiece> piece = sharing_if_any(*hold.block.device)->export_piece(at);
     if (!piece && piece.error().code() == ErrorCode::kNotFound) return exported_block_is_asleep();
     if (!piece) return piece.error();
     if (at == first) answer.lead_bytes = at - piece->begin;
@@ -267,7 +267,7 @@ Result<BlockHandle> start_export_server() {
 
 bool hear_from_importers(Device& device) noexcept {
   ExportServer* const server = started_server;
-  if (server == nullptr || !server->is_running() || device.sharing() == nullptr) return false;
+  if (server == nullptr || !server->is_running() || sharing_if_any(device) == nullptr) return false;
   server->serve();
   return true;
 }

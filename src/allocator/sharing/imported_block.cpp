@@ -30,7 +30,7 @@ class ImportedBlock::Mapping {
     if (is_inherited()) return;
     (void)detail::catching([&]() -> Status {
       if (base_ == 0) return {};
-      detail::Sharing& sharing = *device_->sharing();
+      detail::Sharing& sharing = *detail::sharing_if_any(*device_);
       return handles_.empty() ? sharing.close_region(base_)
                               : sharing.unmap_imported(base_, handles_);
     });
@@ -45,7 +45,7 @@ class ImportedBlock::Mapping {
   Status map(std::uint64_t ticket, std::string_view note) {
     ImportQuestion question{ImportQuestion::Kind::kHold, id_, ticket, bytes_};
     note.copy(question.note.data(), kMaxNoteLength);
-    detail::Sharing& sharing = *device_->sharing();
+    detail::Sharing& sharing = *detail::sharing_if_any(*device_);
     std::vector<detail::Descriptor> descriptors;
     for (std::size_t imported = 0; question.offset < bytes_;) {
       const Result<detail::ExportAnswer> answer = link_->ask(question, timeout_, descriptors);
@@ -96,7 +96,8 @@ class ImportedBlock::Mapping {
 
   Status add_handle(const detail::Descriptor& descriptor, std::size_t bytes) {
     if (handles_.size() == handles_.capacity()) handles_.reserve(2 * handles_.size() + 1);
-    const Result<PhysicalHandle> handle = device_->sharing()->import_handle(descriptor, bytes);
+    const Result<PhysicalHandle> handle =
+        detail::sharing_if_any(*device_)->import_handle(descriptor, bytes);
     if (!handle) return handle.error();
     handles_.push_back(*handle);
     return {};

@@ -65,7 +65,7 @@ std::string BlockHandle::socket_name() const {
 }
 
 Result<Sharing*> sharing_of(Device& device) {
-  if (Sharing* const sharing = device.sharing()) return sharing;
+  if (Sharing* const sharing = sharing_if_any(device)) return sharing;
   return Error(
       ErrorCode::kUnsupported,
       "only CUDA device memory can be shared between processes, not that of " + device.info().name);

@@ -46,7 +46,7 @@ Status HostStreams::enqueue(NativeStream stream, std::function<void()> work) noe
   return catching([&]() -> Status {
     if (!work) return null_argument("the function to queue");
     // The function may wait for anything, so earlier frees must not come to depend on it.
-    known_streams().fence_before_wait(*this, stream);
+    known_streams_of(*this).fence_before_wait(*this, stream);
     return push(stream, std::move(work));
   });
 }

@@ -1,6 +1,7 @@
 // A random program's requests and frees.
 #include <bit>
 
+#include "allocator/automatic_limit.hpp"
 #include "support/random_programs/program.hpp"
 #include "support/random_programs/refusal_check.hpp"
 
@@ -115,7 +116,7 @@ void Program::note_brief_refusal(const Error& error, std::size_t bytes,
          "a refusal lacks nothing");
   model_.refused();
   // It leaves an automatic limit's reserve alone.
-  if (options.allow_host_wait && allocator_.budget()->automatic() == nullptr &&
+  if (options.allow_host_wait && detail::AutomaticLimit::of(*allocator_.budget()) == nullptr &&
       !options_.few_addresses)
     check_does_not_fit(bytes, options.alignment, error);
 }

@@ -47,7 +47,7 @@ Status Engine::Attempt::queue_waits(const Waits& waits) const {
     if (work.timeline.get() == waiter || work.finished()) continue;
     Device& device = waiter->device();
     if (!std::exchange(waited, true)) {
-      device.known_streams().fence_before_wait(device, waiter->native());
+      known_streams_of(device).fence_before_wait(device, waiter->native());
     }
     SNUGFIT_TRY(work.timeline->order_before(work.stamp, device, waiter->native()));
   }

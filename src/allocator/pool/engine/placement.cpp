@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "allocator/automatic_limit.hpp"
 #include "allocator/pool/engine/attempt.hpp"
 #include "allocator/pool/policy/sizes.hpp"
 
@@ -77,7 +78,7 @@ class Engine::Placement : Attempt {
   /// Asking the driver costs more than a wait on the device, so before those it comes at doubling
   /// intervals.
   bool is_due_to_look_for_room() {
-    return memory_.budget().automatic() != nullptr && may_have_to_wait() &&
+    return AutomaticLimit::of(memory_.budget()) != nullptr && may_have_to_wait() &&
            std::has_single_bit(++engine_.waits_at_the_limit_);
   }
 

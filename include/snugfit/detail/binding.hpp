@@ -16,7 +16,7 @@ class BoundStream {
   BoundStream() noexcept = default;
   explicit BoundStream(const StreamRef& stream) noexcept
       : stream_(stream),
-        has_died_(stream.timeline() != nullptr ? watch(*stream.timeline()) : nullptr) {}
+        has_died_(timeline_in(stream) != nullptr ? watch(*timeline_in(stream)) : nullptr) {}
 
   bool has_died() const noexcept { return has_died_ && *has_died_; }
   /// Fails once the Stream has died.
