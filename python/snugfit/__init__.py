@@ -1,16 +1,19 @@
-"""A device-memory allocator. The names in `__all__` are public; all others may change."""
+"""A device-memory allocator. Start with `Pool`, or put a framework on one with its hook.
 
-import importlib
-from typing import TYPE_CHECKING
+Every name without a leading underscore is public. All others may change.
+"""
 
-from snugfit import _core
-from snugfit._buffer import Buffer
+import importlib as _importlib
+import typing as _typing
+
+from snugfit import _core, _hooked
+from snugfit._api.buffer import Buffer
+from snugfit._api.imported import ImportedBuffer, import_buffer
+from snugfit._api.pool import Group, Pool
+from snugfit._api.records import Alias, Block, Holder, Region, Snapshot, Stats
+from snugfit._api.stream import Stream
+from snugfit._api.tag import tag
 from snugfit._errors import Error, OutOfMemoryError
-from snugfit._imported import ImportedBuffer, import_buffer
-from snugfit._pool import Group, Pool
-from snugfit._records import Alias, Block, Holder, Region, Snapshot, Stats
-from snugfit._stream import Stream
-from snugfit._tag import tag
 
 __version__ = _core.VERSION
 __all__ = [
@@ -35,9 +38,8 @@ __all__ = [
 for _name in __all__:
     globals()[_name].__module__ = __name__
 
-# Each has a hook, in the module of its name. Those are public too, and are loaded when first named.
-_FRAMEWORKS = ("cupy", "numpy", "onnxruntime", "tensorflow", "torch")
-if TYPE_CHECKING:
+# The hooks are loaded when they are first named, since most programs need none.
+if _typing.TYPE_CHECKING:
     from snugfit import cupy as cupy
     from snugfit import hooks as hooks
     from snugfit import numpy as numpy
@@ -47,6 +49,6 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name not in ("hooks", *_FRAMEWORKS):
+        if name.startswith("_") or name not in ("hooks", *_hooked.frameworks()):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return importlib.import_module(f"{__name__}.{name}")
+        return _importlib.import_module(f"{__name__}.{name}")

@@ -1,6 +1,6 @@
 import sys
 
-from snugfit.cli import main
+from snugfit._cli.main import main
 
 if __name__ == "__main__":
     sys.exit(main())

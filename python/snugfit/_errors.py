@@ -2,21 +2,29 @@
 
 
 class Error(Exception):
-    """Any failure that snugfit reports. `code` names its kind, such as "unsupported"."""
+    """Any failure that snugfit reports."""
 
     code = "invalid_argument"
+    """The kind of failure, such as "unsupported" or "corruption"."""
 
 
 class OutOfMemoryError(Error, MemoryError):
     """A request did not fit. The message explains why; the figures are None if a driver failed."""
 
     code = "out_of_memory"
+    """It is "host_memory_exhausted" if the heap could not hold the pool's own records."""
     cause: str | None = None
+    """Why it did not fit, such as "too_much_live_data"."""
     requested_bytes: int | None = None
+    """The size of the request."""
     live_bytes: int | None = None
+    """What was allocated and not yet freed, without sleeping groups."""
     held_bytes: int | None = None
+    """What the pool had taken from the device."""
     limit_bytes: int | None = None
+    """The most that the pool could hold."""
     imported_bytes: int | None = None
+    """Live bytes that were freed here, but that other processes had imported."""
 
 
 class BadValueError(Error, ValueError):

@@ -1,48 +1,6 @@
 """The hook for PyTorch. Importing this module does not import PyTorch."""
 
-import os
-
-from snugfit.hooks import (
-    _data_loader,
-    _nccl,
-    _pools,
-    _torch_autograd,
-    _torch_census,
-    _torch_sharing,
-    _torch_shims,
-)
-from snugfit.hooks._cuda import has_cuda_driver
-from snugfit.hooks._install import HookError, installing
-from snugfit.hooks._settings import Limit, Settings, TracePath
-from snugfit.hooks._shims import Shim
-from snugfit.hooks._torch_groups import Group, group
+from snugfit.hooks._frameworks.torch.groups import Group, group
+from snugfit.hooks._frameworks.torch.hook import install
 
 __all__ = ["Group", "group", "install"]
-
-
-def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False) -> None:
-    """Puts this process's new CPU and CUDA tensors on snugfit, or raises HookError.
-
-    Call it once, before CUDA starts. `limit` caps each device's pool: bytes, "8GiB", "80%", or a
-    mapping such as {"cuda": "8GiB"}. `trace` names a file to record to, and `guard` checks for
-    writes out of bounds. The first hook to be installed sets these for all frameworks.
-    """
-    settings = Settings.of(limit, trace, guard)
-    with installing("torch", oldest=(2, 11)) as torch:
-        _data_loader.let_workers_end_properly()  # They may have only NumPy on snugfit.
-        if torch.version.hip:
-            raise HookError("snugfit has no ROCm back end: use a CPU or CUDA build of PyTorch")
-        has_gpu = torch.version.cuda and has_cuda_driver()
-        cuda = Shim(_torch_shims.recipe(torch, "cuda")) if has_gpu else None
-        cpu = Shim(_torch_shims.recipe(torch, "cpu"))
-        _pools.configure(settings)
-        if is_traced := _pools.are_recorded():
-            _torch_autograd.install(torch)
-        if cuda is not None:
-            cuda.install()
-            _torch_shims.cuda = cuda
-            _torch_sharing.install(torch, cuda)
-            os.environ |= _nccl.environment()
-        cpu.install()
-        if is_traced:
-            _torch_census.install(torch)

@@ -53,7 +53,8 @@ def shim_command(torch_release):
     """The command that compiles the CUDA shim."""
     program = """
         import json, torch
-        from snugfit.hooks import _shims, _torch_shims
-        print(json.dumps(_shims.compile_command(_torch_shims.recipe(torch, "cuda"))))
+        from snugfit.hooks import _shims
+        from snugfit.hooks._frameworks.torch import shims
+        print(json.dumps(_shims.compile_command(shims.recipe(torch, "cuda"))))
         """
     return json.loads(run(*code(program), env=torch_release).stdout)

@@ -75,7 +75,7 @@ def test_a_fatal_signal_passes_through_and_is_summarised(number, words):
 def test_a_signal_before_the_command_starts_leaves_no_folder(tmp_path):
     program = """
         import os, signal, sys
-        from snugfit.cli import main
+        from snugfit._cli.main import main
         make_folder = os.mkdir
         os.mkdir = lambda *words: (make_folder(*words), signal.raise_signal(signal.SIGTERM))
         main(["run", "sleep", "600"])

@@ -9,7 +9,7 @@ import pytest
 from launch import HERE, code, run, shim_command
 
 from snugfit.hooks import HookError, _shims
-from snugfit.hooks._torch_interface import feature_flags
+from snugfit.hooks._frameworks.torch.interface import feature_flags
 
 MANUAL = HERE.parent.parent / "docs" / "pytorch.md"
 SHIM = _shims.SOURCES / "torch_allocator.hpp"

@@ -7,7 +7,7 @@ import re
 import pytest
 from launch import code, snugfit_run
 
-from snugfit.run import reports
+from snugfit._run import reports
 
 JOB = """
 import multiprocessing, os, signal, subprocess, sys

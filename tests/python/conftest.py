@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from snugfit.cli import main
+from snugfit._cli.main import main
 
 
 @pytest.fixture(autouse=True)

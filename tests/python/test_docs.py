@@ -3,18 +3,16 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+from checkout import ROOT, STAND_IN
+from jobs import training
 from manual import blocks_of_page
 from messages import CASES
-from samples import GIB, failed_snapshot
-from test_cuda import STAND_IN
+from samples import GIB, MIB, failed_snapshot
 
-import snugfit
-
-ROOT = Path(__file__).parents[2]
+from snugfit._cli.main import COMMANDS
 
 
 def blocks(page, language):
@@ -46,14 +44,6 @@ def test_the_snapshot_recipe_writes_a_file_for_its_rank(monkeypatch):
     torch.cuda.memory._dump_snapshot.assert_called_once_with("oom-rank3.pickle")
 
 
-def test_every_public_name_is_documented():
-    text = (ROOT / "docs/python.md").read_text()
-    kinds = [getattr(snugfit, name) for name in snugfit.__all__]
-    members = {name for kind in kinds if isinstance(kind, type) for name in vars(kind)}
-    names = {name for name in {*snugfit.__all__, *members} if not name.startswith("_")}
-    assert {name for name in names if not re.search(rf"\b{name}\b", text)} == set()
-
-
 def test_every_command_in_the_manual_runs(cli, tmp_path):
     (tmp_path / "snapshot.pickle").write_bytes(failed_snapshot(3 * GIB, GIB))
     (tmp_path / "job.log").write_text(CASES["2023"].text)
@@ -74,3 +64,45 @@ def test_the_manual_shows_the_demos_real_output(cli):
         return re.sub(r"needs (\d+)\.\d+", r"needs \1", " ".join(text.split()))
 
     assert words(shown) in words(cli("demo").out)
+
+
+def code_in(page):
+    text = (ROOT / "docs" / page).read_text()
+    return set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_the_manual_shows_every_flag(cli, command):
+    flags = set(re.findall(r"(?<![\w-])--?[a-z][\w-]*", cli(*command.split(), "--help").out))
+    assert flags - code_in("command-line.md") <= {"--epochs", "--nproc-per-node"}  # A job's own.
+    assert "--help" in flags
+
+
+def keys_of(value):
+    if isinstance(value, dict):
+        return set(value) | keys_of(list(value.values()))
+    return set().union(*map(keys_of, value)) if isinstance(value, list) else set()
+
+
+def test_the_manual_shows_every_json_key(cli, tmp_path):
+    leaky = training(2, steps=0)
+    for _ in range(8):
+        leaky.alloc(MIB, "train.py:7 in main", kind="activations")
+        leaky.reading("step")
+    for batch in (2, 4):
+        (tmp_path / f"b{batch}").write_bytes(bytes(training(batch)))
+    commands = [
+        ["demo"],
+        ["devices"],
+        ["explain", bytes(leaky)],
+        ["explain", CASES["2023"].text.encode()],
+        ["explain", "missing"],
+        ["fit", "b2"],
+        ["fit", "b2", "b4", "--batch=2,4", "--capacity=2GiB"],
+        ["replay", "b2", "--limit=8MiB"],
+        ["report", "b2"],
+        ["convert", "b2", "-o", "out"],
+    ]
+    keys = keys_of([cli(*command, "--json").json for command in commands])
+    assert {"grown_bytes", "cause", "cautions", "parameters", "error"} <= keys
+    assert keys - code_in("command-line.md") == set()

@@ -15,6 +15,7 @@ class HookError(Error, RuntimeError):
     """A hook cannot be installed. It is no ImportError, which libraries catch and ignore."""
 
     code = "failed_precondition"
+    """Always "failed_precondition"."""
 
 
 _installed: set[str] = set()
@@ -53,14 +54,6 @@ def installing(name: str, oldest: tuple[int, int]) -> Iterator[Any]:
                 f"{name} {version} is not as its hook expects ({error!r}): upgrade snugfit"
             ) from error
         _installed.add(name)
-
-
-def install_or_leave_alone(name: str) -> None:
-    """For `snugfit run`. A bad limit or trace is not the framework's fault, and still raises."""
-    try:
-        importlib.import_module(f"snugfit.{name}").install()
-    except HookError as error:
-        note_left_alone(name, str(error))
 
 
 def note_left_alone(what: str, why: str) -> None:

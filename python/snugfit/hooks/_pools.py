@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from snugfit import _core, _damage, _ending
+from snugfit._api.pool import Pool
 from snugfit._errors import BadValueError
-from snugfit._pool import Pool
 from snugfit.hooks import _nccl, _plumbing
 from snugfit.hooks._install import HookError
 from snugfit.hooks._lock import ForkSafeLock
@@ -21,8 +21,11 @@ class Usage:
     """What one framework has taken from one pool."""
 
     allocation_count: int
+    """Requests served, but for empty ones."""
     live_bytes: int
+    """What it has allocated and not yet freed, as requested."""
     peak_live_bytes: int
+    """The most that `live_bytes` has been."""
 
 
 def configure(wanted: Settings) -> None:

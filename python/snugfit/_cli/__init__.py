@@ -1,0 +1,1 @@
+"""The `snugfit` command: its arguments, and all that it prints."""

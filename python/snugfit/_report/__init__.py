@@ -1,0 +1,1 @@
+"""The web page of `snugfit report`. Its templates, styles and scripts are in `assets`."""

@@ -1,0 +1,1 @@
+"""The hook for CuPy, which starts in `hook.install`."""

@@ -1,0 +1,1 @@
+"""The hook for ONNX Runtime, which starts in `hook.install`."""

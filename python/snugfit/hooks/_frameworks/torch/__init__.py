@@ -1,0 +1,1 @@
+"""The hook for PyTorch, which starts in `hook.install`."""
