@@ -2,29 +2,33 @@
 
 
 class Error(Exception):
-    """Any failure that snugfit reports."""
+    """Any failure that snugfit reports.
+
+    :ivar code: The kind of failure, such as "unsupported" or "corruption".
+    """
 
     code = "invalid_argument"
-    """The kind of failure, such as "unsupported" or "corruption"."""
 
 
 class OutOfMemoryError(Error, MemoryError):
-    """A request did not fit. The message explains why; the figures are None if a driver failed."""
+    """A request did not fit. The message explains why; the figures are None if a driver failed.
+
+    :ivar code: It is "host_memory_exhausted" if the heap could not hold the pool's own records.
+    :ivar cause: Why it did not fit, such as "too_much_live_data".
+    :ivar requested_bytes: The size of the request.
+    :ivar live_bytes: What was allocated and not yet freed, without sleeping groups.
+    :ivar held_bytes: What the pool had taken from the device.
+    :ivar limit_bytes: The most that the pool could hold.
+    :ivar imported_bytes: Live bytes that were freed here, but that other processes had imported.
+    """
 
     code = "out_of_memory"
-    """It is "host_memory_exhausted" if the heap could not hold the pool's own records."""
     cause: str | None = None
-    """Why it did not fit, such as "too_much_live_data"."""
     requested_bytes: int | None = None
-    """The size of the request."""
     live_bytes: int | None = None
-    """What was allocated and not yet freed, without sleeping groups."""
     held_bytes: int | None = None
-    """What the pool had taken from the device."""
     limit_bytes: int | None = None
-    """The most that the pool could hold."""
     imported_bytes: int | None = None
-    """Live bytes that were freed here, but that other processes had imported."""
 
 
 class BadValueError(Error, ValueError):

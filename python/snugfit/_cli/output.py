@@ -16,6 +16,12 @@ _NARROWEST_TABLE = 72
 _UNLIMITED = 1 << 30
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which here means that a replay ran out of memory."""
+        raise BrokenPipeError
+
+
 class Output:
     """Prints the JSON or the text, whichever was asked for."""
 
@@ -23,7 +29,7 @@ class Output:
         self._as_json = as_json
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
-        self._console = Console(quiet=as_json, highlight=False)
+        self._console = _Console(quiet=as_json, highlight=False)
         # In a pipe or a log, lines stay whole so that they can be searched.
         wraps = self._console.is_terminal
         self._console.width = min(self._console.width, _WIDEST) if wraps else _UNLIMITED

@@ -12,10 +12,12 @@ from snugfit.hooks._lock import ForkSafeLock
 
 
 class HookError(Error, RuntimeError):
-    """A hook cannot be installed. It is no ImportError, which libraries catch and ignore."""
+    """A hook cannot be installed. It is no ImportError, which libraries catch and ignore.
+
+    :ivar code: Always "failed_precondition".
+    """
 
     code = "failed_precondition"
-    """Always "failed_precondition"."""
 
 
 _installed: set[str] = set()

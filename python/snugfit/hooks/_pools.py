@@ -18,14 +18,16 @@ _lock = ForkSafeLock()
 
 @dataclass(frozen=True)
 class Usage:
-    """What one framework has taken from one pool."""
+    """What one framework has taken from one pool.
+
+    :ivar allocation_count: Requests served, but for empty ones.
+    :ivar live_bytes: What it has allocated and not yet freed, as requested.
+    :ivar peak_live_bytes: The most that `live_bytes` has been.
+    """
 
     allocation_count: int
-    """Requests served, but for empty ones."""
     live_bytes: int
-    """What it has allocated and not yet freed, as requested."""
     peak_live_bytes: int
-    """The most that `live_bytes` has been."""
 
 
 def configure(wanted: Settings) -> None:

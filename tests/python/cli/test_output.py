@@ -1,4 +1,8 @@
-"""Tables, in a pipe and at a terminal."""
+"""What a command prints, in a pipe and at a terminal."""
+
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -38,3 +42,13 @@ def test_at_a_terminal_a_long_cell_wraps_under_itself(capsys, monkeypatch, colum
     assert {line[: len(start)] for line in lines} == {start, " " * len(start)}
     assert " ".join(line[len(start) :] for line in lines) == LONG
     assert max(map(len, lines)) <= 100
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_closed_pipe_is_not_taken_for_running_out_of_memory(flags):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        command = [sys.executable, "-m", "snugfit", "demo", *flags]
+        result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE)
+    assert (result.returncode, result.stderr) == (141, b"")

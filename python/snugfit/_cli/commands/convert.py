@@ -1,6 +1,6 @@
 """Write any supported file as a snugfit trace, which C++ programs and spreadsheets can read.
 
-Of each stack only one file name, line and function is kept.
+A stack keeps its files' names, its lines and its functions, but no folders.
 
 example: snugfit convert snapshot.pickle -o trace.csv
 """

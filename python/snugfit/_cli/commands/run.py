@@ -1,4 +1,4 @@
-"""Runs a script, a module or any command with its frameworks on snugfit.
+"""Run a script, a module or any command with its frameworks on snugfit.
 
 The hooks, for PyTorch, NumPy, ONNX Runtime, TensorFlow and CuPy, reach every Python process that
 the command starts. Arguments, signals and the exit status pass through, and a summary goes to
