@@ -12,6 +12,7 @@ from manual import blocks_of_page
 from messages import CASES
 from samples import GIB, MIB, failed_snapshot
 
+from snugfit._cli.commands.demo import TRACE
 from snugfit._cli.main import COMMANDS
 
 
@@ -56,14 +57,18 @@ def test_every_command_in_the_manual_runs(cli, tmp_path):
         assert cli(*command[1:]).status == 0, command
 
 
-def test_the_manual_shows_the_demos_real_output(cli):
-    (shown,) = blocks("docs/explain.md", "text")
+@pytest.mark.parametrize(
+    ("page", "command"), [("explain.md", ["demo"]), ("command-line.md", ["fit", TRACE])]
+)
+def test_the_manual_shows_the_real_output(cli, page, command):
+    (shown,) = blocks(f"docs/{page}", "text")
 
     def words(text):
-        # This one figure moves a little whenever the pool is tuned.
-        return re.sub(r"needs (\d+)\.\d+", r"needs \1", " ".join(text.split()))
+        # These figures move a little whenever the pool is tuned.
+        tuned = r"((?:needs?|device:) \d+)\.\d+ GiB( [\d.]+x)?"
+        return re.sub(tuned, r"\1", " ".join(text.split()))
 
-    assert words(shown) in words(cli("demo").out)
+    assert words(shown) in words(cli(*command).out)
 
 
 def code_in(page):
