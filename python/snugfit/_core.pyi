@@ -12,7 +12,6 @@ FEWEST_STEPS_FOR_LEAKS: int
 MAX_REQUEST_BYTES: int
 MAX_TRACE_ROWS: int
 MAX_TRACE_DEVICES: int
-MAX_TRACE_TAG_BYTES: int
 MAX_TRACE_TEXTS: int
 MAX_TRACE_ROW_BYTES: int
 MAX_TRACE_TITLE_ROWS: int
@@ -118,13 +117,17 @@ class Block:
         max_bytes: int | None,
     ) -> None: ...
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The bytes that were asked for."""
     @property
-    def max_bytes(self) -> int | None: ...
+    def max_bytes(self) -> int | None:
+        """The size that it has addresses for, or None."""
     @property
-    def address(self) -> int: ...
+    def address(self) -> int:
+        """Where the memory starts on its device; 0 if it is empty."""
     @property
-    def freed(self) -> bool: ...
+    def freed(self) -> bool:
+        """Whether it has been freed."""
     def __buffer__(self, flags: int, /) -> memoryview: ...
     def _resize(self, size: int, retry: bool, optional: bool, /) -> None: ...
     def _release(self, refuse_views: bool, /) -> None: ...
@@ -138,13 +141,17 @@ class Block:
 class Import:
     def __init__(self, handle: str, device: str, timeout_ms: int) -> None: ...
     @property
-    def size(self) -> int: ...
+    def size(self) -> int:
+        """The bytes that were exported."""
     @property
-    def device(self) -> str: ...
+    def device(self) -> str:
+        """The device's name, such as "cuda:0"."""
     @property
-    def address(self) -> int: ...
+    def address(self) -> int:
+        """Where the memory starts in this process."""
     @property
-    def closed(self) -> bool: ...
+    def closed(self) -> bool:
+        """Whether it has been closed."""
     @property
     def _ordinal(self) -> int: ...
     def _release(self, refuse_views: bool, /) -> None: ...

@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 
 from snugfit import _core, _damage, _ending
+from snugfit._api.pool import Pool
 from snugfit._errors import BadValueError
-from snugfit._pool import Pool
 from snugfit.hooks import _nccl, _plumbing
 from snugfit.hooks._install import HookError
 from snugfit.hooks._lock import ForkSafeLock
@@ -18,7 +18,12 @@ _lock = ForkSafeLock()
 
 @dataclass(frozen=True)
 class Usage:
-    """What one framework has taken from one pool."""
+    """What one framework has taken from one pool.
+
+    :ivar allocation_count: Requests served, but for empty ones.
+    :ivar live_bytes: What it has allocated and not yet freed, as requested.
+    :ivar peak_live_bytes: The most that `live_bytes` has been.
+    """
 
     allocation_count: int
     live_bytes: int
