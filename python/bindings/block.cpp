@@ -307,7 +307,8 @@ void bind_block(nb::module_& module) {
             return reinterpret_cast<std::uintptr_t>(block.live()->address);
           },
           "Where the memory starts on its device; 0 if it is empty.")
-      .def_prop_ro("freed", [](const Block& block) { return !block.memory; })
+      .def_prop_ro(
+          "freed", [](const Block& block) { return !block.memory; }, "Whether it has been freed.")
       .def("_resize", resize)
       .def("_release", release)
       .def("_record_use", [](const Block& block,

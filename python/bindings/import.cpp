@@ -86,7 +86,8 @@ void bind_import(nb::module_& module) {
             return reinterpret_cast<std::uintptr_t>(self.live()->address());
           },
           "Where the memory starts in this process.")
-      .def_prop_ro("closed", [](const Import& self) { return !self.block; })
+      .def_prop_ro(
+          "closed", [](const Import& self) { return !self.block; }, "Whether it has been closed.")
       .def("_release", release_import)
       .def("_pin", [](Import& self) { self.pinned = self.live(); })
       .def("_array", import_to_array);

@@ -35,7 +35,6 @@ void write(const Trace& trace, const nb::callable& sink) {
 void bind_trace(nb::module_& module) {
   module.attr("MAX_TRACE_ROWS") = kMaxTraceRows;
   module.attr("MAX_TRACE_DEVICES") = kMaxTraceDevices;
-  module.attr("MAX_TRACE_TAG_BYTES") = kMaxTraceTagBytes;
   module.attr("MAX_TRACE_TEXTS") = kMaxTraceTexts;
   module.attr("MAX_TRACE_ROW_BYTES") = kMaxTraceRowBytes;
   module.attr("MAX_TRACE_TITLE_ROWS") = kMaxTraceTitleRows;

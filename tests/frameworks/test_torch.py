@@ -56,6 +56,29 @@ def test_what_pytorch_keeps_for_later_work_stays_awake(torch_release, stand_in_g
     snugfit_run(*code(program), env=torch_release | stand_in_gpus | caching)
 
 
+def test_the_memory_fraction_of_pytorchs_settings_caps_the_pool(torch_release, stand_in_gpus):
+    program = """
+        import pytest, torch
+        cap = torch.cuda.mem_get_info()[1] // 100
+        torch.empty(cap // 2, dtype=torch.uint8, device="cuda")
+        assert torch.cuda.get_per_process_memory_fraction() == 0.01
+        with pytest.raises(torch.OutOfMemoryError, match="snugfit"):
+            torch.empty(2 * cap, dtype=torch.uint8, device="cuda")
+        """
+    fraction = {"PYTORCH_CUDA_ALLOC_CONF": "per_process_memory_fraction:0.01"}
+    snugfit_run(*code(program), env=torch_release | stand_in_gpus | fraction)
+
+
+def test_a_program_that_sets_its_own_cuda_allocator_is_told(torch_release, stand_in_gpus):
+    program = """
+        import torch
+        own = torch.cuda.memory.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
+        torch.cuda.memory.change_current_allocator(own)
+        """
+    result = snugfit_run(*code(program), env=torch_release | stand_in_gpus)
+    assert "the GPU memory of torch is not on snugfit" in result.stderr
+
+
 def test_torch_memory_saver_pauses_its_regions(stand_in_gpus):
     program = """
         import torch

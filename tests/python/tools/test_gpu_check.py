@@ -1,4 +1,4 @@
-"""The runner of `make gpu-check`, on steps that need no driver. tests/gpu_check rehearses it."""
+"""The runner of `make gpu-check`, on steps that need no driver. tests/tools rehearses it."""
 
 import json
 import os

@@ -1,11 +1,12 @@
 """Puts PyTorch's memory on the shared pools."""
 
 import os
+from typing import Any
 
 from snugfit.hooks import _nccl, _pools
 from snugfit.hooks._cuda import has_cuda_driver
 from snugfit.hooks._frameworks.torch import autograd, census, data_loader, sharing, shims
-from snugfit.hooks._install import HookError, installing
+from snugfit.hooks._install import HookError, installing, note_left_alone
 from snugfit.hooks._settings import Limit, Settings, TracePath
 from snugfit.hooks._shims import Shim
 
@@ -32,7 +33,18 @@ def install(*, limit: Limit = None, trace: TracePath = None, guard: bool = False
             cuda.install()
             shims.cuda = cuda
             sharing.install(torch, cuda)
+            _note_other_allocators(torch)
             os.environ |= _nccl.environment()
         cpu.install()
         if is_traced:
             census.install(torch)
+
+
+def _note_other_allocators(torch: Any) -> None:
+    plain = torch._C._cuda_changeCurrentAllocator
+
+    def change(allocator: object) -> None:
+        plain(allocator)
+        note_left_alone("the GPU memory of torch", "the program sets an allocator of its own")
+
+    torch._C._cuda_changeCurrentAllocator = change
