@@ -53,4 +53,4 @@ bench-tools:
 test: test-bench
 
 test-bench: python-venv
-	PYTHONPATH=bench $(PYTHON) -m pytest tests/bench
+	PYTHONPATH=bench $(PYTHON) -m pytest tests/tools/bench

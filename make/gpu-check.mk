@@ -1,4 +1,5 @@
 .PHONY: gpu-check gpu-check-rehearsal gpu-check-kit gpu-check-frameworks gpu-docs test-gpu-check
+.PHONY: test-gpu-check-runner
 
 # docs/gpu-check.md describes these, and STEPS and RESULTS.
 GPU_PYTHON ?= python3
@@ -39,5 +40,11 @@ gpu-docs: python-venv
 	@$(WITH_TOOLS) $(PYTHON) -m gpu_check.page "$(or $(RESULTS),build/gpu-check/results)" \
 	  docs/benchmarks.md
 
+test: test-gpu-check-runner
+
+test-gpu-check-runner: python-venv
+	@$(NEED) git
+	$(PYTHON) -m pytest tests/tools/gpu_check --ignore tests/tools/gpu_check/test_rehearsal.py
+
 test-gpu-check: cuda-toolkit gpu-check-kit gpu-check-frameworks
-	$(WITH_TOOLS) $(FRAMEWORKS_INTERPRETER) -m pytest tests/tools/gpu_check
+	$(WITH_TOOLS) $(FRAMEWORKS_INTERPRETER) -m pytest tests/tools/gpu_check/test_rehearsal.py

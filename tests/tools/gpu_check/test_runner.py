@@ -1,4 +1,4 @@
-"""The runner of `make gpu-check`, on steps that need no driver. tests/tools rehearses it."""
+"""The runner of `make gpu-check`, on steps that need no driver."""
 
 import json
 import os
@@ -104,7 +104,7 @@ def test_the_deadline_cuts_a_step_short_and_leaves_the_rest(tmp_path):
 def test_killed_halfway_it_leaves_whole_results_and_no_process(tmp_path):
     program = f"""
         from pathlib import Path
-        from test_gpu_check import ROW, run, shell
+        from test_runner import ROW, run, shell
         running = shell("running", f"echo $$ > {tmp_path}/pid; {{ROW}}; exec sleep 600")
         run(Path("{tmp_path}"), shell("done", ROW), running, shell("waiting", "true"))
     """

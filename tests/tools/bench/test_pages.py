@@ -12,7 +12,7 @@ from compare.page import rewritten, sections
 from compare.results import Results
 from compare.tables import check_table
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 COSTS = {"snugfit": 2, "vma": 1, "bfc": 30, "torch": 40, "malloc": 50}
 
 
