@@ -10,6 +10,8 @@
 #include "snugfit/guard_allocator.hpp"
 #include "snugfit/recording_allocator.hpp"
 
+struct snugfit_allocator;
+
 namespace snugfit {
 
 /// Opens "host", "simulated", "cuda:0", "cuda:0:pinned", "cuda:0:unified", "opencl:0" or a
@@ -82,6 +84,10 @@ struct AllocatorStack {
   OptionalLayer<BfcAllocator> pool;
   OptionalLayer<DirectAllocator> direct;
 };
+
+/// What a handle of the C API stands for, such as the one in the capsule of a Python `Pool`. A copy
+/// keeps the allocator alive after the handle has gone.
+const AllocatorStack& stack_of(const snugfit_allocator& handle) noexcept;
 
 /// Builds exactly what `config` says, on `device` if one is given. It reads no environment.
 Result<AllocatorStack> make_allocator(const Config& config,

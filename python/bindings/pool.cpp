@@ -6,6 +6,7 @@
 #include <string>
 
 #include "bindings.hpp"
+#include "capi/handles.hpp"
 
 namespace snugfit::python {
 namespace {
@@ -87,6 +88,18 @@ nb::bytes close_trace(const Stack& stack) {
   without_gil([&] { return recorder->close(); });
   const std::string path = without_gil([&] { return recorder->path(); });
   return nb::bytes(path.data(), path.size());
+}
+
+nb::capsule to_capsule(const Stack& stack) {
+  struct Handle : snugfit_allocator {
+    std::shared_ptr<AllocatorStack> owner;
+    // The owner lets go last, as it can wait for queued work without the GIL.
+    ~Handle() { stack = {}; }
+  };
+  snugfit_allocator* const handle = new Handle{{*stack.layers}, stack.layers};
+  return nb::capsule(handle, "snugfit_allocator", [](void* pointer) noexcept {
+    delete static_cast<Handle*>(static_cast<snugfit_allocator*>(pointer));
+  });
 }
 
 /// The stream itself waits for nothing, but it may be the last to hold a device, which does.
@@ -173,6 +186,7 @@ void bind_pool(nb::module_& module) {
           "available_bytes",
           [](const Stack& stack) { return stack.layers->top->available_bytes(); },
           nb::call_guard<GilRelease>())
+      .def("capsule", to_capsule)
       .def("snapshot", take_snapshot)
       .def("close_trace", close_trace);
 

@@ -163,6 +163,13 @@ class Pool:
         """Makes a sleep group, which shares no physical memory with any other."""
         return Group(_core.Group(self._stack))
 
+    def capsule(self) -> object:
+        """For an extension module: a capsule named "snugfit_allocator" with the C API's handle.
+
+        The capsule owns the handle, and keeps the pool alive.
+        """
+        return self._stack.capsule()
+
     def close_trace(self) -> Path:
         """Ends the recording and returns its file. The pool goes on working."""
         return Path(os.fsdecode(self._stack.close_trace()))

@@ -55,6 +55,10 @@ snugfit_status with_allocator(const snugfit_allocator* allocator, Body body) noe
 
 }  // namespace
 
+const AllocatorStack& snugfit::stack_of(const snugfit_allocator& handle) noexcept {
+  return handle.stack;
+}
+
 snugfit_status snugfit_allocator_create(const char* options, const snugfit_device* device,
                                         snugfit_allocator** allocator) {
   return make_handle(allocator, [&] {
