@@ -1,6 +1,9 @@
 include(CMakePackageConfigHelpers)
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/snugfit")
+if(SNUGFIT_INSTALL_CMAKEDIR)
+  set(package_dir "${SNUGFIT_INSTALL_CMAKEDIR}")
+endif()
 install(TARGETS snugfit EXPORT snugfit-targets)
 install(DIRECTORY include/ DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
 install(EXPORT snugfit-targets NAMESPACE snugfit:: DESTINATION "${package_dir}")
