@@ -16,4 +16,4 @@ wheel: $(WHEEL_VENV)/installed
 test-wheel: PYTHONS ?= 3.14
 test-wheel test-every-wheel: wheel
 	@$(NEED) g++ git python3-dev
-	JOBS=$(JOBS) PYTHONS="$(PYTHONS)" $(WHEEL_PYTHON) -m pytest tests/wheel -n 2 --dist loadfile
+	JOBS=$(JOBS) PYTHONS="$(PYTHONS)" $(WHEEL_PYTHON) -m pytest tests/shipping/wheel -n 2 --dist loadfile
