@@ -54,11 +54,16 @@ def _pitch(results: Results) -> str:
     def excess(who: Contender) -> str:
         return f"{metrics.capacity(results).worst().of(who.name) - 1:.1%}"
 
+    def time(who: Contender) -> str:
+        return f"{metrics.roomy_time(results).of(who.name):.0f} ns"
+
     return _wrapped(
         f"On {len(results.traces)} traces of real models, snugfit needs at most {excess(SNUGFIT)} "
         f"more memory than the job allocates. PyTorch's allocator needs up to {excess(TORCH)} "
         f"more ({excess(EXPANDABLE)} with expandable segments), and TensorFlow's "
-        f"{excess(BFC_PREALLOCATE)}."
+        f"{excess(BFC_PREALLOCATE)}. With room, an allocation or a free takes snugfit "
+        f"{time(SNUGFIT)} at the median, PyTorch {time(TORCH)} and TensorFlow "
+        f"{time(BFC_PREALLOCATE)}."
     )
 
 
