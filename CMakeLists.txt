@@ -15,6 +15,13 @@ if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Development.cmake)
 endif()
 
+if(SNUGFIT_BUILD_PYTHON AND SKBUILD)
+  # The library, its headers and the CMake package go inside the Python package.
+  set(SNUGFIT_INSTALL ON)
+  set(CMAKE_INSTALL_LIBDIR snugfit)
+  set(CMAKE_INSTALL_INCLUDEDIR snugfit/include)
+  set(SNUGFIT_INSTALL_CMAKEDIR snugfit/cmake)
+endif()
 include(GNUInstallDirs)
 add_subdirectory(src)
 
@@ -23,7 +30,7 @@ if(SNUGFIT_BUILD_TESTS)
 endif()
 include(cmake/AddFolders.cmake)
 if(SNUGFIT_BUILD_EXAMPLES OR SNUGFIT_BUILD_TESTS)
-  add_subdirectory(tests/conformance/device)  # The tools run these checks too.
+  snugfit_add_folders(tests/conformance/device)  # The tools run these checks too.
 endif()
 if(SNUGFIT_BUILD_EXAMPLES)
   set(SNUGFIT_CUDA_ARCHITECTURE sm_80 CACHE STRING "The -arch of the examples' and tools' kernels")

@@ -2,6 +2,8 @@
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 NEED := scripts/need-packages
 BUILD_PACKAGES := g++ cmake ninja-build ccache pkg-config libgtest-dev libbenchmark-dev binutils python3
+# $(call tracked,PATTERNS) lists the files that git knows of.
+tracked = $(or $(shell $(NEED) git >&2 && git ls-files $(1)),$(error This needs a git checkout))
 
 .DEFAULT_GOAL := demo
 .NOTPARALLEL:

@@ -1,4 +1,4 @@
-.PHONY: bench bench-docs bench-warm-path bench-adapters bench-growth bench-asking soak
+.PHONY: bench bench-docs bench-warm-path bench-adapters bench-growth bench-queries soak
 .PHONY: bench-build bench-tools test-bench
 
 # PARTS and CONTENDERS narrow a run; docs/benchmarks.md lists their values.
@@ -32,9 +32,9 @@ bench-growth: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_growth
 	$(BENCH_BUILD)/bin/bench_growth "$(or $(DEVICE),host)" $(LIMIT)
 
-bench-asking: bench-build
-	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_asking
-	$(BENCH_BUILD)/bin/bench_asking
+bench-queries: bench-build
+	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_queries
+	$(BENCH_BUILD)/bin/bench_queries
 
 soak: bench-build
 	cmake --build $(BENCH_BUILD) --parallel $(JOBS) --target bench_soak

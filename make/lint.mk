@@ -1,6 +1,6 @@
 .PHONY: lint lint-cpp lint-workflows format
 
-CXX_FILES = $(shell git ls-files '*.cpp' '*.hpp' '*.h' '*.c' '*.cu' '*.cuh')
+CXX_FILES = $(call tracked,'*.cpp' '*.hpp' '*.h' '*.c' '*.cu' '*.cuh')
 
 ACTIONLINT_VERSION := 1.7.12
 ACTIONLINT := build/actionlint-$(ACTIONLINT_VERSION)
@@ -10,7 +10,7 @@ lint: lint-cpp lint-python lint-workflows
 # A unity build parses the standard headers once a target. Its sources count as included files,
 # so .clang-tidy must match them in HeaderFilterRegex.
 lint-cpp: build-packages
-	@$(NEED) clang-format clang-tidy python3
+	@$(NEED) clang-format clang-tidy
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	cmake --preset dev -B build/lint -DCMAKE_UNITY_BUILD=ON
 	run-clang-tidy -quiet -j $(JOBS) -p build/lint -extra-arg=-Wno-unknown-warning-option
@@ -22,7 +22,7 @@ lint-workflows: python-venv
 	@$(NEED) ca-certificates shellcheck
 	@$(PYTHON) scripts/fetch-conda.py $(ACTIONLINT) actionlint==$(ACTIONLINT_VERSION)
 	$(ACTIONLINT)/bin/actionlint .github/workflows/*.yml
-	shellcheck .ci/run .github/in-debian
+	shellcheck .ci/run .github/in-debian scripts/in-bare-root
 
 format:
 	@$(NEED) clang-format

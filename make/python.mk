@@ -3,7 +3,7 @@
 
 PYTHON_VENV := build/python-venv
 PYTHON := $(PYTHON_VENV)/bin/python
-PYTHON_FILES = $(shell git ls-files '*.py' '*.pyi')
+PYTHON_FILES = $(call tracked,'*.py' '*.pyi')
 
 test: test-python
 format: format-python

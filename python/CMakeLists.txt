@@ -15,7 +15,6 @@ set(exports "${CMAKE_CURRENT_SOURCE_DIR}/bindings/exports.map")
 target_link_options(_core PRIVATE "LINKER:--version-script=${exports}")
 set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN" LINK_DEPENDS "${exports}")
 
-# cmake/Install.cmake adds the library, its headers and the CMake package, where pyproject.toml says.
 # A wheel cannot hold symbolic links, so the library gets a single name.
 if(SKBUILD)
   set_property(TARGET snugfit PROPERTY VERSION)

@@ -65,7 +65,7 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - run: .github/in-debian make wheel
+      - run: .github/in-debian make test-every-wheel
       - uses: actions/upload-artifact@v6
         with:
           name: wheels

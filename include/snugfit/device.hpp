@@ -235,6 +235,9 @@ class Device {
   /// Allocator::on_pressure: where only a limit is short, this is asked only if most of the
   /// device's live bytes lie under that limit.
   Subscription on_pressure(PressureCallback callback);
+  /// Asks the allocators for their idle memory and then runs all the callbacks, oldest first, until
+  /// `satisfied` returns true after one. Returns whether it did.
+  bool relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied);
 
  protected:
   explicit Device(DeviceInfo info);

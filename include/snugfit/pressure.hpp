@@ -11,7 +11,8 @@ namespace snugfit {
 
 /// What a cache is told of a request that is about to fail. It is valid only during the call.
 struct Pressure {
-  /// The name of the allocator that has the request, NUL-terminated.
+  /// The name of the allocator that has the request, NUL-terminated. Empty for
+  /// Device::relieve_pressure.
   std::string_view allocator;
   /// That is the allocator that the callback was subscribed to, and not a neighbour.
   bool is_own = false;

@@ -161,6 +161,21 @@ Subscription Device::on_pressure(PressureCallback callback) {
   return detail::subscribe<detail::Cache>({callbacks_, &callbacks_->pressure.caches}, {evict});
 }
 
+bool Device::relieve_pressure(std::size_t bytes, const std::function<bool()>& satisfied) {
+  const detail::PressureListeners::Round round;
+  if (round.is_nested()) return false;
+  const auto ask_allocator = [&](const detail::Offer& offer) {
+    offer.give_back({bytes});
+    return satisfied();
+  };
+  const auto ask_cache = [&](const detail::Cache& cache) {
+    cache.ask({.allocator = "", .requested_bytes = bytes, .shortfall_bytes = bytes});
+    return satisfied() || (cache.owner_id != 0 && callbacks_->pressure.offers.visit(ask_allocator));
+  };
+  return callbacks_->pressure.offers.visit(ask_allocator) ||
+         callbacks_->pressure.caches.visit(ask_cache);
+}
+
 Status Device::synchronize() noexcept {
   return catching([&]() -> Status {
     const detail::WholeDeviceCall call;

@@ -23,8 +23,8 @@ void expect_no_misuse_or_leak(Device& device) {
 
 bool register_backends() {
   for (const detail::Backend* backend : detail::backends()) {
-    // These need a driver, which their programs in tests/device set up.
-    if (backend->name == "cuda" || backend->name == "opencl") continue;
+    // The machine may have none of these. Their programs in tests/device set a driver up.
+    if (backend->has_ordinals) continue;
     ConformanceDevice device{std::string(backend->name), [=] { return must(backend->open({})); }};
     device.name[0] = static_cast<char>(std::toupper(device.name[0]));
     if (backend->name == "host") device.stall = stall_host;

@@ -73,6 +73,21 @@ TEST(Subscription, MayOutliveItsDevice) {
   EXPECT_EQ(token.use_count(), 1);
 }
 
+using Relief = WithDevice;
+
+TEST_F(Relief, CallbacksRunOldestFirstUntilEnoughIsFree) {
+  std::string log;
+  const Subscription throwing = device->on_pressure([](std::size_t) { throw std::bad_alloc(); });
+  const Subscription older = device->on_pressure([&](std::size_t bytes) {
+    log += "a" + std::to_string(bytes);
+    EXPECT_FALSE(device->relieve_pressure(1, [] { return true; })) << "a round within a round";
+  });
+  const Subscription newer = device->on_pressure([&](std::size_t) { log += "b"; });
+  EXPECT_TRUE(device->relieve_pressure(7, [&] { return !log.empty(); }));
+  EXPECT_FALSE(device->relieve_pressure(8, [] { return false; }));
+  EXPECT_EQ(log, "a7a8b");
+}
+
 using Streams = WithDevice;
 
 TEST_F(Streams, DestroyTheirOwnHandleOnceAndABorrowedOneNever) {

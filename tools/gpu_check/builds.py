@@ -69,7 +69,7 @@ class Builds:
         command = _configure(
             self.native,
             SNUGFIT_BUILD_TESTS="ON",
-            SNUGFIT_TEST_FOLDERS=TEST_FOLDERS,
+            SNUGFIT_ONLY_TEST_FOLDERS=TEST_FOLDERS,
             SNUGFIT_REQUIRE_GOOGLETEST="OFF",
             SNUGFIT_GOOGLETEST_SOURCE=googletest if googletest.is_dir() else "",
             SNUGFIT_CUDA_ARCHITECTURE="sm_90" if rehearsal else "native",
@@ -89,7 +89,6 @@ class Builds:
             SKBUILD="ON",
             SNUGFIT_BUILD_PYTHON="ON",
             SNUGFIT_BUILD_EXAMPLES="OFF",
-            SNUGFIT_INSTALL="OFF",
             Python_EXECUTABLE=sys.executable,
         )
         commands: list[list[object]] = [

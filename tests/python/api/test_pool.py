@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 import gc
 import pickle
@@ -234,3 +235,23 @@ def test_holders_and_available_bytes_follow_the_live_blocks(options):
     assert pool.available_bytes() == 40 << 20
     buffers.clear()
     assert (pool.holders(), pool.available_bytes()) == ([], 64 << 20)
+
+
+def test_a_capsule_is_a_c_handle_that_keeps_its_pool_alive(tmp_path):
+    c = ctypes.CDLL("libsnugfit.so")
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    trace = tmp_path / "pool.csv"
+    pool = snugfit.Pool(trace=trace)
+    capsule = pool.capsule()
+    handle = ctypes.c_void_p(get_pointer(capsule, b"snugfit_allocator"))
+    block = ctypes.c_void_p()
+    assert c.snugfit_allocate(handle, ctypes.c_size_t(1000), None, ctypes.byref(block)) == 0
+    assert pool.stats().live_bytes == 1000
+
+    del pool
+    assert c.snugfit_free(handle, block, None) == 0
+    assert "\nend," not in trace.read_text()
+    del capsule
+    assert "\nend," in trace.read_text()

@@ -153,25 +153,3 @@ def test_an_extension_module_shares_the_pool(venv, tmp_path):
     assert re.search(r"host: peak live 28\.00 MiB.*32\.00 MiB, 1 request refused", result.stderr)
     verdict = json.loads(venv.snugfit("explain", "job.csv", "--json").stdout)
     assert (verdict["failure"]["tag"], verdict["failure"]["live_bytes"]) == ("sieve", 28 << 20)
-
-
-def test_a_capsule_is_a_c_handle_that_keeps_its_pool_alive(venv):
-    venv.code("""if True:
-        import ctypes, pathlib, snugfit
-        c = ctypes.CDLL("libsnugfit.so")
-        get_pointer = ctypes.pythonapi.PyCapsule_GetPointer
-        get_pointer.restype = ctypes.c_void_p
-
-        pool = snugfit.Pool(trace="pool.csv")
-        capsule = pool.capsule()
-        handle = ctypes.c_void_p(get_pointer(ctypes.py_object(capsule), b"snugfit_allocator"))
-        block = ctypes.c_void_p()
-        assert c.snugfit_allocate(handle, ctypes.c_size_t(1000), None, ctypes.byref(block)) == 0
-        assert pool.stats().live_bytes == 1000
-
-        del pool
-        assert c.snugfit_free(handle, block, None) == 0
-        assert "\\nend," not in pathlib.Path("pool.csv").read_text()
-        del capsule
-        assert "\\nend," in pathlib.Path("pool.csv").read_text()
-    """)
