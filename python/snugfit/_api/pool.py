@@ -138,7 +138,7 @@ class Pool:
         return [Holder(*holder) for holder in self._stack.holders()]
 
     def available_bytes(self) -> int:
-        """The largest request that it could serve just now."""
+        """The most that a request is sure to get just now."""
         return self._stack.available_bytes()
 
     def reset_peaks(self) -> None:
