@@ -161,6 +161,7 @@ def interrupt_once_connected():
     while open("/proc/net/unix").read().count(name) < 2:
         pass
     os.kill(os.getpid(), signal.SIGINT)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background ignores it.
 threading.Thread(target=interrupt_once_connected, daemon=True).start()
 pytest.raises(KeyboardInterrupt, snugfit.import_buffer, handle, "cuda:1", timeout=3600)
 other.send_signal(signal.SIGCONT)
