@@ -9,6 +9,10 @@ foreach(test plugin_test checker_test)
 endforeach()
 target_compile_definitions(checker_test PRIVATE CHECKER="$<TARGET_FILE:snugfit_check_plugin>")
 add_dependencies(checker_test snugfit_check_plugin breakable_plugin)
+# ThreadSanitizer makes it thirty times slower, and plugin_test has the plug-in device's threads.
+if(SNUGFIT_SANITIZE STREQUAL "thread")
+  set_tests_properties(checker_test PROPERTIES DISABLED ON)
+endif()
 
 add_library(remote_plugin SHARED remote_plugin.cpp)
 target_include_directories(remote_plugin PRIVATE "${PROJECT_SOURCE_DIR}/src")
