@@ -4,6 +4,7 @@
 
 #include "allocator/request.hpp"
 #include "core/status.hpp"
+#include "snugfit/detail/block_is_gone.hpp"
 
 namespace snugfit::detail {
 
@@ -49,7 +50,7 @@ Result<void*> move_by_copying(Allocator& allocator, const BlockToMove& old, std:
   std::memcpy(*block, old.info.address, std::min(bytes, old.info.requested_bytes));
   const Status freed = allocator.deallocate(old.info.address);
   // A guard has reported the damage, and freed the block all the same.
-  if (!freed && freed.error().code() != ErrorCode::kCorruption) return freed.error();
+  if (!block_is_gone(freed)) return freed.error();
   undo.dismiss();
   return block;
 }

@@ -10,7 +10,8 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # Bottom first, each with its public headers. Any other header is above them all.
 LAYERS = {
-    "core": "bytes codes device_memory error out_of_memory pressure result subscription tag",
+    "core": "block_is_gone bytes codes device_memory error out_of_memory pressure result "
+    "subscription tag",
     "placement": "",
     "device": "cuda_device device host_device opencl_device plugin plugin_device "
     "simulated_device stream",

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "snugfit/allocator.hpp"
+#include "snugfit/detail/block_is_gone.hpp"
 
 namespace snugfit::detail {
 
@@ -42,11 +43,6 @@ struct ForeignHandle {
   std::shared_ptr<Device> device;
   NativeStream native = nullptr;
 };
-
-/// Damage that a guard found is an error too, yet the block was freed.
-inline bool block_is_gone(const Status& freed) noexcept {
-  return freed.ok() || freed.error().code() == ErrorCode::kCorruption;
-}
 
 /// An allocator, which it keeps alive, and the streams that its blocks are freed on.
 struct Binding {

@@ -2,6 +2,7 @@
 
 #include "core/fork.hpp"
 #include "core/status.hpp"
+#include "snugfit/detail/block_is_gone.hpp"
 
 namespace snugfit::detail {
 
@@ -45,7 +46,7 @@ Status Quarantine::give_back(Entry block, const StreamRef& stream, Lock& lock) n
   lock.unlock();
   Status freed = inner_.deallocate(block->base, stream);
   lock.lock();
-  if (freed || freed.error().code() == ErrorCode::kCorruption) {
+  if (block_is_gone(freed)) {
     evictions_ += block->info.state == BlockState::kFree ? 1 : 0;
   } else {
     ledger_.restore(std::move(removed));
